@@ -1,0 +1,1 @@
+"""Train, compare and serve models that write a medical report from images."""

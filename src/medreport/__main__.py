@@ -1,0 +1,3 @@
+from medreport.commands.main import main
+
+main()

@@ -1,0 +1,38 @@
+"""The `medreport` command: gathers the commands and turns a user's mistake into one message."""
+
+import logging
+import sys
+
+import typer
+
+from medreport.commands import ingest, label, pipeline, scores
+from medreport.errors import MedreportError
+
+app = typer.Typer(
+    help="Train, compare and serve models that write a medical report from images.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+)
+for module in (ingest, scores, label, pipeline):
+    app.add_typer(module.app)
+
+
+class _Formatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        return ("Warning: " if record.levelno >= logging.WARNING else "") + record.getMessage()
+
+
+def main() -> None:
+    handler = logging.StreamHandler()
+    handler.setFormatter(_Formatter())
+    log = logging.getLogger("medreport")
+    log.addHandler(handler)
+    log.setLevel(logging.INFO)
+    log.propagate = False
+    try:
+        app(prog_name="medreport")
+    except MedreportError as error:
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(2)

@@ -1,0 +1,1 @@
+"""From raw files to the studies table, tokens, images and cached features."""

@@ -1,0 +1,1 @@
+"""The one search that every method decodes with."""

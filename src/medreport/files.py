@@ -1,0 +1,71 @@
+"""Writing whole or not at all, content digests and format versions."""
+
+import hashlib
+import json
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from medreport.errors import MedreportError
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yield a scratch path, file or folder, that takes the place of `path` if the block succeeds."""
+    scratch = path.with_name(f".{os.getpid()}.partial.{path.name}")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        yield scratch
+        if scratch.is_dir() and path.is_dir():
+            shutil.rmtree(path)
+        scratch.replace(path)
+    except OSError as error:
+        raise MedreportError(f"Cannot write {path}: {error.strerror or error}.") from error
+    finally:
+        if scratch.is_dir():
+            shutil.rmtree(scratch)
+        elif scratch.exists():
+            scratch.unlink()
+
+
+def write_text(path: Path, text: str) -> None:
+    with replacing(path) as scratch:
+        scratch.write_text(text, encoding="utf-8", newline="\n")
+
+
+def write_json(path: Path, value: Any) -> None:
+    write_text(path, json.dumps(value, indent=1, ensure_ascii=False) + "\n")
+
+
+def read_json(path: Path) -> Any:
+    try:
+        return json.loads(path.read_bytes())
+    except OSError as error:
+        raise MedreportError(f"Cannot read {path}: {error.strerror}.") from error
+    except ValueError as error:
+        raise MedreportError(f"{path} is not valid JSON: {error}.") from error
+
+
+def digest(value: Any) -> str:
+    """A short fingerprint of anything that JSON can hold."""
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def file_digest(path: Path) -> str:
+    """A fingerprint of a file's content, long enough to tell millions of images apart."""
+    with path.open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()[:32]
+
+
+def check_version(what: str, path: Path, found: object, known: int) -> None:
+    """Refuse a stored format that this release cannot read."""
+    if not isinstance(found, int):
+        raise MedreportError(f"{path} is not a medreport {what}: it names no format version.")
+    if found > known:
+        raise MedreportError(
+            f"{path} is a {what} of format {found}, and this medreport reads up to format {known}. "
+            "Upgrade medreport."
+        )

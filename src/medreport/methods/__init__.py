@@ -1,0 +1,1 @@
+"""One file per method, found by its name: adding one changes no other file."""

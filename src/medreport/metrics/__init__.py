@@ -1,0 +1,1 @@
+"""Language, clinical and imbalance scores, with their intervals and tests."""

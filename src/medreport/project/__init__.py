@@ -1,0 +1,1 @@
+"""A project folder: its `params.yaml`, its layout and the stages that DVC calls."""

@@ -1,0 +1,1 @@
+"""The one training loop, and the model folder that it writes."""
