@@ -1,0 +1,157 @@
+"""Reads PNG, JPEG, TIFF, BMP, WebP and DICOM, so that one picture looks the same in every form."""
+
+import io
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image, ImageOps, UnidentifiedImageError
+
+from medreport.errors import MedreportError
+
+MAX_IMAGE_BYTES = 256 * 2**20
+MAX_PIXELS = 80_000_000
+TOO_LARGE = f"image larger than {MAX_PIXELS // 10**6} megapixels or {MAX_IMAGE_BYTES >> 20} MB"
+MISSING = "image missing"
+
+_FORMATS = ("JPEG", "PNG", "TIFF", "BMP", "WEBP")
+_DAMAGED = "image truncated or damaged"
+
+
+class ImageError(MedreportError):
+    """An image that cannot be used. `reason` does not name the file, so it is safe to log."""
+
+    def __init__(self, message: str, reason: str = "") -> None:
+        super().__init__(message)
+        self.reason = reason
+
+
+class _UnusableError(Exception):
+    pass
+
+
+def load_image(path: Path) -> Image.Image:
+    """The picture in `path`: "RGB" if it has colour, otherwise "L", stretched to span 0 to 255.
+
+    Stretching is what makes 8 bits, 12 bits stored in 16, and a DICOM's own units agree.
+    """
+    with _explained(path):
+        data = _read(path)
+        if _is_dicom(data):
+            return _eight_bit(_dicom_pixels(_open_dicom(data)))
+        image = ImageOps.exif_transpose(_open(data))
+        if image.mode not in ("L", "I", "F") and not image.mode.startswith("I;16"):
+            image = image.convert("RGB")
+        return _eight_bit(np.asarray(image))
+
+
+def check_image(path: Path) -> None:
+    """Raise `ImageError` unless the file is a whole image. Common forms are checked without decoding."""
+    with _explained(path):
+        data = _read(path)
+        if _is_dicom(data):
+            _check_dicom(_open_dicom(data))
+            return
+        image = _open(data)
+        if image.format == "PNG":
+            image.verify()
+        elif image.format != "JPEG" or not data.endswith(b"\xff\xd9"):
+            image.load()
+
+
+@contextmanager
+def _explained(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (MemoryError, ImportError):
+        raise
+    except Exception as error:  # decoders raise a dozen types on damaged files
+        reasons = {
+            _UnusableError: str(error),
+            FileNotFoundError: MISSING,
+            PermissionError: "no permission to read the image",
+            IsADirectoryError: "a folder, not an image",
+            UnidentifiedImageError: "not a PNG, JPEG, TIFF, BMP, WebP or DICOM image",
+            Image.DecompressionBombError: TOO_LARGE,
+        }
+        reason = reasons.get(type(error), _DAMAGED)
+        raise ImageError(f"Cannot use {path}: {reason}.", reason) from None
+
+
+def _read(path: Path) -> bytes:
+    if path.stat().st_size > MAX_IMAGE_BYTES:
+        raise _UnusableError(TOO_LARGE)
+    return path.read_bytes()
+
+
+def _open(data: bytes) -> Image.Image:
+    image = Image.open(io.BytesIO(data), formats=_FORMATS)
+    if image.width * image.height > MAX_PIXELS:
+        raise _UnusableError(TOO_LARGE)
+    return image
+
+
+def _eight_bit(pixels: np.ndarray) -> Image.Image:
+    if pixels.ndim == 3 and (pixels == pixels[..., :1]).all():
+        pixels = pixels[..., 0]
+    low, high = float(pixels.min()), float(pixels.max())
+    if not np.isfinite(high - low):
+        raise _UnusableError(_DAMAGED)
+    settled = pixels.dtype == np.uint8 and (pixels.ndim == 3 or high - low in (0, 255))
+    if not settled:
+        pixels = np.rint((pixels.astype(np.float32) - low) * (255 / (high - low or 1))).astype(np.uint8)
+    return Image.fromarray(pixels)
+
+
+def _is_dicom(data: bytes) -> bool:
+    # Old exports lack the preamble and open with an element of group 2 or 8.
+    return data[128:132] == b"DICM" or data[:2] in (b"\x02\x00", b"\x08\x00")
+
+
+def _open_dicom(data: bytes) -> Any:
+    import pydicom
+
+    # pydicom's warnings quote header values, which identify patients.
+    warnings.filterwarnings("ignore", module="pydicom")
+    dataset = pydicom.dcmread(io.BytesIO(data), force=True)
+    if "TransferSyntaxUID" not in dataset.file_meta:
+        dataset.file_meta.TransferSyntaxUID = pydicom.uid.ImplicitVRLittleEndian
+    if "PixelData" not in dataset:
+        raise _UnusableError("DICOM file truncated or without a picture")
+    if int(dataset.get("NumberOfFrames") or 1) > 1:
+        raise _UnusableError("DICOM file with several frames")
+    if dataset.Rows * dataset.Columns > MAX_PIXELS:
+        raise _UnusableError(TOO_LARGE)
+    return dataset
+
+
+def _check_dicom(dataset: Any) -> None:
+    from pydicom.pixels.utils import get_expected_length
+
+    if dataset.file_meta.TransferSyntaxUID.is_compressed:
+        _dicom_pixels(dataset)  # only decoding shows whether the installed decoders take this file
+    elif len(dataset.PixelData) < get_expected_length(dataset):
+        raise _UnusableError(_DAMAGED)
+
+
+def _dicom_pixels(dataset: Any) -> np.ndarray:
+    from pydicom import pixels as dicom
+
+    try:
+        pixels = dicom.pixel_array(dataset)
+    except (RuntimeError, NotImplementedError):
+        syntax = dataset.file_meta.TransferSyntaxUID.name
+        raise _UnusableError(f"DICOM that is damaged or needs another decoder for {syntax}") from None
+    if dataset.PhotometricInterpretation == "PALETTE COLOR":
+        return np.asarray(dicom.apply_color_lut(pixels, dataset))
+    if pixels.ndim == 3:
+        return pixels
+    pixels = dicom.apply_modality_lut(pixels, dataset)
+    if dataset.get("VOILUTSequence"):
+        pixels = dicom.apply_voi(np.rint(pixels).astype(np.int32), dataset)
+    elif dataset.get("WindowWidth") and dataset.get("WindowCenter") is not None:
+        pixels = dicom.apply_windowing(pixels, dataset)
+    return -pixels.astype(np.float32) if dataset.PhotometricInterpretation == "MONOCHROME1" else pixels
