@@ -1,0 +1,82 @@
+"""Clinical accuracy: how well the findings of generated reports match those of their references."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+import numpy as np
+
+from medreport.settings import unknown
+
+CHEXPERT_FIVE = ("Cardiomegaly", "Edema", "Consolidation", "Atelectasis", "Pleural Effusion")
+
+
+def positives(labels: np.ndarray, uncertain: Literal["negative", "positive"] = "negative") -> np.ndarray:
+    """Where a labeller's output (1, 0, -1, NaN) counts as present. Unmentioned is absent."""
+    if uncertain not in ("negative", "positive"):
+        raise unknown("policy for uncertain labels", uncertain, ("negative", "positive"))
+    return np.isin(labels, (1, -1) if uncertain == "positive" else (1,))
+
+
+def example_f1(truth: np.ndarray, predicted: np.ndarray) -> np.ndarray:
+    """Each study's F1 over the classes. Two reports without a positive class agree, and score 1."""
+    return _per_study(truth, predicted)["f1"]
+
+
+def clinical_scores(
+    truth: np.ndarray, predicted: np.ndarray, classes: Sequence[str], weights: np.ndarray
+) -> dict[tuple[str, str], np.ndarray]:
+    """Every clinical score, keyed by (metric, class or ""), with one value per row of `weights`.
+
+    `truth` and `predicted` are boolean, studies × classes. `weights` is resamples × studies and says
+    how often each study is drawn. A precision, recall or F1 with nothing to divide by is 0, also in
+    macro means. AUC is NaN unless the class is both present and absent, and its macro mean skips those.
+    """
+    truth, predicted = np.asarray(truth, dtype=bool), np.asarray(predicted, dtype=bool)
+    weights = np.asarray(weights, dtype=float)
+    if not truth.shape == predicted.shape == (weights.shape[1], len(classes)):
+        raise ValueError(
+            f"Expected {weights.shape[1]} studies × {len(classes)} classes, "
+            f"got {truth.shape} and {predicted.shape}."
+        )
+    cells = (truth & predicted, ~truth & predicted, truth & ~predicted, ~truth & ~predicted)
+    counts = [weights @ cell for cell in cells]  # each resamples × classes
+
+    scores = {}
+    for metric, values in _from_counts(*(count.sum(axis=1) for count in counts)).items():
+        scores[f"clinical_{metric}_micro", ""] = values
+    per_class = _from_counts(*counts)
+    for metric, values in per_class.items():
+        defined = np.isfinite(values).sum(axis=1)
+        scores[f"clinical_{metric}_macro", ""] = _ratio(np.nansum(values, axis=1), defined, np.nan)
+    for metric, values in _per_study(truth, predicted).items():
+        scores[f"clinical_{metric}_example", ""] = _ratio(weights @ values, weights.sum(axis=1), np.nan)
+    for metric, values in (per_class | {"support": weights @ truth}).items():
+        for name, column in zip(classes, values.T, strict=True):
+            scores[f"clinical_{metric}", name] = column
+    return scores
+
+
+def _from_counts(tp: np.ndarray, fp: np.ndarray, fn: np.ndarray, tn: np.ndarray) -> dict[str, np.ndarray]:
+    return {
+        "accuracy": _ratio(tp + tn, tp + fp + fn + tn, np.nan),
+        "precision": _ratio(tp, tp + fp, 0),
+        "recall": _ratio(tp, tp + fn, 0),
+        "f1": _ratio(2 * tp, 2 * tp + fp + fn, 0),
+        # Hard labels give the ROC curve one corner: its area is the mean of sensitivity and specificity.
+        "auc": (_ratio(tp, tp + fn, np.nan) + _ratio(tn, tn + fp, np.nan)) / 2,
+    }
+
+
+def _per_study(truth: np.ndarray, predicted: np.ndarray) -> dict[str, np.ndarray]:
+    hits, true, said = np.logical_and(truth, predicted).sum(axis=1), truth.sum(axis=1), predicted.sum(axis=1)
+    same = (truth == predicted).all(axis=1).astype(float)
+    return {
+        "accuracy": same,
+        "precision": _ratio(hits, said, same),
+        "recall": _ratio(hits, true, same),
+        "f1": _ratio(2 * hits, true + said, same),
+    }
+
+
+def _ratio(above: np.ndarray, below: np.ndarray, undefined: np.ndarray | float) -> np.ndarray:
+    return np.divide(above, below, out=np.full(above.shape, undefined, dtype=float), where=below > 0)

@@ -1,0 +1,133 @@
+"""Finds a labeller by name, and refuses one that cannot read a data set's reports."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Protocol
+
+import numpy as np
+
+from medreport.errors import MedreportError
+from medreport.files import file_digest
+from medreport.metrics.labelling.bladder import BladderLabeller
+from medreport.metrics.labelling.rules import RuleLabeller
+from medreport.plugins import file_of, load_class
+from medreport.settings import unknown
+
+_NAMES = ("rules", "chexbert", "chexbert:PATH", "bladder", "FILE.py:Name", "none")
+_LEAST_RECOGNISED = 0.2
+_CHECKED = 2000
+
+
+class Labeller(Protocol):
+    """Reads findings out of reports.
+
+    It may also have `recognises(report: str) -> bool`, to tell `check_recognises` which reports it can read.
+    """
+
+    name: str  # with a version or digest, for signatures
+    classes: tuple[str, ...]
+    normal_class: str | None
+
+    def __call__(self, reports: Sequence[str]) -> np.ndarray:
+        """Reports × classes: 1 present, 0 absent, -1 uncertain, NaN unmentioned."""
+
+
+def get_labeller(name: str) -> Labeller | None:
+    """`rules`, `chexbert`, `chexbert:PATH`, `bladder` or `FILE.py:Name`; `none` gives None."""
+    check_labeller_name(name)
+    if file := file_of(name):
+        return _UserLabeller(name, file)
+    if name == "rules":
+        return RuleLabeller()
+    if name == "bladder":
+        return BladderLabeller()
+    if name == "none":
+        return None
+    from medreport.metrics.labelling.chexbert import CheXbert
+
+    return CheXbert(_checkpoint(name))
+
+
+def check_labeller_name(name: str) -> None:
+    """Refuse an unknown name or a missing file, without loading weights or running the user's code."""
+    if file := file_of(name) or _checkpoint(name):
+        if not file.is_file():
+            raise MedreportError(f"Cannot load the labeller {name}: there is no file {file}.")
+    elif name not in _NAMES:
+        raise unknown("labeller", name, _NAMES)
+
+
+def check_recognises(labeller: Labeller, references: Sequence[str]) -> None:
+    """Refuse a labeller that recognises under a fifth of the references: it would call them all normal."""
+    written = [text for text in references if text.strip()]
+    if not written:
+        return
+    sample = [written[at] for at in np.random.default_rng(0).permutation(len(written))[:_CHECKED]]
+    if hasattr(labeller, "recognises"):
+        recognised = sum(map(labeller.recognises, sample))
+    else:
+        findings = [name != labeller.normal_class for name in labeller.classes]
+        recognised = np.isfinite(labeller(sample)[:, findings]).any(axis=1).sum()
+    if recognised < _LEAST_RECOGNISED * len(sample):
+        raise MedreportError(
+            f"The labeller {labeller.name} recognises {recognised} of the {len(sample)} reports checked, "
+            "so its labels and any clinical score would mean nothing. `rules` and `chexbert` read chest "
+            "X-ray reports in English, and `bladder` reads bladder pathology. Choose the one that fits, "
+            "write your own (FILE.py:Name), or score with the labeller `none`."
+        )
+
+
+def _checkpoint(name: str) -> Path | None:
+    kind, _, path = name.partition(":")
+    return Path(path).expanduser() if kind == "chexbert" and path else None
+
+
+class _UserLabeller:
+    """A user's class, held to the contract and signed with the digest of its file."""
+
+    def __init__(self, address: str, file: Path) -> None:
+        cls = load_class(address)
+        try:
+            self._inner = cls()
+        except Exception as error:
+            raise MedreportError(
+                f"Cannot build the labeller {address} without arguments: {type(error).__name__}: {error}"
+            ) from error
+        classes = getattr(self._inner, "classes", None)
+        if not (
+            callable(self._inner)
+            and isinstance(classes, list | tuple)
+            and all(isinstance(each, str) and each for each in classes)
+            and 0 < len(classes) == len(set(classes))
+        ):
+            raise MedreportError(
+                f"The labeller {address} needs `classes`, a tuple of distinct names, "
+                "and a method `__call__(self, reports)`."
+            )
+        self.name = f"{getattr(self._inner, 'name', cls.__name__)}-{file_digest(file)[:8]}"
+        self.classes = tuple(classes)
+        self.normal_class: str | None = getattr(self._inner, "normal_class", None)
+        if self.normal_class not in (None, *classes):
+            raise unknown(f"normal_class of {address}:", self.normal_class, classes)
+        if hasattr(self._inner, "recognises"):
+            self.recognises = self._inner.recognises
+
+    def __call__(self, reports: Sequence[str]) -> np.ndarray:
+        shape = (len(reports), len(self.classes))
+        if not len(reports):
+            return np.empty(shape)
+        try:
+            labels = np.asarray(self._inner(list(reports)), dtype=float)
+        except Exception as error:
+            # The error's own text may quote a report.
+            raise MedreportError(
+                f"The labeller {self.name} failed with {type(error).__name__}. It must take a list of "
+                "reports and return numbers. Call it from Python to see the traceback."
+            ) from error
+        if labels.shape != shape:
+            raise MedreportError(
+                f"The labeller {self.name} returned shape {labels.shape}; reports × classes is {shape}."
+            )
+        if not (np.isin(labels, (1, 0, -1)) | np.isnan(labels)).all():
+            raise MedreportError(f"The labeller {self.name} returned values other than 1, 0, -1 and NaN.")
+        return labels

@@ -1,0 +1,1 @@
+"""The built-in labellers, which read findings out of the text of reports."""

@@ -1,0 +1,48 @@
+"""Reads the grade out of the conclusion of a bladder pathology caption."""
+
+import re
+from collections.abc import Sequence
+
+import numpy as np
+
+# A caption describes five features of the cells, then concludes. Full stops cannot be relied on, so the
+# conclusion is what follows the last feature.
+_FEATURE = re.compile(r"\b(?:pleomorph|crowd|polari|mito[st]|nucle)\w*")
+_GRADE = re.compile(
+    r"\b(?:(?P<denied>(?:no|not|without|rather than)(?: evidence| of| a)* (?:low|high) ?grade)"
+    r"|(?P<low>low ?grade|lg|punlmp)|(?P<high>high ?grade|hg)|(?P<none>insufficient))\b"
+)
+# "Normal" also describes features: "polarity is normal", "normal in size".
+_NORMAL = re.compile(r"(?<!\bis )(?<!\bare )(?<!\bnot )(?<!\bappear )(?<!\bappears )\bnormal\b(?! in\b)")
+_SAID_NORMAL = re.compile(r"\b(?:conclusion|diagnosis|urothelium|tissue) (?:is )?normal\b")
+
+
+class BladderLabeller:
+    """A caption has one grade, which denies the other two. Without a conclusion, all are unmentioned."""
+
+    name = "bladder-1"
+    classes: tuple[str, ...] = ("Normal", "Low grade", "High grade")
+    normal_class: str | None = "Normal"
+
+    def __call__(self, reports: Sequence[str]) -> np.ndarray:
+        labels = np.full((len(reports), len(self.classes)), np.nan)
+        for row, report in zip(labels, reports, strict=True):
+            if grade := _grade(_words(report)):
+                row[:] = [name == grade for name in self.classes]
+        return labels
+
+    def recognises(self, report: str) -> bool:
+        text = _words(report)
+        return bool(_grade(text) and (_FEATURE.search(text) or _GRADE.search(text) or text == "normal"))
+
+
+def _words(report: str) -> str:
+    return " ".join(re.findall(r"[^\W_]+", report.casefold()))
+
+
+def _grade(text: str) -> str | None:
+    named = [match.lastgroup for match in _GRADE.finditer(text) if match.lastgroup != "denied"]
+    if named:
+        return {"low": "Low grade", "high": "High grade"}.get(str(named[-1]))
+    conclusion = _FEATURE.split(text)[-1]
+    return "Normal" if _NORMAL.search(conclusion) or _SAID_NORMAL.search(conclusion) else None
