@@ -1,0 +1,221 @@
+"""Fills a plan with scores: floors, ranks, published figures and the notes that explain them."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from medreport.reporting import published
+from medreport.reporting.rows import Row
+from medreport.reporting.scores import ALPHA, Key, Scores
+from medreport.reporting.table import Cell, Column, Line, Section, Table
+
+_FLOORS = {"constant": "Constant report", "nearest_neighbour": "Nearest neighbour"}
+_CEILING = "A ceiling: decoded from the report itself, so never ranked or compared with the baseline."
+_UNLISTED = "Not among the current experiments, so it may be a ceiling and is not ranked."
+
+
+@dataclass(frozen=True)
+class Part:
+    """One set of lines that are ranked together, such as a subset of the studies or a class."""
+
+    heading: str = ""
+    subset: str = "all"
+    klass: str = ""
+    keys: Mapping[str, Key] = field(default_factory=dict)  # for columns not named as their metric
+
+    def key(self, column: Column) -> Key:
+        return self.keys.get(column.key) or Key(column.key, self.subset, self.klass)
+
+
+@dataclass(frozen=True)
+class Plan:
+    name: str
+    title: str
+    rows: Sequence[Row]  # floors are added; a table without scores for any of these is not written
+    columns: tuple[Column, ...]
+    parts: Callable[[Scores], Sequence[Part]] = lambda _: [Part()]
+    context: Sequence[Row] = ()  # shown for comparison, but no reason to write the table
+    paper: str = ""
+    tables: tuple[str, ...] = ()  # the paper's tables whose figures go alongside
+    published_note: str = ""
+    notes: tuple[str, ...] = ()
+    by_method: bool = False  # a section per method and a line per part, instead of the reverse
+    extend: Callable[[list[Line]], list[Line]] = lambda lines: lines  # adds what results.csv lacks
+
+
+def is_floor(row: Row) -> bool:
+    return "floors" in row.tables or row.name in _FLOORS
+
+
+def with_unlisted(rows: Sequence[Row], sources: Sequence[Scores]) -> list[Row]:
+    """`rows`, then a row for each scored experiment that they lack."""
+    names = {name for scores in sources for name in scores.seeds} - {row.name for row in rows}
+    return [
+        *rows,
+        *(Row(n, _FLOORS.get(n, n), (), note="" if n in _FLOORS else _UNLISTED) for n in sorted(names)),
+    ]
+
+
+def compose(plan: Plan, sources: Sequence[Scores], everyone: Sequence[Row], digits: int) -> Table | None:
+    """Each source gets sections of its own, so unlike signatures are neither averaged nor ranked together."""
+    rows = list(dict.fromkeys([*filter(is_floor, everyone), *plan.context, *plan.rows]))
+    sections: list[Section] = []
+    shown: list[Scores] = []
+    credits: list[str] = []
+    for scores in sources:
+        parts = plan.parts(scores)
+        ours = [plan.extend(_lines(plan, part, rows, scores, digits)) for part in parts]
+        if not {line.facts["experiment"] for lines in ours for line in lines} & {r.name for r in plan.rows}:
+            continue
+        shown.append(scores)
+        number, figures = published.beside(scores, plan.paper, plan.tables)
+        theirs = [_published_lines(plan, part, scores, number, figures) for part in parts]
+        if any(theirs):
+            credits.append(
+                f"Published rows are copied from Table {number} of {published.CREDITS[plan.paper]}. "
+                "They were not measured here and are not ranked: the authors' split, model size, labeller "
+                "and choice of checkpoint may differ from ours."
+            )
+            credits += filter(None, [plan.published_note])
+        prefix = f"({len(shown)}) {scores.dataset}, {scores.split} split" if len(sources) > 1 else ""
+        for section in _arrange(plan, parts, [a + b for a, b in zip(ours, theirs, strict=True)]):
+            sections.append(Section(": ".join(filter(None, [prefix, section.heading])), section.lines))
+    if not shown:
+        return None
+    captions = [
+        (f"({index}) " if len(sources) > 1 else "") + scores.describe()
+        for index, scores in enumerate(shown, 1)
+    ]
+    table = Table(
+        plan.name, plan.title, "; ".join(captions), plan.columns, sections,
+        stub="Class" if plan.by_method else "Method",
+    )  # fmt: skip
+    notes = [*plan.notes, *_legend(table, shown, everyone), *dict.fromkeys(credits)]
+    return replace(table, notes=notes, gaps=_gaps(table, shown))
+
+
+def _lines(plan: Plan, part: Part, rows: Sequence[Row], scores: Scores, digits: int) -> list[Line]:
+    lines, contenders = [], []
+    for row in rows:
+        cells = {c.key: cell for c in plan.columns if (cell := scores.cell(row.name, part.key(c)))}
+        if not cells:
+            continue
+        if row.ceiling or row.note == _UNLISTED:
+            cells = {key: replace(cell, p_vs_baseline=None, change=0) for key, cell in cells.items()}
+        else:
+            contenders.append(cells)
+        role = "ceiling" if row.ceiling else "floor" if is_floor(row) else ""
+        title = row.title or row.name
+        facts = {"experiment": row.name, "role": role, "source": "measured"}
+        lines.append(
+            Line(
+                label=title if role in title.lower() else f"{title} ({role})",
+                cells=cells,
+                facts=facts | {"subset": part.subset, "class": part.klass} | scores.facts(),
+                seeds=len(scores.seeds[row.name]),
+                note=" ".join(filter(None, [_CEILING if row.ceiling else "", row.note])),
+            )
+        )
+    for column in plan.columns:
+        if column.kind == "ranked":
+            _mark_best([cells for cells in contenders if column.key in cells], column.key, digits)
+    return lines
+
+
+def _mark_best(contenders: list[dict[str, Cell]], key: str, digits: int) -> None:
+    """Figures that print alike are tied, and where all are tied nobody is best."""
+    printed = [round(cells[key].value, digits) for cells in contenders]
+    if len(set(printed)) > 1:
+        for cells, value in zip(contenders, printed, strict=True):
+            if value == max(printed):
+                cells[key] = replace(cells[key], best=True)
+
+
+def _published_lines(
+    plan: Plan, part: Part, scores: Scores, number: str, figures: published.Figures
+) -> list[Line]:
+    lines = []
+    keys = {column.key: published.spelling(part.key(column)) for column in plan.columns}
+    for method, values in figures.items():
+        experiment = published.EXPERIMENTS.get(method)
+        # Table VIII's rows have no fixed experiment names, and the table exists only when they were run.
+        mark = "published" if experiment in scores.seeds or number == "VIII" else "published, not rerun"
+        role = "ceiling" if method == "text-to-text" else ""
+        label = f"{method.replace('lambda=', 'λ = ')} ({', '.join(filter(None, [role, mark]))})"
+        facts = {"experiment": "", "role": role}
+        facts |= {
+            "source": f"{mark}: {plan.paper} Table {number}",
+            "subset": part.subset,
+            "class": part.klass,
+        }
+        facts |= {"dataset": scores.dataset.name, "split": scores.split, "protocol": scores.protocol}
+        if cells := {column: Cell(values[key]) for column, key in keys.items() if key in values}:
+            lines.append(Line(label, cells, facts))
+    return lines
+
+
+def _arrange(plan: Plan, parts: Sequence[Part], lines: list[list[Line]]) -> list[Section]:
+    if not plan.by_method:
+        return [Section(part.heading, each) for part, each in zip(parts, lines, strict=True) if each]
+    methods: dict[tuple[str, str], list[Line]] = {}
+    for part, each in zip(parts, lines, strict=True):
+        for line in each:
+            methods.setdefault((line.label, line.facts["experiment"]), []).append(
+                replace(line, label=part.heading)
+            )
+    return [Section(label, each) for (label, _), each in methods.items()]
+
+
+def _legend(table: Table, sources: Sequence[Scores], rows: Sequence[Row]) -> list[str]:
+    cells = [cell for line in table.lines for cell in line.cells.values()]
+    notes = []
+    if any((line.seeds or 0) > 1 for line in table.lines):
+        notes.append(
+            "Mean ± sample standard deviation over seeds. An interval's ends are the means of the seeds' own "
+            "ends, so it covers the choice of studies, not of seeds."
+        )
+    if any(line.seeds == 1 for line in table.lines):
+        notes.append("Rows marked single have one seed, so their spread over seeds is unknown.")
+    if any(cell.best for cell in cells):
+        notes.append(
+            "Bold is the best mean, floors included"
+            + (
+                ", within one numbered source: unlike signatures cannot be compared."
+                if len(sources) > 1
+                else "."
+            )
+        )
+    if any(cell.p_vs_baseline is not None for cell in cells):
+        titles = {row.name: row.title or row.name for row in rows}
+        names = dict.fromkeys(titles[scores.baseline] for scores in sources if scores.baseline)
+        named = f" ({', '.join(names)})" if names else ""
+        notes.append(
+            f"↑ and ↓: above or below the baseline{named} with p < {ALPHA} in "
+            "the paired test at every seed that both have. Each p shown is the largest over those seeds, "
+            "with no correction for the number of comparisons."
+        )
+    notes.append(
+        "Shuffled scores a run's own reports against other studies: a run that does not beat it shows no use "
+        "of the image. Distinct is the share of different reports."
+    )
+    return notes
+
+
+def _gaps(table: Table, sources: Sequence[Scores]) -> list[str]:
+    gaps = []
+    shown = {column.key.split("_")[0] for column in table.columns}
+    for scores in sources:
+        scored = {key.metric.split("_")[0] for key in scores.keys}
+        where = f" for {scores.dataset.name}" if len(sources) > 1 else ""
+        if "meteor" in shown - scored:
+            gaps.append(
+                f"METEOR is empty{where}: it was not scored. It needs Java and a place among the metrics."
+            )
+        if "clinical" in shown - scored:
+            gaps.append(f"Clinical columns are empty{where}: they were not scored. They need a labeller.")
+        if absent := [name for name in _FLOORS if name not in scores.seeds]:
+            gaps.append(f"Floors that were not run{where}: {', '.join(absent)}.")
+        if not any(key.metric.endswith("_p_vs_baseline") for key in scores.keys):
+            gaps.append(
+                f"There is no paired test{where}: no run was scored beside a baseline of the same seed."
+            )
+    return list(dict.fromkeys(gaps))

@@ -1,0 +1,159 @@
+"""Looks scores up in results.csv and combines them over seeds."""
+
+import math
+from collections import defaultdict
+from dataclasses import dataclass
+from statistics import fmean, stdev
+from typing import NamedTuple
+
+import pandas as pd
+
+from medreport.errors import MedreportError
+from medreport.reporting.settings import Tables
+from medreport.reporting.table import Cell
+
+ALPHA = 0.05
+
+
+class Key(NamedTuple):
+    metric: str
+    subset: str = "all"
+    klass: str = ""
+
+
+class _Reading(NamedTuple):
+    value: float
+    low: float
+    high: float
+
+
+@dataclass(frozen=True)
+class Dataset:
+    name: str
+    synthetic: bool
+    size: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.name} (synthetic data)" if self.synthetic else self.name
+
+    def facts(self) -> dict[str, str]:
+        return {"dataset": self.name, "synthetic": str(self.synthetic).lower(), "size": self.size}
+
+
+class Scores:
+    """The results of one data set, split, protocol and signature: all that may be ranked together."""
+
+    def __init__(self, dataset: Dataset, results: pd.DataFrame) -> None:
+        self.dataset = dataset
+        self.split, self.protocol, self.signature = results.iloc[0][["split", "protocol", "signature"]]
+        self._readings: dict[tuple[str, Key], dict[int, _Reading]] = defaultdict(dict)
+        self.seeds: dict[str, set[int]] = defaultdict(set)
+        names = ["experiment", "seed", "metric", "subset", "class", "value", "low", "high"]
+        for name, seed, metric, subset, klass, *numbers in zip(
+            *(results[n].tolist() for n in names), strict=True
+        ):
+            readings = self._readings[name, Key(metric, subset, klass)]
+            if seed in readings:
+                raise MedreportError(
+                    f"The results of {dataset.name} hold {metric} twice for {name}, seed {seed}. "
+                    "Remove the repeated rows, or score the runs again."
+                )
+            if math.isfinite(numbers[0]):
+                readings[seed] = _Reading(*numbers)
+            self.seeds[name].add(seed)
+        self.keys = list(dict.fromkeys(key for _, key in self._readings))
+        self.baseline = self._find_baseline()
+
+    def studies(self, subset: str = "all") -> int | None:
+        cells = (self.cell(name, Key("studies", subset)) for name in self.seeds)
+        return next((round(cell.value) for cell in cells if cell), None)
+
+    def describe(self) -> str:
+        count = self.studies()
+        return (
+            f"Data set {self.dataset}"
+            + (f", size {self.dataset.size}" if self.dataset.size else "")
+            + f", {'validation' if self.split == 'val' else self.split} split"
+            + (f" (n = {count:,})" if count else "")
+            + f", {self.protocol} protocol. Signature: {self.signature}"
+        )
+
+    def facts(self) -> dict[str, str]:
+        scoring = {"split": self.split, "protocol": self.protocol, "signature": self.signature}
+        return self.dataset.facts() | scoring
+
+    def cell(self, experiment: str, key: Key) -> Cell | None:
+        readings = self._readings.get((experiment, key))
+        if not readings:
+            return None
+        values, lows, highs = zip(*readings.values(), strict=True)
+        shuffled = self._values(experiment, key, "_shuffled")
+        tests = self._values(experiment, key, "_p_vs_baseline")
+        bounded = all(map(math.isfinite, lows + highs))
+        seeds = len(self.seeds[experiment])
+        return Cell(
+            value=fmean(values),
+            sd=stdev(values) if len(values) > 1 else None,
+            low=fmean(lows) if bounded else None,
+            high=fmean(highs) if bounded else None,
+            shuffled=fmean(shuffled.values()) if shuffled else None,
+            p_vs_shuffled=max(self._values(experiment, key, "_p_vs_shuffled").values(), default=None),
+            p_vs_baseline=max(tests.values(), default=None),
+            change=self._change(experiment, key, tests),
+            remark=f"{len(values)} of {seeds} seeds" if len(values) < seeds else "",
+        )
+
+    def _values(self, experiment: str, key: Key, suffix: str = "") -> dict[int, float]:
+        readings = self._readings.get((experiment, Key(key.metric + suffix, key.subset, key.klass)), {})
+        return {seed: reading.value for seed, reading in readings.items()}
+
+    def _change(self, experiment: str, key: Key, tests: dict[int, float]) -> int:
+        """A difference counts only if every tested seed finds it, and all in one direction."""
+        if not tests or self.baseline is None or max(tests.values()) >= ALPHA:
+            return 0
+        ours, theirs = self._values(experiment, key), self._values(self.baseline, key)
+        above = {ours[seed] > theirs[seed] for seed in tests if seed in ours and seed in theirs}
+        return 1 if above == {True} else -1 if above == {False} else 0
+
+    def _find_baseline(self) -> str | None:
+        """results.csv does not name it: it is the one untested experiment that has every tested seed."""
+        tested: dict[str, set[int]] = defaultdict(set)
+        for (name, key), readings in self._readings.items():
+            if key.metric.endswith("_p_vs_baseline"):
+                tested[name].update(readings)
+        seeds = set().union(*tested.values())
+        untested = [name for name in self.seeds if name not in tested and seeds <= self.seeds[name]]
+        if tested and "baseline" in untested:
+            return "baseline"
+        return untested[0] if tested and len(untested) == 1 else None
+
+
+def choose(results: pd.DataFrame, dataset: Dataset, settings: Tables) -> tuple[list[Scores], list[Scores]]:
+    """The scores that `settings` asks for, and the same split's `r2gen` ones where those are others."""
+    if results.empty:
+        raise MedreportError(f"The results of {dataset.name} have no rows. Score at least one run first.")
+    split = _pick(results, dataset, "split", settings.split, "test")
+    results = results[results["split"] == split]
+    protocol = _pick(results, dataset, "protocol", settings.protocol, "strict")
+    results = results.assign(
+        **{name: pd.to_numeric(results[name], errors="coerce") for name in ("value", "low", "high")},
+        **{"class": results["class"].astype(object).fillna("")},
+    )
+
+    def by_signature(name: str) -> list[Scores]:
+        groups = results[results["protocol"] == name].groupby("signature")
+        return [Scores(dataset, group) for _, group in groups]
+
+    return by_signature(protocol), [] if protocol == "r2gen" else by_signature("r2gen")
+
+
+def _pick(results: pd.DataFrame, dataset: Dataset, column: str, asked: str | None, preferred: str) -> str:
+    scored = sorted(results[column].unique())
+    if asked is None:
+        return preferred if preferred in scored else scored[0]
+    if asked not in scored:
+        raise MedreportError(
+            f"The tables are set to show the {column} {asked!r}, but {dataset.name} was scored only with: "
+            f"{', '.join(scored)}. Choose one of those, or add it to the scoring settings."
+        )
+    return asked

@@ -1,0 +1,70 @@
+"""A score table as text for a terminal."""
+
+import textwrap
+from collections.abc import Sequence
+from itertools import zip_longest
+
+from medreport.reporting import panels
+from medreport.reporting.escape import plain
+from medreport.reporting.table import Column, Line, Table
+
+_WIDTH = 120
+_LABEL_WIDTH = 30
+# In the order in which they keep their place when not all fit.
+_COLUMNS = (
+    "bleu4", "cider", "distinct", "clinical_f1_macro", "rouge_l", "meteor", "bleu1", "clinical_f1_micro",
+    "bleu2", "bleu3",
+)  # fmt: skip
+_DETAILS = {"95% interval": panels.interval, "shuffled": panels.shuffled, "p vs baseline": panels.paired}
+
+
+def as_text(table: Table, digits: int) -> str:
+    for count in range(len(_COLUMNS), 0, -1):
+        columns = [column for column in table.columns if column.key in _COLUMNS[:count]]
+        grid = _grid(table, columns, digits)
+        if max(map(len, grid)) <= _WIDTH:
+            break
+    notes = [note.replace("Bold is", "* marks") for note in panels.notes(table)]
+    return "\n".join(
+        [*_wrap(table.title), *_wrap(table.caption), "", *grid, *(s for n in notes for s in _wrap(n, "  "))]
+    )
+
+
+def _wrap(text: str, indent: str = "", width: int = _WIDTH) -> list[str]:
+    return textwrap.wrap(plain(text), width, subsequent_indent=indent, break_on_hyphens=False)
+
+
+def _grid(table: Table, columns: Sequence[Column], digits: int) -> list[str]:
+    markers = panels.footnotes(table)
+    titles = [[table.stub], ["Seeds"], *(_wrap(column.title, width=11) for column in columns)]
+    header = [list(row) for row in zip_longest(*titles, fillvalue="")]
+    sections = [
+        (each.heading, [_block(line, markers.get(line.note, ""), columns, digits) for line in each.lines])
+        for each in table.sections
+    ]
+    rows = [*header, *(row for _, blocks in sections for block in blocks for row in block)]
+    widths = [max(map(len, column)) for column in zip_longest(*rows, fillvalue="")]
+
+    def join(row: list[str]) -> str:
+        return "  ".join(map(str.ljust, row, widths)).rstrip()
+
+    rule = "-" * (sum(widths) + 2 * len(widths) - 2)
+    out = list(map(join, header))
+    for heading, blocks in sections:
+        out += [rule, *_wrap(heading)]
+        for index, block in enumerate(blocks):
+            out += [*([""] if index else []), *map(join, block)]
+    return [*out, rule]
+
+
+def _block(line: Line, marker: str, columns: Sequence[Column], digits: int) -> list[list[str]]:
+    """A line's scores, and under them its intervals, shuffled floor and paired test."""
+    cells = [(line.cells.get(column.key), column) for column in columns]
+    label, *rest = _wrap(f"{line.label} {marker}", width=_LABEL_WIDTH) or [""]
+    scores = [panels.score(cell, column, digits) + "*" * cell.best if cell else "" for cell, column in cells]
+    rows = [[label, panels.seeds(line), *scores], *([more] for more in rest)]
+    for name, view in _DETAILS.items():
+        texts = [view(cell, column, digits) if cell else "" for cell, column in cells]
+        if any(texts):
+            rows.append([f"    {name}", "", *texts])
+    return rows

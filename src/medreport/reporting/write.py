@@ -1,0 +1,150 @@
+"""Writes every table and figure that the results allow."""
+
+import logging
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import pandas as pd
+
+from medreport.errors import MedreportError
+from medreport.files import replacing, write_text
+from medreport.reporting import escape, figures, published
+from medreport.reporting.compose import Plan, compose, with_unlisted
+from medreport.reporting.corpus import Corpus
+from medreport.reporting.formats import render
+from medreport.reporting.plans import dataset_plans, joined_plan
+from medreport.reporting.rows import Row
+from medreport.reporting.scores import Dataset, Scores, choose
+from medreport.reporting.settings import Tables
+from medreport.reporting.table import Table
+from medreport.reporting.terminal import as_text
+
+_log = logging.getLogger(__name__)
+
+_R2GEN = "_r2gen"
+_FORMATS = {"md": "Markdown", "tex": "LaTeX", "csv": "CSV"}
+
+
+def write_tables(
+    results: pd.DataFrame,
+    rows: Sequence[Row],
+    studies: pd.DataFrame,
+    out: Path,
+    *,
+    dataset: str,
+    synthetic: bool,
+    size: str,
+    settings: Tables,
+    curriculum: pd.DataFrame | None = None,
+) -> str:
+    """Replace the folder `out` with one data set's tables; return Table IV, or all experiments, as text."""
+    about = Dataset(dataset, synthetic, size)
+    sources, r2gen = choose(results, about, settings)
+    rows = with_unlisted(rows, [*sources, *r2gen])
+    corpus = Corpus(studies)
+    tables = {
+        table.name: table
+        for plan in dataset_plans(rows, curriculum)
+        for table in _both(plan, sources, r2gen, rows, settings.digits)
+    }
+    if "all_experiments" not in tables:
+        raise MedreportError(
+            f"The results of {dataset} hold no score that a table shows. Score the runs again."
+        )
+    if statistics := corpus.table(about):
+        tables[statistics.name] = statistics
+    drawn = {("jima_token_frequency", "Word frequency"): figures.token_frequency(corpus.frequencies(), about)}
+    for index, scores in enumerate(sources):
+        name = "token_mixer_lambda_bleu4" + (f"_{index + 1}" if index else "")
+        drawn[name, "BLEU-4 against λ"] = figures.mixing_share(scores, rows)
+    pictures = {key: png for key, png in drawn.items() if png}
+
+    with replacing(out) as folder:
+        folder.mkdir()
+        for table in tables.values():
+            for name, text in render(table, settings.digits).items():
+                (folder / name).write_bytes(text.encode())
+        for (name, _), png in pictures.items():
+            (folder / f"{name}.png").write_bytes(png)
+        (folder / "README.md").write_bytes(_index(sources, tables, pictures).encode())
+    return as_text(tables.get("token_mixer_table4") or tables["all_experiments"], settings.digits)
+
+
+def write_joined(
+    results: Mapping[str, pd.DataFrame],
+    rows: Sequence[Row],
+    out: Path,
+    *,
+    synthetic: Collection[str],
+    settings: Tables,
+) -> None:
+    """Write all_datasets.md, .tex and .csv into the folder `out`, leaving its other files alone."""
+    sources: list[Scores] = []
+    r2gen: list[Scores] = []
+    skipped = []
+    for name in sorted(results):
+        try:
+            chosen, also = choose(results[name], Dataset(name, name in synthetic), settings)
+        except MedreportError as error:
+            # An earlier data set's results must not stop the pipeline of the current one.
+            _log.warning("%s is left out of the joined table. %s", name, error)
+            skipped.append(f"{name} is left out. {error}")
+        else:
+            sources += chosen
+            r2gen += also
+    rows = with_unlisted(rows, [*sources, *r2gen])
+    plan = joined_plan(rows)
+    texts: dict[str, str] = {}
+    for table in _both(plan, sources, r2gen, rows, settings.digits):
+        texts |= render(replace(table, gaps=[*table.gaps, *skipped]), settings.digits)
+    for name in (f"{plan.name}{twin}.{extension}" for twin in ("", _R2GEN) for extension in _FORMATS):
+        if name in texts:
+            write_text(out / name, texts[name])
+        else:
+            (out / name).unlink(missing_ok=True)
+
+
+def _both(
+    plan: Plan, sources: Sequence[Scores], r2gen: Sequence[Scores], rows: Sequence[Row], digits: int
+) -> list[Table]:
+    """The table in the chosen protocol, and its twin in the papers' protocol."""
+    main = compose(plan, sources, rows, digits)
+    twin = compose(replace(plan, name=plan.name + _R2GEN), r2gen, rows, digits)
+    if main and twin and _has_published(twin):
+        pointer = f"Published figures stand beside the scores of the r2gen protocol, in {twin.name}."
+        main = replace(main, notes=[*main.notes, pointer])
+    return [table for table in (main, twin) if table]
+
+
+def _has_published(table: Table) -> bool:
+    return any(line.facts.get("source", "").startswith("published") for line in table.lines)
+
+
+def _index(
+    sources: Sequence[Scores], tables: Mapping[str, Table], pictures: Collection[tuple[str, str]]
+) -> str:
+    def links(name: str) -> str:
+        if name not in tables:
+            return ""
+        text = ", ".join(f"[{title}]({name}.{extension})" for extension, title in _FORMATS.items())
+        return f"{text}; with published figures" if _has_published(tables[name]) else text
+
+    twins = [""] + [_R2GEN] * any(name.endswith(_R2GEN) for name in tables)
+    protocols = [sources[0].protocol, "r2gen"][: len(twins)]
+    names = dict.fromkeys(name.removesuffix(_R2GEN) for name in tables)
+    grid = [["Table", *(f"{protocol} protocol" for protocol in protocols)], ["---"] * (len(twins) + 1)]
+    for name in names:
+        title = (tables.get(name) or tables[name + _R2GEN]).title
+        grid.append([escape.markdown_cell(title), *(links(name + twin) for twin in twins)])
+    blocks = [
+        f"# Tables of {escape.markdown(str(sources[0].dataset))}",
+        *(escape.markdown(scores.describe()) for scores in sources),
+        "This folder is drawn from results.csv and replaced whole each time: keep edited copies elsewhere.",
+        "\n".join(f"| {' | '.join(row)} |" for row in grid),
+        *(f"![{title}]({name}.png)" for name, title in pictures),
+    ]
+    if any(map(_has_published, tables.values())):
+        blocks.append("Published figures are copied from:")
+        blocks.append("\n".join(f"- {credit}." for credit in published.CREDITS.values()))
+    return "\n\n".join(blocks) + "\n"
