@@ -98,12 +98,12 @@ def _draw_mixing(points: Mapping[int, Cell], levels: Sequence[tuple[str, float]]
         shares, lows, highs = zip(*bounds, strict=True)
         axes.fill_between(shares, lows, highs, color=_BLUE, alpha=0.12, linewidth=0, label="95% interval")
     if spread := [(x, c.value - c.sd, c.value + c.sd) for x, c in points.items() if c.sd is not None]:
-        axes.vlines(*zip(*spread, strict=True), color=_BLUE, label="± standard deviation of seeds")
+        axes.vlines(*zip(*spread, strict=True), color=_BLUE, label="± standard deviation")
     if shuffled := [(x, cell.shuffled) for x, cell in points.items() if cell.shuffled is not None]:
         axes.plot(*zip(*shuffled, strict=True), "x:", color="0.4", label="Fixed λ, shuffled")
     for index, (label, value) in enumerate(levels):
         colour = (_ORANGE, _PINK, _GREEN, _RED)[index % 4]
-        axes.axhline(value, color=colour, linestyle="--", linewidth=1.1, label=textwrap.fill(label, 30))
+        axes.axhline(value, color=colour, linestyle="--", linewidth=1.1, label=textwrap.fill(label, 25))
     axes.set_xticks(list(points), [f"{share}%" for share in points])
     axes.set(
         title="BLEU-4 against λ", xlabel="λ, the share of tokens from the other modality", ylabel="BLEU-4"

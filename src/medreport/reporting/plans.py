@@ -74,6 +74,11 @@ _BIAS = (
     "Exposure bias is (teacher-forced − free-running) / teacher-forced. It is not ranked, since a model that "
     "is poor both ways has little of it. Floors have no teacher-forced text."
 )
+_CURRICULUM = (
+    "c is the share of the training studies that a task keeps; the lowest over epochs and seeds is shown. "
+    f"Where it stayed above {_INACTIVE_ABOVE}, the curriculum was inactive: that task trained on nearly "
+    "every study, and dropping its curriculum tests nothing."
+)
 _CE_F1 = "JIMA's published CE F1 is not shown: the paper does not define it as any of our clinical scores."
 
 
@@ -131,7 +136,7 @@ def dataset_plans(rows: Sequence[Row], curriculum: pd.DataFrame | None) -> list[
             "jima_table3", "JIMA Table 3: scores by subset of the studies",
             methods, _STANDARD, _subsets, tables=("3",),
             notes=(
-                "Methods are ranked within a subset. Shuffled scores and paired tests cover all studies only.",
+                "Methods are ranked within a subset. Shuffles and paired tests cover all studies only.",
             ),
             published_note="Some published cells cannot be right as printed: BLEU-4 exceeds BLEU-3.",
         ),
@@ -148,13 +153,7 @@ def dataset_plans(rows: Sequence[Row], curriculum: pd.DataFrame | None) -> list[
             "jima_table5", "JIMA Table 5: without each task's curriculum",
             group("jima"), (*_STANDARD, *tasks.values()), context=baseline, tables=("5",),
             published_note=_CE_F1, extend=partial(_add_curriculum, curriculum),
-            notes=(
-                "c is the share of the training studies that a task keeps; the lowest over epochs and seeds "
-                f"is shown. Where it stayed above {_INACTIVE_ABOVE}, the curriculum was inactive: that task "
-                "trained on nearly every study, and dropping its curriculum tests nothing."
-                if tasks
-                else "No record of the curriculum was given, so it is unknown whether it was active.",
-            ),
+            notes=(_CURRICULUM if tasks else "There is no record of whether the curriculum was active.",),
         ),
         *(Plan(_file_name(w), f"Group {w}", group(w), _STANDARD, context=baseline) for w in words),
         Plan("all_experiments", "All experiments", rows, _EVERYTHING),

@@ -1,0 +1,159 @@
+"""Made-up results in the form of results.csv, and readers for the files that are drawn from them."""
+
+import csv
+from html.parser import HTMLParser
+
+import numpy as np
+import pandas as pd
+from markdown_it import MarkdownIt
+
+from medreport.reporting.rows import Row
+from medreport.reporting.settings import Tables
+from medreport.reporting.write import write_tables
+
+COLUMNS = ["experiment", "seed", "split", "protocol", "subset", "class", "metric", "value", "low", "high"]
+LANGUAGE = ["bleu1", "bleu2", "bleu3", "bleu4", "meteor", "rouge_l", "cider"]
+HEADLINE = [*LANGUAGE, "clinical_f1_micro", "clinical_f1_macro", "clinical_f1_example"]
+MEASURES = ["accuracy", "precision", "recall", "f1", "auc"]
+CLASSES = [
+    "Enlarged Cardiomediastinum", "Cardiomegaly", "Lung Opacity", "Lung Lesion", "Edema", "Consolidation",
+    "Pneumonia", "Atelectasis", "Pneumothorax", "Pleural Effusion", "Pleural Other", "Fracture",
+    "Support Devices", "No Finding",
+]  # fmt: skip
+ROWS = [
+    Row("constant", "Constant report", ("floors",)),
+    Row("nearest_neighbour", "Nearest neighbour", ("floors",)),
+    Row("text_to_text", "Text-to-text", ("table4",), ceiling=True),
+    Row("baseline", "Baseline", ("table4",)),
+    Row("tailored_decoder", "+ tailored decoder", ("table4",)),
+    Row("alternative_training", "+ alternative training", ("table4",)),
+    Row("token_mixer", "Token-Mixer", ("table4",)),
+    Row("tm_pretrained_text", "Pretrained text encoder", ("table5",), note="Pretrained on our own reports."),
+    Row("tm_cross_attention", "Transformer decoder", ("table5", "table8")),
+    Row("tm_v_or_t", "L(V) or L(T)", ("table5",)),
+    Row("tm_v_plus_t", "L(V) + L(T)", ("table5",)),
+    Row("tm_mixed_only", "L(Yv) + L(Yt)", ("table5",)),
+    *(Row(f"tm_lambda_{share}", f"λ = {share}%", ("table5",)) for share in (0, 25, 50, 75, 100)),
+    Row("jima", "JIMA", ("jima",)),
+    *(Row(f"jima_no_task{task}", f"Without task {task}", ("jima",)) for task in (1, 2, 3)),
+]
+
+
+def frame(records):
+    """Results from dicts that name only what matters to a test."""
+    usual = {
+        "seed": 0,
+        "split": "test",
+        "protocol": "strict",
+        "subset": "all",
+        "class": "",
+        "metric": "bleu4",
+    }
+    results = pd.DataFrame([usual | record for record in records], columns=COLUMNS)
+    return results.assign(
+        signature="protocol:" + results["protocol"] + "|labeller:rules|ids:" + results["split"]
+    )
+
+
+def scores(values, **common):
+    return [{"experiment": name, "value": value} | common for name, value in values.items()]
+
+
+def _keys(row, subsets):
+    keys = [(s, "", m) for s in ("all", *subsets) for m in (*HEADLINE, "distinct", "repetitive", "cut_off")]
+    tests = ["shuffled", "p_vs_shuffled"] + ["p_vs_baseline"] * (row.name != "baseline")
+    whole = [f"{metric}_{test}" for metric in HEADLINE for test in tests]
+    whole += [
+        f"{f}_{m}_{how}" for f in ("clinical", "clinical5") for m in MEASURES for how in ("micro", "macro")
+    ]
+    if "floors" not in row.tables:
+        whole += [
+            "bleu4_teacher_forced",
+            "cider_teacher_forced",
+            "exposure_bias_bleu4",
+            "exposure_bias_cider",
+        ]
+    keys += [("all", "", metric) for metric in whole]
+    keys += [("all", name, f"clinical_{m}") for name in CLASSES for m in (*MEASURES, "support")]
+    keys += [
+        ("all", f"top 1/{n}", f"token_f1_{kind}") for n in (8, 6, 4) for kind in ("frequent", "infrequent")
+    ]
+    return list(dict.fromkeys(keys))
+
+
+def everything(rows=ROWS, seeds=(0,), splits=("val", "test"), subsets=("normal", "abnormal")):
+    """A random value for every metric that scoring writes."""
+    random, records = np.random.default_rng(0), []
+    for row, seed, split, protocol in (
+        (r, s, split, p) for r in rows for s in seeds for split in splits for p in ("strict", "r2gen")
+    ):
+        run = {"experiment": row.name, "seed": seed, "split": split, "protocol": protocol}
+        records += [run | {"subset": s, "metric": "studies", "value": 60} for s in ("all", *subsets)]
+        for subset, name, metric in _keys(row, subsets):
+            value = random.uniform(0.1, 0.5)
+            bounds = {"low": value - 0.02, "high": value + 0.03}
+            if "_p_vs_" in metric or "support" in metric:
+                value, bounds = 7 if "support" in metric else value / 8, {}
+            records.append(run | {"subset": subset, "class": name, "metric": metric, "value": value} | bounds)
+    return frame(records)
+
+
+def studies():
+    return pd.DataFrame(
+        {
+            "patient": ["p1", "p1", "p2", "p3", "p4"],
+            "split": ["train", "train", "train", "val", "test"],
+            "images": [["a", "b"], ["c"], ["d"], ["e"], ["f"]],
+            "reports": [
+                ["Lungs clear."],
+                ["A large zebrawood mass. Lungs hazy."],
+                ["A small mass, lungs clear.", "Small mass seen."],
+                ["All clear."],
+                ["A mass."],
+            ],
+            "normal": pd.array([True, False, False, None, False], dtype="boolean"),
+        }
+    )
+
+
+def write(out, results, rows=ROWS, **options):
+    usual = {"dataset": "demo", "synthetic": True, "size": "tiny", "settings": Tables()}
+    return write_tables(results, rows, options.pop("studies", studies()), out, **usual | options)
+
+
+def records(path):
+    with path.open(encoding="utf-8-sig", newline="") as stream:
+        return list(csv.DictReader(stream))
+
+
+class Page(HTMLParser):
+    """A Markdown file as a renderer shows it: its tables' cells, its bold cells, its tags and its text."""
+
+    def __init__(self, path):
+        super().__init__()
+        self.tables, self.bold, self.tags, self.text, self._open = [], [], set(), "", []
+        self.feed(MarkdownIt().enable(["table", "strikethrough"]).render(path.read_text(encoding="utf-8")))
+
+    def handle_starttag(self, tag, attrs):
+        self.tags.add(tag)
+        self._open.append(tag)
+        if tag == "table":
+            self.tables.append([])
+        elif tag == "tr":
+            self.tables[-1].append([])
+        elif tag in ("td", "th"):
+            self.tables[-1][-1].append("")
+
+    def handle_endtag(self, tag):
+        self._open.pop()
+
+    def handle_data(self, data):
+        self.text += data
+        if {"td", "th"} & set(self._open):
+            self.tables[-1][-1][-1] += data
+            if "strong" in self._open and "em" not in self._open:
+                self.bold.append(data)
+
+    def cell(self, label, column, table=0):
+        header, *lines = self.tables[table]
+        return next(line for line in lines if line[0] == label)[header.index(column)]

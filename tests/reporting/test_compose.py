@@ -1,0 +1,103 @@
+import pandas as pd
+import pytest
+from reporting.made_up import ROWS, Page, frame, records, scores, write
+
+from medreport.reporting.rows import Row
+
+
+@pytest.fixture
+def table(tmp_path):
+    def draw(results, name="token_mixer_table4", rows=ROWS, **options):
+        write(tmp_path / "t", frame(results) if isinstance(results, list) else results, rows, **options)
+        return Page(tmp_path / "t" / f"{name}.md")
+
+    return draw
+
+
+def seeded(name, values, metric="bleu4"):
+    return [{"experiment": name, "seed": s, "value": v, "metric": metric} for s, v in enumerate(values)]
+
+
+def test_seeds_give_a_sample_deviation_and_one_seed_is_marked(table):
+    page = table(seeded("baseline", [0.1, 0.2, 0.3]) + seeded("token_mixer", [0.4]))
+    assert [page.cell("Baseline", column) for column in ("Seeds", "BLEU-4")] == ["3", "0.200 ± 0.100"]
+    assert [page.cell("Token-Mixer", column) for column in ("Seeds", "BLEU-4")] == ["single", "0.400"]
+
+
+def test_a_mean_that_lacks_a_seed_says_so(table):
+    page = table(seeded("baseline", [0.1, float("nan"), 0.3]))
+    assert page.cell("Baseline", "BLEU-4") == "0.200 ± 0.141 (2 of 3 seeds)"
+
+
+@pytest.mark.parametrize(
+    ("values", "tests", "arrow", "p"),
+    [
+        ([0.3, 0.3], [0.01, 0.04], "↑", "0.040"),
+        ([0.1, 0.1], [0.0001, 0.0002], "↓", "<0.001"),
+        ([0.3, 0.3], [0.001, 0.06], "", "0.060"),
+        ([0.5, 0.1], [0.01, 0.01], "", "0.010"),
+    ],
+)
+def test_a_difference_needs_every_seed_to_agree(table, values, tests, arrow, p):
+    runs = seeded("tailored_decoder", [0.2, 0.2]) + seeded("token_mixer", values)
+    page = table(runs + seeded("token_mixer", tests, "bleu4_p_vs_baseline"))
+    assert page.cell("Token-Mixer", "BLEU-4").strip("0123456789.± ") == arrow
+    assert page.cell("Token-Mixer", "BLEU-4", table=-1) == p
+    assert "baseline (+ tailored decoder)" in page.text
+
+
+def test_a_floor_may_win_but_a_ceiling_may_not(table):
+    runs = scores({"constant": 0.16, "baseline": 0.15, "text_to_text": 0.9})
+    page = table(runs + scores({"constant": 0.5, "text_to_text": 0.001}, metric="bleu4_p_vs_baseline"))
+    assert page.bold == ["0.160"]
+    assert page.cell("Text-to-text (ceiling) (a)", "BLEU-4") == "0.900"
+
+
+def test_unlike_signatures_are_neither_ranked_nor_averaged_together(table):
+    one = frame(scores({"baseline": 0.1, "token_mixer": 0.2}))
+    other = frame(scores({"baseline": 0.8, "token_mixer": 0.7}, seed=1)).assign(signature="z:other")
+    page = table(pd.concat([one, other]))
+    assert page.bold == ["0.200", "0.800"]
+    assert "±" not in page.text
+    assert "Signature: z:other" in page.text
+
+
+def test_unscored_columns_stay_empty_with_a_note(table, tmp_path):
+    page = table(scores({"baseline": 0.1}))
+    assert page.cell("Baseline", "METEOR") == page.cell("Baseline", "Clinical F1 macro") == ""
+    [line] = records(tmp_path / "t" / "token_mixer_table4.csv")
+    assert line["meteor"] == ""
+    for note in ("METEOR is empty", "Clinical columns are empty", "not run: constant, nearest_neighbour"):
+        assert note in page.text
+        assert note in line["note"]
+    assert "METEOR is empty" not in table(scores({"baseline": 0.1}, metric="meteor")).text
+
+
+def test_a_rows_note_goes_wherever_the_row_does(table, tmp_path):
+    table(scores({"tm_pretrained_text": 0.1}), "token_mixer_table5")
+    showing = [path for path in (tmp_path / "t").iterdir() if b"Pretrained text encoder" in path.read_bytes()]
+    assert len(showing) == 6
+    assert all(b"Pretrained on our own reports." in path.read_bytes() for path in showing)
+
+
+def test_the_curriculum_is_called_inactive_above_095(table):
+    lowest = {1: [0.4, 0.95], 2: [0.96, 0.99], 3: [0.97, 0.6]}
+    curriculum = pd.DataFrame(
+        [("jima", seed, task, c) for task, each in lowest.items() for seed, c in enumerate(each)],
+        columns=["experiment", "seed", "task", "lowest_c"],
+    )
+    page = table(seeded("jima", [0.1, 0.2]), "jima_table5", curriculum=curriculum)
+    assert [page.cell("JIMA", f"Lowest c, task {task}") for task in lowest] == [
+        "0.400", "0.960 (inactive)", "0.600 (inactive in 1 of 2 seeds)"
+    ]  # fmt: skip
+    assert "the curriculum was inactive" in page.text
+
+
+def test_jimas_gain_is_the_papers_delta(table):
+    """From its Table 2: IU X-Ray's BLEU-1 column, where the paper prints 5.49."""
+    peers = {"r2gen": 0.488, "cmn": 0.4553, "wcl": 0.4474, "cmm_rl": 0.494, "rrg": 0.4996, "timer": 0.4934}
+    rows = [*ROWS, *(Row(name, name, ("peers",)) for name in peers)]
+    runs = scores(peers | {"jima": 0.505, "jima_no_task1": 0.1}, metric="bleu1")
+    page = table(runs, "jima_table2", rows)
+    assert page.cell("Δ over the peers (a)", "BLEU-1") == "+5.5%"
+    assert "Without task 1" not in page.text

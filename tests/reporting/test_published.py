@@ -1,0 +1,67 @@
+from importlib.resources import files
+
+import pytest
+from reporting.made_up import ROWS, Page, everything, frame, records, scores, write
+
+from medreport.reporting.rows import Row
+from medreport.reporting.settings import Tables
+
+
+def published_lines(folder):
+    lines = {path.stem: records(path) for path in folder.glob("*.csv")}
+    chosen = {
+        name: [x for x in each if x.get("source", "").startswith("pub")] for name, each in lines.items()
+    }
+    return {name: each for name, each in chosen.items() if each}
+
+
+def test_the_copy_is_the_original(shared_data):
+    copy = files("medreport.reporting").joinpath("published.csv")
+    assert copy.read_bytes() == (shared_data.parent / "published.csv").read_bytes()
+
+
+def test_every_comparable_figure_of_a_data_set_is_shown_once(tmp_path):
+    write(tmp_path / "t", everything(splits=("test",)), dataset="mimic_cxr", synthetic=False)
+    shown = published_lines(tmp_path / "t")
+    assert all(name.endswith("_r2gen") for name in shown)
+    assert "jima_table4_r2gen" not in shown
+    del shown["token_mixer_tables6_7_averages_r2gen"]  # repeats the last lines of the table per class
+
+    ours = [float(v) for each in shown.values() for line in each for v in line.values() if v[:1].isdigit()]
+    theirs = [
+        float(line["value"])
+        for line in records(files("medreport.reporting").joinpath("published.csv"))
+        if line["dataset"] == "mimic_cxr" and not line["metric"].startswith(("ce_f1", "token_f1"))
+    ]
+    assert sorted(ours) == sorted(theirs)
+
+
+def test_published_rows_are_marked_and_never_ranked(tmp_path):
+    runs = scores({"token_mixer": 0.11, "r2gen": 0.1}, protocol="r2gen")
+    write(
+        tmp_path / "t",
+        frame(runs),
+        [*ROWS, Row("r2gen", "R2Gen", ("peers",))],
+        dataset="iu_xray",
+        synthetic=False,
+    )
+    page = Page(tmp_path / "t" / "token_mixer_tables1_to_3.md")
+    assert page.cell("Token-Mixer (published)", "BLEU-4") == "0.190"
+    assert page.cell("R2Gen (published)", "BLEU-4") == "0.165"
+    assert page.cell("KGAE (published, not rerun)", "BLEU-1") == "0.512"
+    assert page.bold == ["0.110"]
+    assert "Table II of Yang et al." in page.text
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"settings": Tables(split="val")}, {"synthetic": True}, {"dataset": "my_hospital"}],
+    ids=["validation split", "synthetic", "another data set"],
+)
+def test_published_figures_stay_away_from_unlike_scores(tmp_path, options):
+    runs = [
+        r for split in ("val", "test") for r in scores({"token_mixer": 0.1}, protocol="r2gen", split=split)
+    ]
+    write(tmp_path / "t", frame(runs), **{"dataset": "iu_xray", "synthetic": False} | options)
+    assert (tmp_path / "t" / "token_mixer_table4.csv").exists()
+    assert published_lines(tmp_path / "t") == {}
