@@ -187,17 +187,32 @@ def _legend(table: Table, sources: Sequence[Scores], rows: Sequence[Row]) -> lis
     if any(cell.p_vs_baseline is not None for cell in cells):
         titles = {row.name: row.title or row.name for row in rows}
         names = dict.fromkeys(titles[scores.baseline] for scores in sources if scores.baseline)
-        named = f" ({', '.join(names)})" if names else ""
+        named = f" ({', '.join(names)})" if set(names) - {"Baseline"} else ""
         notes.append(
             f"↑ and ↓: above or below the baseline{named} with p < {ALPHA} in "
             "the paired test at every seed that both have. Each p shown is the largest over those seeds, "
             "with no correction for the number of comparisons."
         )
+    if any(column.key.startswith("clinical") for column in table.columns):
+        notes += filter(None, (_absent_classes(scores, len(sources) > 1) for scores in sources))
     notes.append(
         "Shuffled scores a run's own reports against other studies: a run that does not beat it shows no use "
         "of the image. Distinct is the share of different reports."
     )
     return notes
+
+
+def _absent_classes(scores: Scores, named: bool) -> str:
+    experiment = next(iter(scores.seeds))
+    support = [scores.cell(experiment, key) for key in scores.keys if key.metric == "clinical_support"]
+    absent = sum(cell is not None and cell.value == 0 for cell in support)
+    if not absent:
+        return ""
+    where = f" of {scores.dataset.name}" if named else ""
+    return (
+        f"{absent} of the {len(support)} classes occur in no reference{where}. "
+        f"They score 0, so even perfect reports have a macro F1 of {1 - absent / len(support):.3f}."
+    )
 
 
 def _gaps(table: Table, sources: Sequence[Scores]) -> list[str]:
@@ -216,6 +231,6 @@ def _gaps(table: Table, sources: Sequence[Scores]) -> list[str]:
             gaps.append(f"Floors that were not run{where}: {', '.join(absent)}.")
         if not any(key.metric.endswith("_p_vs_baseline") for key in scores.keys):
             gaps.append(
-                f"There is no paired test{where}: no run was scored beside a baseline of the same seed."
+                f"There is no paired test{where}: it needs resamples, and a baseline at the same seed."
             )
     return list(dict.fromkeys(gaps))

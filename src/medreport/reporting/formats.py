@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 import textwrap
 from collections.abc import Iterator
 
@@ -10,6 +11,9 @@ from medreport.reporting.panels import Panel, Text, notes, panels
 from medreport.reporting.table import Line, Table
 
 _LINES_PER_FLOAT = 36  # a float cannot break across pages
+_DEVIATION = re.compile(
+    r"(?<=\d) \$\\pm\$ (\d+\.\d+)"
+)  # set small, as papers do, to leave room for the means
 _DETAILS = ("sd", "low", "high", "shuffled", "p_vs_shuffled", "p_vs_baseline", "remark")
 
 
@@ -56,7 +60,7 @@ def _latex(table: Table, grids: list[Panel]) -> str:
                 r"\centering\small\setlength{\tabcolsep}{4pt}",
                 rf"\caption{{{escape.latex(f'{title}. {table.caption}')}}}",
                 *([rf"\label{{tab:{table.name}}}"] if first else []),
-                r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
+                r"\smallskip\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
                 rf"\begin{{tabular}}{{{'l' * len(panel.header)}}}",
                 r"\toprule",
                 " & ".join(map(_latex_heading, panel.header)) + r" \\",
@@ -83,7 +87,8 @@ def _pages(panel: Panel) -> Iterator[list[str]]:
     """The body of each float. A section stays whole if it fits in one."""
 
     def cell(text: Text) -> str:
-        return rf"\textbf{{{escape.latex(text.text)}}}" if text.bold else escape.latex(text.text)
+        body = _DEVIATION.sub(r"{\\tiny$\\pm$\1}", escape.latex(text.text))
+        return rf"\textbf{{{body}}}" if text.bold else body
 
     body: list[str] = []
     for heading, lines in panel.sections:

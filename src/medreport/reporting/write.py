@@ -43,6 +43,7 @@ def write_tables(
     sources, r2gen = choose(results, about, settings)
     rows = with_unlisted(rows, [*sources, *r2gen])
     corpus = Corpus(studies)
+    statistics = corpus.table(about)
     tables = {
         table.name: table
         for plan in dataset_plans(rows, curriculum)
@@ -52,8 +53,8 @@ def write_tables(
         raise MedreportError(
             f"The results of {dataset} hold no score that a table shows. Score the runs again."
         )
-    if statistics := corpus.table(about):
-        tables[statistics.name] = statistics
+    if statistics:
+        tables = {statistics.name: statistics} | tables
     drawn = {("jima_token_frequency", "Word frequency"): figures.token_frequency(corpus.frequencies(), about)}
     for index, scores in enumerate(sources):
         name = "token_mixer_lambda_bleu4" + (f"_{index + 1}" if index else "")

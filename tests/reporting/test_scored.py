@@ -1,0 +1,79 @@
+"""What scoring really writes, through results.csv and into the tables."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from reporting.made_up import ROWS, Page, records, write
+
+from medreport.data.demo.findings import draw_findings
+from medreport.data.demo.wording import write_report
+from medreport.metrics.results import read_results, score_runs, write_results
+from medreport.metrics.selection import language_score
+from medreport.metrics.settings import Scoring
+
+# The share of studies for which a pretend model describes the right findings.
+SKILL = {
+    "nearest_neighbour": 0.2, "text_to_text": 1, "baseline": 0.3, "token_mixer": 0.95, "tm_lambda_0": 0.5,
+    "tm_lambda_50": 0.8, "tm_lambda_100": 0.4, "tm_cross_attention": 0.6, "jima": 0.7,
+}  # fmt: skip
+
+
+def synthetic_runs():
+    random = np.random.default_rng(0)
+    findings = [draw_findings(random) for _ in range(240)]
+    studies = pd.DataFrame(
+        {
+            "id": [f"s{i:03}" for i in range(240)],
+            "patient": [f"p{i // 2}" for i in range(240)],
+            "split": ["train"] * 160 + ["test"] * 80,
+            "images": [["image.png"]] * 240,
+            "reports": [[write_report(each, random)] for each in findings],
+            "normal": pd.array([not each for each in findings], dtype="boolean"),
+            "site": ["north", "south"] * 120,
+        }
+    )
+    test = studies[160:]
+    usual = pd.DataFrame({"id": test["id"], "reference": test["reports"], "cut_off": False})
+    copies = [reports[0].lower() for reports in test["reports"]]
+
+    def reports(skill):
+        seen = [each if random.random() < skill else draw_findings(random) for each in findings[160:]]
+        return [write_report(each, random).lower() for each in seen]
+
+    runs = {("constant", 0, "test"): usual.assign(prediction=write_report([], random).lower())}
+    for name, skill in SKILL.items():
+        for seed in (0,) if name == "nearest_neighbour" else (0, 1):
+            run = usual.assign(prediction=copies if skill == 1 else reports(skill))
+            forced = copies if skill == 1 else reports(1)
+            runs[name, seed, "test"] = (
+                run if name == "nearest_neighbour" else run.assign(teacher_forced=forced)
+            )
+    return studies, runs
+
+
+def test_real_scores_fill_every_column(tmp_path):
+    studies, runs = synthetic_runs()
+    scoring = Scoring(
+        metrics=("bleu", "rouge_l", "cider", "clinical", "token_f1"), resamples=200, by=("site",)
+    )
+    scored = score_runs(runs, studies, scoring, labeller="rules", r2gen_max_length=60, r2gen_min_count=3)
+    write_results(scored, tmp_path / "results.csv")
+    out = tmp_path / "tables"
+    write(out, read_results(tmp_path / "results.csv"), ROWS, studies=studies)
+
+    assert len(list(out.glob("*.csv"))) == 25
+    for path in out.glob("*.csv"):
+        lines = records(path)
+        assert {column for column in lines[0] if not any(line[column] for line in lines)} <= {"meteor"}, path
+
+    [line] = [line for line in records(out / "token_mixer_table4.csv") if line["experiment"] == "token_mixer"]
+    ours = [runs["token_mixer", seed, "test"] for seed in (0, 1)]
+    bleu = [language_score("bleu4", list(run["reference"]), list(run["prediction"])) for run in ours]
+    assert float(line["bleu4"]) == pytest.approx(np.mean(bleu))
+    page = Page(out / "token_mixer_table4.md")
+    assert page.cell("Token-Mixer", "Clinical F1 micro").endswith("↑")
+    assert page.cell("Token-Mixer", "Clinical F1 micro") in page.bold
+    perfect = page.cell("Text-to-text (ceiling) (a)", "Clinical F1 macro").split()[0]
+    assert f"even perfect reports have a macro F1 of {perfect}." in page.text
+    assert "METEOR is empty" in page.text
+    assert "site=north (n = 40)" in Page(out / "jima_table3.md").text
