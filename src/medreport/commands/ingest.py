@@ -1,3 +1,65 @@
+"""`medreport ingest`: from raw files to the studies table."""
+
+from pathlib import Path
+from typing import Annotated
+
 import typer
+from typer import Argument, Option
 
 app = typer.Typer()
+
+_Text = str | None
+
+
+@app.command()
+def ingest(
+    source: Annotated[str, Argument(help="The data set's folder, table or archive.")],
+    out: Annotated[Path, Option(help="The studies table to write.")] = Path("studies.parquet"),
+    images: Annotated[_Text, Option(help="The images' folder or archive, if not under SOURCE.")] = None,
+    reports: Annotated[_Text, Option(help="MIMIC-CXR's report folder or zip, if not under SOURCE.")] = None,
+    split_file: Annotated[_Text, Option(help="R2Gen's annotation.json, or a table of id and split.")] = None,
+    split_by: Annotated[_Text, Option(help="patient or date. Default: the data's own, else patient.")] = None,
+    shares: Annotated[
+        tuple[float, float, float] | None, Option(help="Of train, val and test. Default: 0.7 0.1 0.2.")
+    ] = None,
+    sections: Annotated[_Text, Option(help="findings, impression or both.")] = None,
+    views: Annotated[_Text, Option(help="all (the default), frontal or lateral.")] = None,
+    column: Annotated[
+        list[str] | None,
+        Option(metavar="ROLE=NAME", help="A table's own name, as in report=Befund. Repeatable."),
+    ] = None,
+    layout: Annotated[
+        _Text,
+        Option("--format", help="table, iu_kaggle, iu_openi, r2gen, mimic or bladder. Default: detected."),
+    ] = None,
+    encoding: Annotated[_Text, Option(help="Of the table, as in cp1252. Default: detected.")] = None,
+    date_format: Annotated[_Text, Option(help="As in %d/%m/%Y. Default: year first.")] = None,
+    max_lost: Annotated[
+        float | None, Option(help="The share of images that may be lost. Default: 0.05.")
+    ] = None,
+) -> None:
+    """Read a data set, check it, split it, and write its studies table."""
+    from medreport.data.ingest import ingest as run
+    from medreport.data.source import Source
+    from medreport.errors import MedreportError
+    from medreport.settings import build
+
+    if any("=" not in pair for pair in column or ()):
+        raise MedreportError("Write --column as ROLE=NAME, as in --column report=Befund.")
+    values = {
+        "path": source,
+        "images": images,
+        "reports": reports,
+        "split_file": split_file,
+        "split_by": split_by,
+        "shares": shares,
+        "sections": sections,
+        "views": views,
+        "columns": dict(pair.split("=", 1) for pair in column or ()),
+        "format": layout,
+        "encoding": encoding,
+        "date_format": date_format,
+        "max_lost": max_lost,
+    }
+    given = {key: value for key, value in values.items() if value is not None}
+    print(run(build(Source, given, "ingest"), out))

@@ -23,7 +23,8 @@ class Source:
     format: Format = "auto"
     columns: dict[Role, str] = field(default_factory=dict)  # a table's own names, as in {report: Befund}
     encoding: str | None = None  # of a table; null detects it
-    sections: Literal["findings", "impression", "both"] = "findings"
+    # auto: a table's whole report column if it has one, otherwise the findings
+    sections: Literal["auto", "findings", "impression", "both"] = "auto"
     views: Literal["all", "frontal", "lateral"] = "all"
     split_by: Literal["auto", "patient", "date"] = "auto"  # auto: the data's own split, else by patient
     shares: tuple[Share, ...] = (0.7, 0.1, 0.2)  # train, val, test

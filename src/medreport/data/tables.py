@@ -59,6 +59,12 @@ def find_column(frame: pd.DataFrame, names: Iterable[str]) -> str | None:
     return next((columns[_plain(name)] for name in ordered if _plain(name) in columns), None)
 
 
+def read_columns(path: Path, names: Sequence[str], encoding: str | None = None) -> Iterator[tuple[Any, ...]]:
+    """Each row's number, followed by its cells in the columns `names`."""
+    frame = read_table(path, expect=[[name] for name in names], encoding=encoding)
+    return zip(frame.index.tolist(), *(frame[find_column(frame, [n])].tolist() for n in names), strict=True)
+
+
 def read_bytes(path: Path) -> bytes:
     """A file's content, unpacked if it is gzipped."""
     try:

@@ -1,0 +1,1 @@
+"""One reader per format. Each has `locate`, which recognises it among files, and `read`."""

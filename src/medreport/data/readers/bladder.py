@@ -1,0 +1,49 @@
+"""The bladder pathology set (Zhang et al., 2019): five captions and a grade per image patch."""
+
+import re
+from pathlib import Path
+
+from medreport.data.readers.base import Reading, Study, beside, head
+from medreport.data.readers.r2gen import load_json
+from medreport.data.source import Source
+from medreport.data.splits import split_name
+from medreport.errors import MedreportError
+
+_GRADES = {"0": "normal", "1": "low grade", "2": "high grade"}
+_UNGRADED = "3"
+
+
+def locate(files: list[Path]) -> Path | None:
+    return next(filter(_is_annotation, files), None)
+
+
+def read(path: Path, source: Source) -> Reading:
+    if source.sections != "auto":
+        raise MedreportError("The bladder captions have no sections. Remove `sections`.")
+    studies: list[Study] = []
+    for file in filter(_is_annotation, beside(path)):
+        split = next(filter(None, map(split_name, re.split(r"[\W_]", file.stem))), "")
+        for row, (name, entry) in enumerate(load_json(file, source.encoding).items(), 1):
+            label = str(entry.get("label")).removesuffix(".0") if isinstance(entry, dict) else ""
+            if label not in (*_GRADES, _UNGRADED):
+                raise MedreportError(f"{file}, entry {row}: `label` must be 0, 1, 2 or 3.")
+            captions = entry.get("caption") or []
+            studies.append(
+                Study(
+                    id=name,
+                    patient=name.rsplit("_", 1)[0],  # the slide
+                    row=len(studies) + 1,
+                    images=[f"{name}.png"],
+                    reports=[str(c) for c in (captions if isinstance(captions, list) else [captions]) if c],
+                    split=split,
+                    normal=label == "0",
+                    labels=[_GRADES[label]] if label in _GRADES else None,
+                    skip="label 3, insufficient information" if label == _UNGRADED else "",
+                )
+            )
+    return Reading(studies, [path.parent / "Images", path.parent], "caption")
+
+
+def _is_annotation(path: Path) -> bool:
+    opening = r'\s*\{\s*"[^"]+"\s*:\s*\{\s*("\w+"\s*:\s*[^,{}]+,\s*)*"caption"'
+    return path.suffix.lower() == ".json" and re.match(opening, head(path)) is not None

@@ -1,0 +1,32 @@
+"""IU X-Ray as Kaggle holds it: one table of reports, and one of file names and views."""
+
+from pathlib import Path
+
+from medreport.data.readers import iu
+from medreport.data.readers.base import Reading, beside, chosen_sections, table_with, view_of
+from medreport.data.source import Source
+from medreport.data.tables import read_columns
+
+_REPORTS = ("uid", "findings", "impression", "mesh")
+_PROJECTIONS = ("uid", "filename", "projection")
+
+
+def locate(files: list[Path]) -> Path | None:
+    reports = table_with(files, *_REPORTS, without=["filename"])
+    return reports if reports and table_with(beside(reports), *_PROJECTIONS) else None
+
+
+def read(path: Path, source: Source) -> Reading:
+    sections = chosen_sections(source)
+    studies = [
+        iu.study(uid, row, sections, findings, impression, mesh.split(";"))
+        for row, uid, findings, impression, mesh in read_columns(path, _REPORTS, source.encoding)
+    ]
+    by_id = {study.id: study for study in reversed(studies)}
+    projections = table_with(beside(path), *_PROJECTIONS)
+    assert projections is not None
+    for _, uid, name, projection in read_columns(projections, _PROJECTIONS, source.encoding):
+        if (study := by_id.get(iu.study_id(uid))) and name.strip():
+            study.images.append(name.strip())
+            study.views.append(view_of(projection))
+    return Reading(studies, [path.parent], sections, iu.study_id)

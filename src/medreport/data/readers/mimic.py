@@ -1,0 +1,148 @@
+"""MIMIC-CXR (DICOM) and MIMIC-CXR-JPG, as PhysioNet publishes them, in one tree or two."""
+
+import logging
+import re
+import zipfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from tqdm import tqdm
+
+from medreport.data.archives import reading_archive
+from medreport.data.readers.base import (
+    Reading,
+    Study,
+    beside,
+    check_report_size,
+    chosen_sections,
+    levels,
+    pick,
+    table_with,
+    view_of,
+)
+from medreport.data.sections import parse_sections
+from medreport.data.source import Source
+from medreport.data.splits import checked_split
+from medreport.data.tables import find_column, read_columns, read_table
+from medreport.errors import MedreportError
+
+log = logging.getLogger(__name__)
+
+_KEYS = ("dicom_id", "study_id", "subject_id")
+_HEADER = ("dicomid", "studyid", "subjectid")
+_TEXT_COLUMNS = ("report", "text", "findings", "impression")  # these make it a user's own table
+
+
+def locate(files: list[Path]) -> Path | None:
+    return table_with(files, *_HEADER, "split", without=_TEXT_COLUMNS) or table_with(
+        files, *_HEADER, without=_TEXT_COLUMNS
+    )
+
+
+def read(path: Path, source: Source) -> Reading:
+    given = [Path(each) for each in (source.path, source.images, source.reports) if each]
+    files = beside(path) + [file for folder in given for level in levels(folder) for file in level]
+    studies = _studies(locate(files) or path, _views(files))
+    _add_labels(studies, files)
+    sections = chosen_sections(source)
+    trees = list(dict.fromkeys([path.parent, *(file.parent for file in files), *given]))
+    with _reports(source, trees, files, list(studies.values())) as report_of:
+        for study in tqdm(studies.values(), desc="Reports", unit="report", disable=None, delay=1):
+            if (data := report_of(study)) is None:
+                study.skip = "report file missing"
+            else:
+                study.reports = pick(sections, *parse_sections(data.decode("utf-8-sig", "replace")))
+    if (lost := sum(bool(study.skip) for study in studies.values())) > source.max_lost * len(studies):
+        raise MedreportError(
+            f"{lost:,} of {len(studies):,} MIMIC-CXR report files are missing, more than max_lost "
+            f"({source.max_lost:g}). Complete the download, or raise `max_lost`."
+        )
+    folders = [tree for tree in trees if (tree / "files").is_dir()]
+    return Reading(list(studies.values()), folders or [path.parent], sections, lambda name: name.lstrip("s"))
+
+
+def _stem(study: Study) -> str:
+    return f"p{study.patient[:2]}/p{study.patient}/s{study.id}"
+
+
+def _views(files: list[Path]) -> dict[str, str]:
+    metadata = table_with(files, "dicomid", "viewposition")
+    rows = list(read_columns(metadata, ["dicom_id", "ViewPosition"])) if metadata else []
+    views = {position: view_of(position) for position in {row[2] for row in rows}}
+    return {image.strip(): views[position] for _, image, position in rows}
+
+
+def _studies(path: Path, views: dict[str, str]) -> dict[str, Study]:
+    has_split = table_with([path], "split") is not None
+    if not has_split:
+        log.warning("MIMIC-CXR's official split table was not found. It comes with MIMIC-CXR-JPG.")
+    studies: dict[str, Study] = {}
+    for row, *cells in read_columns(path, [*_KEYS, "split"] if has_split else _KEYS):
+        image, name, patient, *named = map(str.strip, cells)
+        split = checked_split(named[0], path, row) if named else ""
+        if (study := studies.get(name)) is None:
+            study = studies[name] = Study(name, patient, row, split=split)
+        elif (study.patient, study.split) != (patient, split):
+            raise MedreportError(f"{path}, rows {study.row} and {row}: one study has two patients or splits.")
+        study.images.append(f"files/{_stem(study)}/{image}.jpg")
+        study.views.append(views.get(image, ""))
+    return studies
+
+
+def _add_labels(studies: dict[str, Study], files: list[Path]) -> None:
+    # NegBio's table and the radiologists' test labels have the same columns.
+    path = table_with((file for file in files if "chexpert" in file.name.lower()), "studyid", "nofinding")
+    if path is None:
+        return
+    frame = read_table(path, expect=[["study_id"], ["No Finding"]])
+    key, patient, normal = (find_column(frame, [name]) for name in ("study_id", "subject_id", "No Finding"))
+    classes = [name for name in frame.columns if name not in (key, patient)]
+    for name, values in zip(frame[key], frame[classes].to_numpy().tolist(), strict=True):
+        if study := studies.get(name.strip()):
+            study.labels = [
+                c for c, v in zip(classes, values, strict=True) if v.strip() in ("1", "1.0", "1,0")
+            ]
+            study.normal = normal in study.labels
+
+
+@contextmanager
+def _reports(
+    source: Source, trees: list[Path], files: list[Path], studies: list[Study]
+) -> Iterator[Callable[[Study], bytes | None]]:
+    """A function that gives a study's report file, from the zip if there is one: that is faster."""
+    if source.reports:
+        files = [file for level in levels(Path(source.reports)) for file in level]
+        trees = [Path(source.reports), *dict.fromkeys(file.parent for file in files)]
+    zips = [file for file in files if file.suffix.lower() == ".zip"]
+    for file in zips:
+        with reading_archive(file), zipfile.ZipFile(file) as archive:
+            found = ((re.search(r"(?:^|/)s(\d+)\.txt$", part.filename), part) for part in archive.infolist())
+            if parts := {match[1]: part for match, part in found if match}:
+                yield lambda study: _from_zip(archive, parts.get(study.id), study)
+                return
+    sample = studies[:: len(studies) // 200 + 1]
+    for folder in (tree / inner for tree in trees for inner in ("files", "mimic-cxr-reports/files", "")):
+        if any((folder / f"{_stem(study)}.txt").is_file() for study in sample):
+            yield lambda study: _from_folder(folder, study)  # noqa: B023
+            return
+    raise MedreportError(
+        "MIMIC-CXR's reports were not found. MIMIC-CXR-JPG has none: download mimic-cxr-reports.zip from "
+        "the MIMIC-CXR project, and name the zip or its folder with `reports`."
+    )
+
+
+def _from_zip(archive: zipfile.ZipFile, part: zipfile.ZipInfo | None, study: Study) -> bytes | None:
+    if part is None:
+        return None
+    check_report_size(part.file_size, study.row)
+    return archive.read(part)
+
+
+def _from_folder(folder: Path, study: Study) -> bytes | None:
+    path = folder / f"{_stem(study)}.txt"
+    try:
+        check_report_size(path.stat().st_size, study.row)
+        return path.read_bytes()
+    except OSError:
+        return None

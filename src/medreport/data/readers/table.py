@@ -1,0 +1,218 @@
+"""A user's own table, with a row per study or per image."""
+
+import ast
+import re
+from collections import defaultdict
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from medreport.data.finder import IMAGE_SUFFIXES, without_suffix
+from medreport.data.readers.base import Reading, Study, chosen_sections, pick, view_of
+from medreport.data.sections import parse_sections
+from medreport.data.source import Source
+from medreport.data.splits import checked_split
+from medreport.data.studies import COLUMNS
+from medreport.data.tables import MissingColumnError, find_column, read_table
+from medreport.errors import MedreportError
+
+_USUAL = {
+    "id": "study_id study study_uid study_instance_uid accession accession_number exam_id report_id id uid",
+    "patient": "patient patient_id subject_id subject mrn pid slide slide_id",
+    "image": "image_path image_paths image_file image_name file_path filename path image images img img_path "
+    "file dicom_path image_id dicom_id",
+    "report": "report reports report_text text caption captions",
+    "findings": "findings finding section_findings",
+    "impression": "impression impressions conclusion section_impression",
+    "view": "view views view_position projection",
+    "split": "split set subset partition",
+    "date": "study_date exam_date date",
+    "normal": "normal is_normal",
+    "labels": "labels label",
+}
+NAMES = {role: names.split() for role, names in _USUAL.items()}  # the likeliest first
+_SUFFIXES = (".csv", ".tsv", ".gz", ".xlsx", ".xlsm", ".xls", ".json", ".jsonl", ".ndjson", ".parquet")
+_WIDE = [f"{view}{end}" for view in ("frontal", "lateral") for end in ("", "_image", "_path")]
+_WIDE += [f"image_{number}" for number in range(10)]
+_TRUTH = dict.fromkeys(("1", "1.0", "true", "t", "yes", "y", "normal"), True)
+_TRUTH |= dict.fromkeys(("0", "0.0", "false", "f", "no", "n", "abnormal"), False)
+
+_Row = tuple[int, dict[str, Any]]
+
+
+def locate(files: list[Path]) -> Path | None:
+    tables = [path for path in files if path.suffix.lower() in _SUFFIXES]
+    if len(tables) > 1:
+        tables = [path for path in tables[:50] if _has_reports(path)] or tables
+    if len(tables) > 1:
+        raise MedreportError(f"{tables[0].parent} holds several tables. Give the path of the one to read.")
+    return tables[0] if tables else None
+
+
+def read(path: Path, source: Source) -> Reading:
+    frame = _read(path, source)
+    table = _Table(path, frame, source)
+    groups: dict[str, list[_Row]] = defaultdict(list)
+    for number, cells in zip(frame.index.tolist(), frame.to_numpy().tolist(), strict=True):
+        row = dict(zip(frame.columns, cells, strict=True))
+        groups[table.study_id(row) or f"\0{number}"].append((number, row))
+    return Reading([table.study(rows) for rows in groups.values()], [path.parent], table.sections)
+
+
+def _has_reports(path: Path) -> bool:
+    try:
+        return "image_digests" not in _read(path, Source())  # that one is an earlier run's output
+    except MedreportError:
+        return False
+
+
+def _read(path: Path, source: Source) -> pd.DataFrame:
+    expect: list[Any] = [[name] for name in source.columns.values()]
+    if "image" not in source.columns:
+        expect.append([*NAMES["image"], *_WIDE])
+    if source.columns.keys().isdisjoint(("report", "findings", "impression")):
+        expect.append(NAMES["report"] + NAMES["findings"] + NAMES["impression"])
+    try:
+        return read_table(path, expect=expect, encoding=source.encoding)
+    except MissingColumnError as error:
+        raise MedreportError(
+            f"{error} Name your own columns with `columns: {{image: NAME, report: NAME}}` in params.yaml, "
+            "or with --column image=NAME --column report=NAME."
+        ) from None
+
+
+class _Table:
+    """Knows which column plays which role, and makes a study of its rows."""
+
+    def __init__(self, path: Path, frame: pd.DataFrame, source: Source) -> None:
+        self.path = path
+        named = {str(role): find_column(frame, [name]) for role, name in source.columns.items()}
+        free = frame.head(0).drop(columns=list(named.values()))
+        found = {role: find_column(free, names) for role, names in NAMES.items()} | named
+        self.columns = {role: column for role, column in found.items() if column}
+        wide = [column for name in _WIDE if (column := find_column(free, [name]))]
+        self.image_columns = [self.columns["image"]] if "image" in self.columns else wide
+
+        has_sections = not {"findings", "impression"}.isdisjoint(named)
+        whole = (
+            source.sections == "auto" and "report" in self.columns and ("report" in named or not has_sections)
+        )
+        self.sections = "report" if whole else chosen_sections(source)
+        if source.sections == "auto" and not whole and "findings" not in self.columns:
+            self.sections = "impression"
+        wanted = ["findings", "impression"] if self.sections == "both" else [self.sections]
+        self.parse = any(role not in self.columns for role in wanted)
+        if self.parse and "report" not in self.columns:
+            raise MedreportError(
+                f"{path} lacks a column for `sections: {self.sections}`. Name it in `columns`."
+            )
+
+        roles = ["id", "patient", "view", "split", "normal", "labels", "report", *wanted]
+        used = {self.columns.get(role) for role in roles} | set(self.image_columns)
+        self.extra = {
+            name: f"source_{name}" if name in COLUMNS else name for name in frame if name not in used
+        }
+
+    def study_id(self, row: dict[str, Any]) -> str:
+        if "id" in self.columns:
+            return self._text(row, "id")
+        return next((without_suffix(name.replace("\\", "/")) for name in self._images(row)), "")
+
+    def study(self, rows: list[_Row]) -> Study:
+        number, first = rows[0]
+        name = self.study_id(first)
+        patient = self._agreed("patient", [(n, self._text(row, "patient")) for n, row in rows])
+        study = Study(name, patient or name, number)
+        if not name and "id" not in self.columns:
+            study.skip = "no image"
+        elif name and not patient and "patient" in self.columns:
+            study.skip = "no patient"
+        splits = [(n, checked_split(self._text(row, "split"), self.path, n)) for n, row in rows]
+        study.split = self._agreed("split", splits)
+        study.date = _first(rows, self.columns.get("date"))
+        study.extra = {key: _first(rows, column) for column, key in self.extra.items()}
+        study.reports = self._study_reports(rows)
+        for _, row in rows:
+            study.images += self._images(row)
+            study.views += self._row_views(row)
+        if normal := _first(rows, self.columns.get("normal")).lower():
+            if normal not in _TRUTH:
+                raise MedreportError(
+                    f"{self.path}, row {number}: `normal` must be true, false, 1, 0 or empty."
+                )
+            study.normal = _TRUTH[normal]
+        if column := self.columns.get("labels"):
+            study.labels = list(dict.fromkeys(x for _, row in rows for x in _items(row[column], "[;|]") if x))
+        return study
+
+    def _text(self, row: dict[str, Any], role: str) -> str:
+        return _joined(row[self.columns[role]]) if role in self.columns else ""
+
+    def _agreed(self, role: str, values: list[tuple[int, str]]) -> str:
+        rows = {value: number for number, value in reversed(values) if value}
+        if len(rows) > 1:
+            first, second = sorted(rows.values())[:2]
+            raise MedreportError(
+                f"{self.path}, rows {first} and {second}: they share a study id but differ in {role}. "
+                "Correct them, or name the column that tells studies apart with `columns: {id: NAME}`."
+            )
+        return next(iter(rows), "")
+
+    def _images(self, row: dict[str, Any]) -> list[str]:
+        return [name for column in self.image_columns for name in _image_names(row[column])]
+
+    def _row_views(self, row: dict[str, Any]) -> list[str]:
+        count = len(self._images(row))
+        if "view" not in self.columns:
+            return [view_of(column) for column in self.image_columns for _ in _image_names(row[column])]
+        views = _items(row[self.columns["view"]], "[;|,]") if count > 1 else [self._text(row, "view")]
+        return [view_of(view) for view in views] if len(views) == count else [""] * count
+
+    def _row_reports(self, row: dict[str, Any]) -> list[str]:
+        if self.sections != "report" and not self.parse:
+            return pick(self.sections, self._text(row, "findings"), self._text(row, "impression"))
+        cell = row[self.columns["report"]]
+        texts = [_joined(text) for text in (cell if isinstance(cell, list) else [cell])]
+        if self.parse:
+            return [part for text in texts for part in pick(self.sections, *parse_sections(text))]
+        return [text for text in texts if text]
+
+    def _study_reports(self, rows: list[_Row]) -> list[str]:
+        """Different reports are references for one study only if they describe the same images."""
+        reports = [(number, self._row_reports(row), self._images(row)) for number, row in rows]
+        if len(rows) == 1:
+            return reports[0][1]
+        described: dict[str, tuple[int, set[str]]] = {}
+        for number, texts, images in reports:
+            for text in texts:
+                described.setdefault(text, (number, set()))[1].update(images)
+        self._agreed("report and image", [(n, "\0".join(sorted(names))) for n, names in described.values()])
+        return list(described)
+
+
+def _joined(cell: Any) -> str:
+    return ";".join(map(_joined, cell)) if isinstance(cell, list) else cell.strip()
+
+
+def _first(rows: list[_Row], column: str | None) -> str:
+    return next(filter(None, (_joined(row[column]) for _, row in rows)), "") if column else ""
+
+
+def _items(cell: Any, separators: str) -> list[str]:
+    """The items of a list, of a list written out as pandas writes it to CSV, or of delimited text."""
+    if isinstance(cell, list):
+        return [_joined(item) for item in cell]
+    if re.fullmatch(r"\s*\[\s*(['\"].*['\"]\s*)?\]\s*", cell, re.DOTALL):
+        try:
+            quoted = re.findall(r"'[^']*'|\"[^\"]*\"", cell)
+            return [ast.literal_eval(item).strip() for item in quoted]
+        except (ValueError, SyntaxError):
+            pass
+    return [item.strip() for item in re.split(separators, cell)]
+
+
+def _image_names(cell: Any) -> list[str]:
+    # A comma can be part of a name, so it separates only after an image's extension.
+    commas = "|".join(rf"(?<=(?i:\{suffix}))," for suffix in IMAGE_SUFFIXES)
+    return [name for name in _items(cell, rf"[;|\r\n]|{commas}") if name]
