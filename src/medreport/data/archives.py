@@ -1,5 +1,6 @@
 """Reads zip and tar archives without letting them write outside their folder or fill the disk."""
 
+import gzip
 import shutil
 import tarfile
 import zipfile
@@ -30,7 +31,7 @@ def reading_archive(path: Path) -> Iterator[None]:
     """Explains the errors of a damaged archive, without the names in it."""
     try:
         yield
-    except (tarfile.TarError, zipfile.BadZipFile, zlib.error, EOFError, RuntimeError):
+    except (tarfile.TarError, zipfile.BadZipFile, gzip.BadGzipFile, zlib.error, EOFError, RuntimeError):
         raise MedreportError(
             f"{path} is damaged, cut short, encrypted or no archive. Copy or download it again."
         ) from None
@@ -56,6 +57,9 @@ def members(path: Path) -> Iterator[tuple[str, int, IO[bytes]]]:
                     raise MedreportError(f"{path} holds a link or a device. Only plain files are unpacked.")
                 if (name := _safe_name(path, member.name)) and (content := tar.extractfile(member)):
                     yield name, member.size, content
+            # tarfile stops quietly at damage. Reading to the end makes gzip test its length and checksum.
+            if tar.fileobj and tar.fileobj.read(2**20).strip(b"\0") + tar.fileobj.read(1).strip(b"\0"):
+                raise tarfile.ReadError
 
 
 def unpack(path: Path, parent: Path) -> Path:

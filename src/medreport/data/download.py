@@ -3,7 +3,6 @@
 import hashlib
 import itertools
 import logging
-from dataclasses import dataclass
 from pathlib import Path
 
 import requests
@@ -21,27 +20,19 @@ _LICENCE = (
 )
 _MAX_BYTES = 4 * 2**30
 _TRIES = 3
+_CHECKSUMS = {
+    "NLMCXR_reports.tgz": "8fb6de7eec73d8c3665067ad4bb003ccd57f971ae316d2642e1627ac7268667a",
+    "NLMCXR_png.tgz": None,  # none is published; gzip's own is checked on unpacking
+}
 
 
-@dataclass(frozen=True)
-class _Archive:
-    name: str
-    sha256: str | None  # Open-i publishes none for the images
-
-
-_ARCHIVES = (
-    _Archive("NLMCXR_reports.tgz", "8fb6de7eec73d8c3665067ad4bb003ccd57f971ae316d2642e1627ac7268667a"),
-    _Archive("NLMCXR_png.tgz", None),
-)
-
-
-def download_iu_xray(folder: Path, *, server: str = _SERVER) -> None:
+def download_iu_xray(folder: Path) -> None:
     """Put the two archives (1.4 GB) in `folder`, unless they are there. Ingest reads them packed."""
-    wanted = [archive for archive in _ARCHIVES if not (folder / archive.name).is_file()]
+    wanted = [name for name in _CHECKSUMS if not (folder / name).is_file()]
     if wanted:
         log.info("%s", _LICENCE)
-    for archive in wanted:
-        url, partial = f"{server}/{archive.name}", folder / f".{archive.name}.partial"
+    for name in wanted:
+        url, partial = f"{_SERVER}/{name}", folder / f".{name}.partial"
         for tries_left in reversed(range(_TRIES)):
             try:
                 folder.mkdir(parents=True, exist_ok=True)
@@ -53,11 +44,11 @@ def download_iu_xray(folder: Path, *, server: str = _SERVER) -> None:
             except OSError as error:
                 raise MedreportError(f"Cannot write in {folder}: {error.strerror}.") from error
         with partial.open("rb") as stream:
-            intact = archive.sha256 in (None, hashlib.file_digest(stream, "sha256").hexdigest())
+            intact = _CHECKSUMS[name] in (None, hashlib.file_digest(stream, "sha256").hexdigest())
         if not intact:
             partial.unlink()
             raise _failed(url, "its checksum is not the known one, so it was discarded")
-        partial.replace(folder / archive.name)
+        partial.replace(folder / name)
 
 
 def _failed(url: str, cause: str) -> MedreportError:

@@ -19,7 +19,7 @@ from medreport.data.readers.base import MAX_REPORT_CHARACTERS, Reading, Study
 from medreport.data.readers.formats import read_source
 from medreport.data.readers.split_file import impose_split
 from medreport.data.source import Source
-from medreport.data.studies import SPLITS, write_studies
+from medreport.data.studies import SPLITS, is_studies, write_studies
 from medreport.errors import MedreportError
 from medreport.files import replacing
 
@@ -63,9 +63,8 @@ def ingest(source: Source, out: Path, *, restricted: bool = True) -> Summary:
     Messages name no study or image if the data is `restricted`; the lists do.
     """
     lists = _Lists(out, restricted)
-    source = _checked(source, [out, lists.skipped, lists.problems])
-    unpacked = out.with_suffix(".unpacked")
-    name, reading = read_source(source, unpacked, [out, lists.skipped, lists.problems])
+    source = _checked(source, out)
+    name, reading = read_source(source, out.with_suffix(".unpacked"))
     studies = reading.studies
     try:
         _choose(reading, source)
@@ -128,7 +127,11 @@ def _write_csv(path: Path, rows: Iterable[Sequence[object]]) -> None:
         )
 
 
-def _checked(source: Source, outputs: Sequence[Path]) -> Source:
+def _checked(source: Source, out: Path) -> Source:
+    if out.is_file() and out.stat().st_size and not is_studies(out):
+        raise MedreportError(
+            f"{out} is not a studies table, so ingest will not overwrite it. Choose another."
+        )
     if not source.path:
         raise MedreportError("The data set has no `path`. Give its folder or its table.")
     for key in _PLACES:
@@ -136,7 +139,7 @@ def _checked(source: Source, outputs: Sequence[Path]) -> Source:
             place = Path(value).expanduser()
             if not place.exists():
                 raise MedreportError(f"{place} does not exist. Check `{key}`.")
-            if any(place.resolve() == output.resolve() for output in outputs):
+            if place.resolve() == out.resolve():
                 raise MedreportError(f"The output would overwrite {place}. Choose another name for it.")
             source = dataclasses.replace(source, **{key: str(place)})  # type: ignore[arg-type]
     return source

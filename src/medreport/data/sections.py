@@ -29,12 +29,13 @@ _VIEW_WORDS = {
     "RADIOGRAPHS",
 }
 _OTHERS = "history|indications?|comparisons?|technique|examination|notification|recommendations?"
+_ADMINISTRATIVE = "reason|exam|clinical|study|date|read|addendum|comment|note|recommend|reference|signed"
 
 # Capitals at the start of a line. A well-known header may be in any case, or follow a sentence.
 _HEADER = re.compile(
     r"(?:^[ \t]*([A-Z][A-Z ()/,&-]{1,60})"
     rf"|(?:^[ \t]*|(?<=[.] )[ ]{{0,3}})((?i:findings?|impressions?|conclusions?|{_OTHERS})) ?):(?!\d)"
-    r"|^[ \t]*(FINDINGS|IMPRESSION)[ \t]*$",
+    r"|^[ \t]*(FINDINGS|Findings|IMPRESSION|Impression)[ \t]*$",
     re.MULTILINE,
 )
 _FINAL = re.compile(r"^[ \t]*FINAL REPORT[ \t]*$", re.MULTILINE)
@@ -50,22 +51,22 @@ def parse_sections(report: str) -> tuple[str, str]:
     text = _FINAL.split(report.replace("\r\n", "\n").replace("\r", "\n"))[-1]  # addenda come first
     found = {"findings": "", "impression": "", "view": ""}
     for part in _RULE.split(text):
-        headers = list(_HEADER.finditer(part))
-        for header, after in zip(headers, [*headers[1:], None], strict=False):
-            section = _section(header[1] or header[2] or header[3])
-            body = " ".join(part[header.end() : after.start() if after else None].split())
-            if section and body:
+        headers = [(h, kind) for h in _HEADER.finditer(part) if (kind := _section(h[1] or h[2] or h[3]))]
+        ends = [header.start() for header, _ in headers[1:]] + [len(part)]
+        for (header, section), end in zip(headers, ends, strict=False):
+            if body := " ".join(part[header.end() : end].split()):
                 found[section] = body
     return found["findings"] or found["view"], found["impression"]
 
 
 @functools.lru_cache(maxsize=4096)
 def _section(header: str) -> str:
+    """What a header opens. Nothing for one such as LUNGS, which divides a section and stays in its text."""
     words = re.findall("[A-Z]+", header.upper())
     if close := difflib.get_close_matches(" ".join(words), _SECTION_OF, n=1, cutoff=0.85):
         return _SECTION_OF[close[0]]
-    if re.search(f"{_OTHERS}|reason", header.lower()):
-        return ""
+    if re.search(f"{_OTHERS}|{_ADMINISTRATIVE}", header.lower()):
+        return "other"
     if "FINDINGS" in words:
         return "findings"
     return "view" if _VIEW_WORDS.intersection(words) else ""

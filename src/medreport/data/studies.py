@@ -66,6 +66,14 @@ def read_studies(path: Path) -> pd.DataFrame:
     return frame
 
 
+def is_studies(path: Path) -> bool:
+    """Whether `write_studies` wrote this file."""
+    try:
+        return b"medreport" in (pq.read_schema(path).metadata or {})
+    except (OSError, pa.ArrowException):
+        return False
+
+
 def _series(column: pa.ChunkedArray) -> pd.Series:
     if pa.types.is_list(column.type):
         return pd.Series(column.to_pylist(), dtype=object)

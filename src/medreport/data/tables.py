@@ -215,7 +215,7 @@ def _from_rows(rows: list[_Row], expect: _Expect, path: Path) -> pd.DataFrame:
                 "Put quotes around a cell that holds the separator."
             )
         cells.extend([""] * (len(header) - len(cells)))
-    columns = {}
+    columns: dict[str, list[Any]] = {}
     for i, name in enumerate(header):
         values, name = [cells[i] for _, cells in body], name.strip()
         if name in columns and columns[name] != values:

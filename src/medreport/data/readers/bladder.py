@@ -9,7 +9,7 @@ from medreport.data.source import Source
 from medreport.data.splits import split_name
 from medreport.errors import MedreportError
 
-_GRADES = {"0": "normal", "1": "low grade", "2": "high grade"}
+_GRADES = {"0": "Normal", "1": "Low grade", "2": "High grade"}
 _UNGRADED = "3"
 
 

@@ -1,6 +1,5 @@
 """Recognises a data set's format from its content, and reads it."""
 
-from collections.abc import Collection
 from pathlib import Path
 
 from medreport.data.archives import is_archive, unpack
@@ -20,7 +19,7 @@ _READERS = {
 }
 
 
-def read_source(source: Source, unpacked: Path, outputs: Collection[Path]) -> tuple[str, Reading]:
+def read_source(source: Source, unpacked: Path) -> tuple[str, Reading]:
     """The format's name and what its reader found. Archives unpack under `unpacked`."""
     assert source.path is not None
     path = Path(source.path)
@@ -28,13 +27,10 @@ def read_source(source: Source, unpacked: Path, outputs: Collection[Path]) -> tu
         path = unpack(path, unpacked)
     named = "table" if source.format == "auto" and source.columns else source.format
     readers = _READERS if named == "auto" else {named: _READERS[named]}
-    ignored = {each.resolve() for each in outputs}
     # The split file is passed over at first, but it may be the data set's own table as well.
-    passes = [ignored | {Path(source.split_file).resolve()}, ignored] if source.split_file else [ignored]
-    for skipping in passes:
-        names = {each.name for each in skipping}
+    for ignored in [Path(source.split_file), None] if source.split_file else [None]:
         for files in levels(path):
-            files = [each for each in files if each.name not in names or each.resolve() not in skipping]
+            files = [f for f in files if not (ignored and f.name == ignored.name and f.samefile(ignored))]
             for name, reader in readers.items():
                 if found := reader.locate(files):
                     return name, reader.read(found, source)

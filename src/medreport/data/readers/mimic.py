@@ -44,6 +44,8 @@ def read(path: Path, source: Source) -> Reading:
     given = [Path(each) for each in (source.path, source.images, source.reports) if each]
     files = beside(path) + [file for folder in given for level in levels(folder) for file in level]
     studies = _studies(locate(files) or path, _views(files))
+    if source.split_by == "auto" and not source.split_file and not any(s.split for s in studies.values()):
+        log.warning("MIMIC-CXR's official split table was not found. It comes with MIMIC-CXR-JPG.")
     _add_labels(studies, files)
     sections = chosen_sections(source)
     trees = list(dict.fromkeys([path.parent, *(file.parent for file in files), *given]))
@@ -75,8 +77,6 @@ def _views(files: list[Path]) -> dict[str, str]:
 
 def _studies(path: Path, views: dict[str, str]) -> dict[str, Study]:
     has_split = table_with([path], "split") is not None
-    if not has_split:
-        log.warning("MIMIC-CXR's official split table was not found. It comes with MIMIC-CXR-JPG.")
     studies: dict[str, Study] = {}
     for row, *cells in read_columns(path, [*_KEYS, "split"] if has_split else _KEYS):
         image, name, patient, *named = map(str.strip, cells)

@@ -13,7 +13,7 @@ from medreport.data.readers.base import Reading, Study, chosen_sections, pick, v
 from medreport.data.sections import parse_sections
 from medreport.data.source import Source
 from medreport.data.splits import checked_split
-from medreport.data.studies import COLUMNS
+from medreport.data.studies import COLUMNS, is_studies
 from medreport.data.tables import MissingColumnError, find_column, read_table
 from medreport.errors import MedreportError
 
@@ -42,7 +42,7 @@ _Row = tuple[int, dict[str, Any]]
 
 
 def locate(files: list[Path]) -> Path | None:
-    tables = [path for path in files if path.suffix.lower() in _SUFFIXES]
+    tables = [path for path in files if path.suffix.lower() in _SUFFIXES and not _is_output(path)]
     if len(tables) > 1:
         tables = [path for path in tables[:50] if _has_reports(path)] or tables
     if len(tables) > 1:
@@ -60,11 +60,16 @@ def read(path: Path, source: Source) -> Reading:
     return Reading([table.study(rows) for rows in groups.values()], [path.parent], table.sections)
 
 
+def _is_output(path: Path) -> bool:
+    return path.name.endswith((".skipped.csv", ".problems.csv")) or is_studies(path)
+
+
 def _has_reports(path: Path) -> bool:
     try:
-        return "image_digests" not in _read(path, Source())  # that one is an earlier run's output
+        _read(path, Source())
     except MedreportError:
         return False
+    return True
 
 
 def _read(path: Path, source: Source) -> pd.DataFrame:

@@ -1,0 +1,112 @@
+import datetime
+import gzip
+import json
+
+import openpyxl
+import pandas as pd
+import pytest
+
+from medreport.data import tables
+from medreport.data.tables import find_column, read_table
+from medreport.errors import MedreportError
+
+EXPECT = [["id"], ["report", "text"]]
+ROWS = [["007", 'Opacité à gauche, "très" légère;\nà contrôler.'], ["NA", "None"], ["1e3", ""]]
+FRAME = pd.DataFrame(ROWS, columns=["id", "report"])
+CSV = FRAME.to_csv(index=False, lineterminator="\n")
+
+FORMS = {
+    "plain": CSV.encode(),
+    "gzip": gzip.compress(CSV.encode()),
+    "byte-order mark": CSV.encode("utf-8-sig"),
+    "utf-16": CSV.encode("utf-16"),
+    "windows": FRAME.to_csv(index=False, sep=";", lineterminator="\r\n").encode("cp1252"),
+    "tabs": FRAME.to_csv(index=False, sep="\t").encode(),
+    "title": f"Export, March\n\n{CSV}\n,\n".encode(),
+    "separator line": f"sep=|\n{FRAME.to_csv(index=False, sep='|')}".encode(),
+    "json": FRAME.to_json(orient="records", indent=2).encode(),
+    "json lines": FRAME.to_json(orient="records", lines=True).encode(),
+    "parquet": FRAME.to_parquet(),
+}
+
+
+@pytest.fixture
+def read(tmp_path):
+    def run(data, **options):
+        (tmp_path / "table").write_bytes(data if isinstance(data, bytes) else data.encode())
+        return read_table(tmp_path / "table", **{"expect": EXPECT} | options)
+
+    return run
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_every_form_gives_the_same_cells(form, read):
+    assert read(FORMS[form]).values.tolist() == ROWS
+
+
+def test_excel_is_read_as_it_is_shown(tmp_path):
+    book = openpyxl.Workbook()
+    book.active.append(["Notes on the export"])
+    sheet = book.create_sheet()
+    for row in (["Radiology"], [], ["ID", "Text", "day"], [7, "Clear.", datetime.datetime(2024, 2, 1)]):
+        sheet.append(row)
+    sheet["A4"].number_format = "000"
+    book.save(tmp_path / "t.xlsx")
+    frame = read_table(tmp_path / "t.xlsx", expect=EXPECT)
+    assert frame.to_dict("index") == {4: {"ID": "007", "Text": "Clear.", "day": "2024-02-01"}}
+
+
+def test_rows_keep_their_numbers_and_lists_stay_lists(read):
+    assert read("Title\nid,report\n\n1,a\n2,b\n").index.tolist() == [4, 5]
+    frame = read("\n\n".join(map(json.dumps, [{"id": 1, "report": ["a", "b"]}, {"id": 2.0, "report": None}])))
+    assert frame.to_dict("index") == {1: {"id": "1", "report": ["a", "b"]}, 3: {"id": "2", "report": ""}}
+
+
+def test_columns_are_found_in_order_of_preference_in_any_spelling(read):
+    frame = read("ID, Study-Id ,TEXT\n1,2,a\n")
+    assert [find_column(frame, names) for names in (["study_id", "id"], ["x"])] == ["Study-Id", None]
+
+
+@pytest.mark.parametrize(
+    ("encoding", "text"),
+    [
+        ("cp1251", "Лёгочные поля прозрачны, корни структурны. Синусы свободны, сердце не расширено."),
+        ("cp1252", "Señales de congestión, corazón de tamaño normal."),
+        ("cp1252", "Herzgröße regelrecht, kein Erguß, Zwerchfell übersichtlich."),
+        ("cp932", "両側の肺野に明らかな異常陰影は認められません。心拡大はありません。"),
+    ],
+)
+def test_older_encodings_keep_their_words(encoding, text, read, caplog):
+    data = f"id;report\n1;{text}\n2;{text}\n".encode(encoding)
+    assert read(data, encoding=encoding).report.tolist() == [text, text]
+    assert not caplog.text
+    guessed = read(data).report.tolist()
+    assert "not UTF-8" in caplog.text
+    if encoding != "cp932":  # so little Japanese is taken for Korean, hence the warning and the setting
+        assert guessed == [text, text]
+
+
+@pytest.mark.parametrize(
+    ("data", "message"),
+    [
+        ("", "is empty"),
+        ("1,secret\n2,secret\n", "no column named 'id', nor one named 'report' or 'text'"),
+        ("id,report\n1,a\n2,secret, b\n", "row 3: 3 cells"),
+        ('id,report\n1,a\n2,"secret\n3,b\n', "row 3: a quoted cell"),
+        ("id,report,report\n1,secret,b\n", "two columns"),
+        ('{"id": 1, "report": "a"}\n{"id": "secret', "line 2"),
+        (FORMS["gzip"][:-9], "cut short"),
+        (FORMS["parquet"][:-9], "damaged"),
+        (b"PK\x03\x04 secret", "Excel"),
+    ],
+)
+def test_a_damaged_table_is_explained_without_its_content(data, message, read):
+    with pytest.raises(MedreportError, match=message) as caught:
+        read(data)
+    assert "secret" not in str(caught.value)
+
+
+def test_the_size_limit_counts_unpacked_bytes(read, monkeypatch):
+    monkeypatch.setattr(tables, "MAX_TABLE_BYTES", 2**20)
+    with pytest.raises(MedreportError, match="more than 1 MB"):
+        read(gzip.compress(b"a" * 2**21))
