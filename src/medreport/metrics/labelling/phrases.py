@@ -18,7 +18,7 @@ _GROUP = re.compile(r"\(([^()\[\]]*)\)|\[([^()\[\]]*)\]")
 def sentences(report: str) -> list[str]:
     """Lower-case sentences, their words and punctuation parted by single spaces."""
     text = " ".join(unicodedata.normalize("NFKC", report).casefold().split())
-    text = " ".join(_TOKEN.findall(_CONTRACTION.sub(" not", text.replace("can't", "cannot"))))
+    text = " ".join(_TOKEN.findall(_CONTRACTION.sub(" not", text)))
     text = _ABBREVIATION.sub(r"\1", _NO_SENTENCE_END.sub("", text))
     return [sentence for part in re.split(r"[.!]", text) if (sentence := part.strip())]
 

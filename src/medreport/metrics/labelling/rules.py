@@ -68,7 +68,7 @@ def _label(report: str) -> list[float]:
 def _read(sentence: str) -> Iterator[tuple[str, int]]:
     for finding, verdict in verdicts([term or _WORD for term in _terms().find(sentence.split())]):
         if finding != "heart failure":
-            yield finding, verdict
+            yield from ((name, verdict) for name in finding.split(" + "))
             continue
         yield "Edema", verdict
         if verdict != ABSENT:

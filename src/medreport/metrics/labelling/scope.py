@@ -54,6 +54,10 @@ def _verdict(kinds: list[str], at: int, before: str, stated: int, *, device: boo
         return UNCERTAIN
     if before == "denies" or after == "denied" or (device and (before == "removes" or after == "removed")):
         return ABSENT
+    if kinds[at] == "finding" and _is_called_normal(kinds, at):
+        return ABSENT
+    if kinds[at - 1 : at + 1] == ["borderline", "finding"]:
+        return UNCERTAIN
     if before == "doubts" or (before != "affirms" and not device and _is_alternative(kinds, at)):
         return UNCERTAIN
     return stated
@@ -74,16 +78,16 @@ def _clauses(sentence: list[Term]) -> Iterator[list[Term]]:
 
 def _starts_clause(kinds: list[str], join: int, has_verb: bool) -> bool:
     """Whether a comma or "and" is followed by a subject with its own verb, and not by more of a list."""
-    subject, several = False, False
+    denial = "denies" in kinds[max(join - _REACH, 0) : join]
+    subject = False
     for kind in kinds[join + 1 : join + _REACH]:
         if kind in ("verb", "stays"):
-            return subject and (has_verb or (kind == "stays" and not several and "denies" in kinds[:join]))
+            return subject and (has_verb or (kind == "stays" and denial))
         if kind in ("or", "stop", "there", "relative") or (kind == "comma" and not has_verb):
             return False
-        if kind in _JOINS and "denies" in kinds[max(join - _REACH, 0) : join]:
+        if kind in _JOINS and denial:
             return False  # the list goes on, and a later join may start the clause
         subject |= kind in _NOUNS
-        several |= kind in _JOINS
     return False
 
 
@@ -99,8 +103,8 @@ def _directed(kinds: list[str]) -> list[str]:
                 kinds[at] = "denies" if forwards and not after_verb else "denied"
             else:
                 kinds[at] = "doubts" if forwards else "doubted"
-        elif kind == "denied" and "finding" in _until(kinds[at + 1 : at + 3], {"with", "with", *_JOINS}):
-            kinds[at] = "denies"  # "pleura: no effusion"
+        elif kind == "denies" and kinds[at - 1 : at + 2] == ["colon", "denies"]:
+            kinds[at] = "denied"  # "effusion: no"
     return kinds
 
 
@@ -113,19 +117,26 @@ def _forward_cues(kinds: list[str]) -> list[str]:
             inside = cue in ("denies", "supposes") and kinds[at - 1] not in _JOINS
             if not (inside and (kind == "doubts" or cue == "supposes")):
                 cue = kind
-        elif kind == "with" or (kind in _JOINS and _opens_statement(kinds, at, cue)):
-            cue = ""
-        elif kind == "relative" and (cue != "denies" or kinds[at - 1] == "comma"):
+        elif cue and _ends_scope(kinds, at, cue):
             cue = ""
         cues.append(cue)
     return cues
 
 
-def _opens_statement(kinds: list[str], join: int, cue: str) -> bool:
-    rest = _until(kinds[join + 1 : join + _REACH], {"with", "relative", *_FORWARD})
-    if cue == "supposes" or not rest:
-        return kinds[join] == "comma" and "or" not in rest and cue == "supposes"
-    return "or" not in rest and rest[0] in ("opener", "structure", "verb", "normal", "borderline")
+def _ends_scope(kinds: list[str], at: int, cue: str) -> bool:
+    kind = kinds[at]
+    if kinds[at - 1 : at + 3] == ["finding", "opener", "structure", "verb"]:
+        return True  # a lost full stop: "no effusion the heart is enlarged"
+    if kind == "relative":
+        return cue != "denies" or kinds[at - 1] == "comma"
+    if kind != "with" and kind not in _JOINS:
+        return False
+    rest = _until(kinds[at + 1 : at + _REACH], {"with", "relative", *_FORWARD})
+    in_list = "or" in rest
+    opens = bool(rest) and rest[0] in ("opener", "article", "structure", "verb", "normal", "borderline")
+    if kind == "with":  # "no mass with cavitation or effusion" is still one denial
+        return opens or not (in_list and cue == "denies")
+    return not in_list and (kind == "comma" if cue == "supposes" else opens)
 
 
 def _backward_cue(kinds: list[str], at: int) -> str:
@@ -143,6 +154,12 @@ def _backward_cue(kinds: list[str], at: int) -> str:
             comma = False
         nouns |= kind == "finding"
     return ""
+
+
+def _is_called_normal(kinds: list[str], at: int) -> bool:
+    """As in "the interstitial markings are within normal limits"."""
+    rest = _until(kinds[at + 1 : at + 7], {"with", *_JOINS, *_FORWARD})
+    return rest[:1] == ["verb"] and "normal" in rest and not _NOUNS.intersection(rest)
 
 
 def _is_alternative(kinds: list[str], at: int) -> bool:
@@ -164,12 +181,14 @@ def _measured(kinds: list[str], size: int) -> list[int]:
     ahead = _until(kinds[size + 1 : size + 7], {"with", "relative", *_JOINS, *_VERBS, *_FORWARD, *_SIZES})
     nouns = [at for at, kind in enumerate(ahead, size + 1) if kind in _NOUNS]
     if nouns:  # "enlarged heart and mediastinum"
-        if kinds[nouns[0]] == "finding":
+        if "finding" in kinds[nouns[0] : nouns[0] + 2]:  # "large mediastinal mass"
             return []
         rest = _until(kinds[nouns[0] + 1 : nouns[0] + 5], {"with", "finding", "comma", *_FORWARD})
         if rest[:1] == ["and"] and "structure" in rest[:3] and not {*_VERBS, *_SIZES}.intersection(rest):
             return [nouns[0], nouns[0] + 1 + rest.index("structure")]
         return nouns[:1]
+    if ahead[:1] == ["word"] and {"article", "with"}.intersection(kinds[max(size - 2, 0) : size]):
+        return []  # "displaced by a large goiter"
     found: list[int] = []  # "the heart and mediastinum are enlarged"
     for at in range(size - 1, max(size - _REACH, -1), -1):
         kind = kinds[at]

@@ -1,0 +1,67 @@
+"""Labels a file of reports, and writes the labels as CheXpert does."""
+
+import logging
+from pathlib import Path
+
+import pandas as pd
+
+from medreport.data.tables import find_column, read_table
+from medreport.errors import MedreportError
+from medreport.files import write_text
+from medreport.metrics.labellers import check_labeller_name, check_recognises, get_labeller
+
+log = logging.getLogger(__name__)
+
+_ID = ("id", "study_id", "uid")
+_REPORT = ("report", "reports", "report_text", "text", "prediction", "findings")
+
+
+def label_file(
+    path: Path, out: Path | None = None, *, labeller: str = "rules", column: str | None = None
+) -> pd.DataFrame:
+    """`id` and one column per class (1, 0, -1 or missing), a row for each row of `path`.
+
+    `column` names the column of text, where that is not `report`. With `out`, also writes CSV there.
+    """
+    check_labeller_name(labeller)
+    if out and out.exists() and path.exists() and out.samefile(path):
+        raise MedreportError(f"Writing the labels to {out} would replace the reports. Name another file.")
+    ids, reports = _read(path, (column,) if column else _REPORT)
+    reader = get_labeller(labeller)
+    if reader is None:
+        raise MedreportError("The labeller `none` gives no labels. Name another, such as `rules`.")
+    check_recognises(reader, reports)
+    labels = pd.DataFrame(reader(reports), columns=list(reader.classes)).astype("Int8")
+    labels.insert(0, "id", ids)
+    if out:
+        write_text(out, as_csv(labels))
+    log.info("Labelled %d report%s with %s.", len(labels), "s" * (len(labels) != 1), reader.name)
+    return labels
+
+
+def as_csv(labels: pd.DataFrame) -> str:
+    return str(labels.to_csv(index=False, lineterminator="\n"))
+
+
+def _read(path: Path, names: tuple[str, ...]) -> tuple[list[str], list[str]]:
+    table = read_table(path, expect=[_ID, names])
+    if table.empty:
+        raise MedreportError(f"{path} has a header and no reports.")
+    column = find_column(table, names)
+    if column != find_column(table, names[:1]):
+        log.warning("%s has no column 'report', so %r is labelled. --column picks another.", path, column)
+    ids, reports = [], []
+    for row, study, text in zip(table.index, table[find_column(table, _ID)], table[column], strict=True):
+        if isinstance(text, list) and len(text) <= 1:
+            text = text[0] if text else ""
+        if not (isinstance(study, str) and isinstance(text, str)):
+            raise MedreportError(f"{path}, row {row} holds a list. Give each report a row, with one id.")
+        if not study.strip():
+            raise MedreportError(f"{path}, row {row} has no id. Give it one, or remove the row.")
+        ids.append(study.strip())
+        reports.append(text)
+    if empty := [row for row, text in zip(table.index, reports, strict=True) if not text.strip()]:
+        log.warning("Empty reports get blank labels: %d, the first in row %d.", len(empty), empty[0])
+    if repeats := len(ids) - len(set(ids)):
+        log.warning("Rows that repeat an earlier id: %d. Each keeps its own row of labels.", repeats)
+    return ids, reports

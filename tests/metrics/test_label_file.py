@@ -1,0 +1,71 @@
+import json
+import subprocess
+import sys
+
+import pandas as pd
+import pytest
+
+from medreport.errors import MedreportError
+from medreport.metrics.labelling.table import label_file
+
+HEADER = (
+    "id,No Finding,Enlarged Cardiomediastinum,Cardiomegaly,Lung Lesion,Lung Opacity,Edema,Consolidation,"
+    "Pneumonia,Atelectasis,Pneumothorax,Pleural Effusion,Pleural Other,Fracture,Support Devices\n"
+)
+
+
+@pytest.fixture
+def reports(tmp_path):
+    path = tmp_path / "reports.csv"
+    path.write_text('id,report\n007,"Cardiomegaly, possible edema.\nNo effusion."\nNA,Clear lungs.\n9,\n')
+    return path
+
+
+def test_the_command_writes_chexperts_columns_and_codes(cli, reports, tmp_path):
+    expected = HEADER + "007,,,1,,,-1,,,,,0,,,\nNA,1,,,,,,,,,,,,,\n9,,,,,,,,,,,,,,\n"
+    done = cli("label", reports, "--out", tmp_path / "labels.csv")
+    assert (done.returncode, done.stdout) == (0, "")
+    assert "first in row 4" in done.stderr
+    assert (tmp_path / "labels.csv").read_text() == expected
+    assert cli("label", reports).stdout == expected
+
+
+def test_labelling_with_rules_does_not_import_torch(reports):
+    code = (
+        "import sys, pathlib; from medreport.metrics.labelling.table import label_file;"
+        "label_file(pathlib.Path(sys.argv[1])); print('torch' in sys.modules)"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code, reports], text=True).strip() == "False"
+
+
+def test_another_column_and_repeated_ids(tmp_path):
+    path = tmp_path / "reports.jsonl"
+    rows = [{"id": 1, "report": "", "Impression": text} for text in ("Lung edema.", ["No lung edema."])]
+    path.write_text("\n".join(map(json.dumps, rows)))
+    labels = label_file(path, column="impression")
+    assert labels[["id", "Edema"]].to_numpy().tolist() == [["1", 1], ["1", 0]]
+    assert pd.isna(labels["Fracture"]).all()
+
+
+@pytest.mark.parametrize(
+    ("content", "options", "message"),
+    [
+        ("id,note\n1,Clear lungs.\n", {}, "no column named 'report'"),
+        ("id,report\n", {}, "no reports"),
+        ("id,report\n,Clear lungs.\n", {}, "row 2 has no id"),
+        ('{"id": 1, "report": ["Clear lungs.", "Edema."]}', {}, "row 1 holds a list"),
+        ("id,report\n1,Kein Pneumothorax.\n", {}, "recognises 0 of the 1"),
+        ("id,report\n1,Clear lungs.\n", {"labeller": "none"}, "gives no labels"),
+    ],
+)
+def test_bad_input_is_named_and_leaves_the_output_alone(tmp_path, content, options, message):
+    (tmp_path / "in.csv").write_text(content)
+    (tmp_path / "out.csv").write_text("earlier")
+    with pytest.raises(MedreportError, match=message):
+        label_file(tmp_path / "in.csv", tmp_path / "out.csv", **options)
+    assert (tmp_path / "out.csv").read_text() == "earlier"
+
+
+def test_the_reports_are_never_overwritten(reports):
+    with pytest.raises(MedreportError, match="would replace the reports"):
+        label_file(reports, reports)

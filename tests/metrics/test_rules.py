@@ -1,0 +1,196 @@
+"""The sentences and their labels were written for these tests (model-labelled), not taken from reports."""
+
+import re
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from medreport.metrics.labelling.phrases import Phrases
+from medreport.metrics.labelling.rules import RuleLabeller
+
+SHORT = {
+    "wide": "Enlarged Cardiomediastinum",
+    "heart": "Cardiomegaly",
+    "lesion": "Lung Lesion",
+    "opacity": "Lung Opacity",
+    "edema": "Edema",
+    "consolidation": "Consolidation",
+    "pneumonia": "Pneumonia",
+    "atelectasis": "Atelectasis",
+    "ptx": "Pneumothorax",
+    "effusion": "Pleural Effusion",
+    "pleura": "Pleural Other",
+    "fracture": "Fracture",
+    "device": "Support Devices",
+}
+SIGNS = {"+": 1, "-": 0, "?": -1}
+
+# Every finding not named must come out unmentioned.
+CASES = {
+    # Lists under one denial, and where they end
+    "No lobar consolidation, sizeable effusion, or apical pneumothorax.": "-consolidation -effusion -ptx",
+    "No pneumothorax, mild edema, or small effusion.": "-ptx -edema -effusion",
+    "No pneumothorax, small left effusion.": "-ptx +effusion",
+    "No pneumothorax, left effusion persists.": "-ptx +effusion",
+    "No effusion. Pneumothorax on the left.": "-effusion +ptx",
+    "No effusion; left pneumothorax.": "-effusion +ptx",
+    "No edema but a layering effusion.": "-edema +effusion",
+    "No pneumothorax and the heart is enlarged.": "-ptx +heart",
+    "There is no pneumothorax and there is a large effusion.": "-ptx +effusion",
+    "There is no pneumothorax and left effusion is present.": "-ptx +effusion",
+    "There is no edema, effusion or pneumothorax is seen.": "-edema -effusion -ptx",
+    "Cardiomegaly without edema or effusions.": "+heart -edema -effusion",
+    "Neither edema nor pneumonia.": "-edema -pneumonia",
+    "No nodule above 1.5 cm or effusion.": "-lesion -effusion",
+    "No opacity to suggest pneumonia.": "-opacity -pneumonia",
+    "No opacity consistent with pneumonia.": "-opacity -pneumonia",
+    "No effusion, possible pneumonia.": "-effusion ?pneumonia",
+    "The film doesn't show a fracture.": "-fracture",
+    "Pneumothorax: none. Pleura: no effusion.": "-ptx -effusion",
+    "Edema: no. Effusion: small.": "-edema +effusion",
+    "Heart: enlarged. Lungs: no edema.": "+heart -edema",
+    "Cardiomegaly: no edema or effusion.": "+heart -edema -effusion",
+    "Atelectasis: no change.": "+atelectasis",
+    # Denials that follow
+    "The left effusion has resolved.": "-effusion",
+    "Edema, effusions and atelectasis have all cleared.": "-edema -effusion -atelectasis",
+    "Resolved pneumonia, stable cardiomegaly.": "-pneumonia +heart",
+    "Cardiomegaly with resolved edema.": "+heart -edema",
+    "The effusion is larger and the pneumothorax has resolved.": "+effusion -ptx",
+    "Stable cardiomegaly, pneumothorax no longer seen.": "+heart -ptx",
+    "Earlier right pneumothorax, which has resolved.": "-ptx",
+    "The pneumothorax has resolved leaving a small effusion.": "-ptx +effusion",
+    "Interval resolution of edema and effusions.": "-edema -effusion",
+    "Pneumonia is not excluded.": "?pneumonia",
+    # Comparisons that only sound like denials
+    "No change in the right pneumothorax.": "+ptx",
+    "No significant interval change in edema or effusions.": "+edema +effusion",
+    "No change in cardiomegaly and no effusion.": "+heart -effusion",
+    "The effusion has not resolved.": "+effusion",
+    "Partial resolution of the consolidation.": "+consolidation",
+    "The edema has almost completely resolved.": "+edema",
+    "A nodule not seen on the prior film.": "+lesion",
+    "The effusion has not changed and atelectasis persists.": "+effusion +atelectasis",
+    # Doubt
+    "Basal opacity may reflect atelectasis or pneumonia.": "+opacity ?atelectasis ?pneumonia",
+    "Atelectasis vs. early pneumonia.": "?atelectasis ?pneumonia",
+    "Left basal atelectasis/consolidation.": "?atelectasis ?consolidation",
+    "Basal atelectasis, though infection cannot be excluded.": "+atelectasis ?pneumonia",
+    "Basal opacity, pneumonia cannot be ruled out.": "+opacity ?pneumonia",
+    "Cannot exclude a trace effusion.": "?effusion",
+    "A small effusion may be present.": "?effusion",
+    "Edema with possible effusions.": "+edema ?effusion",
+    "Superimposed pneumonia is possible.": "?pneumonia",
+    "Possible effusion and no pneumothorax.": "?effusion -ptx",
+    "Opacity concerning for pneumonia.": "+opacity ?pneumonia",
+    "Opacity, likely atelectasis.": "+opacity +atelectasis",
+    "Possible effusion. Moderate effusion. No effusion.": "+effusion",
+    "No effusion on the left. Possible effusion on the right.": "?effusion",
+    # Sizes
+    "The cardiac silhouette remains markedly enlarged.": "+heart",
+    "The heart is not enlarged.": "-heart",
+    "The heart is no longer enlarged.": "-heart",
+    "Heart size is not normal.": "+heart",
+    "Heart size is top-normal.": "-heart",
+    "Heart size is borderline.": "?heart",
+    "Borderline cardiomegaly.": "?heart",
+    "Heart and mediastinum are enlarged.": "+heart +wide",
+    "Normal heart and mediastinum.": "-heart -wide",
+    "Enlarged heart and normal mediastinum.": "+heart -wide",
+    "Heart size normal, mediastinum widened.": "-heart +wide",
+    "No widening of the mediastinum.": "-wide",
+    "Heart size is normal with enlarged pulmonary arteries.": "-heart",
+    "The heart is obscured by a large effusion.": "+effusion",
+    "The heart is stable and the aorta is enlarged.": "",
+    "The heart is shifted by a large goiter.": "",
+    "The heart is enlarged without edema.": "+heart -edema",
+    "Congestive heart failure.": "+edema ?heart",
+    # Devices
+    "The endotracheal tube ends 4.2 cm above the carina.": "+device",
+    "The chest tube has been removed.": "-device",
+    "Removal of the chest tube with a small pneumothorax.": "-device +ptx",
+    "The drain was removed and the PICC is unchanged.": "+device",
+    "No pneumothorax after pacemaker placement.": "-ptx +device",
+    # Other meanings, and questions
+    "Pericardial effusion with mass effect.": "",
+    "Calcified granuloma. Soft tissue edema.": "",
+    "Right hydropneumothorax.": "+ptx +effusion",
+    "Radiographs are insensitive for rib fractures.": "",
+    "If there is concern for fracture, obtain rib views.": "",
+    "INDICATION: ___ with fever. Pneumonia? FINDINGS: Healed rib fracture.": "+fracture",
+    "History: pneumonia. Pleural thickening at the left apex.": "+pleura",
+    " FINAL REPORT\n PORTABLE CHEST:  There is no focal\n consolidation or pleural\n effusion.": (
+        "-consolidation -effusion"
+    ),
+    "Pneumonia can't be excluded.": "?pneumonia",
+    "Pneumonia should be ruled out.": "?pneumonia",
+    "No mass with cavitation or effusion.": "-lesion -effusion",
+    "Interstitial markings are within normal limits.": "-opacity",
+    # What models write
+    "no effusion the heart is enlarged": "-effusion +heart",
+    "no <unk> effusion or xxxx pneumothorax . xxxx opacity in the <unk> base .": "-effusion -ptx +opacity",
+}
+
+
+def read(report):
+    row = RuleLabeller()([report])[0]
+    return {name: value for name, value in zip(RuleLabeller.classes, row, strict=True) if not np.isnan(value)}
+
+
+@pytest.mark.parametrize(("report", "expected"), CASES.items())
+def test_reads_findings_with_the_scope_of_their_cues(report, expected):
+    found = read(report)
+    found.pop("No Finding", None)
+    assert found == {SHORT[each[1:]]: SIGNS[each[0]] for each in expected.split()}
+
+
+@pytest.mark.parametrize(
+    ("report", "normal"),
+    [
+        ("Both lungs look clear.", True),
+        ("Pacemaker in place. No edema.", True),
+        ("No emphysema.", True),
+        ("Severe emphysema.", False),
+        ("Possible pneumonia.", False),
+        ("", False),
+        (" . ", False),
+    ],
+)
+def test_no_finding_needs_words_and_allows_only_devices(report, normal):
+    assert read(report).get("No Finding") == (1 if normal else None)
+
+
+PIECES = sorted({piece for report in CASES for piece in re.findall(r"\w+|\S", report)})
+REPORTS = st.lists(st.sampled_from(list(CASES)), max_size=4).map(" ".join) | st.lists(
+    st.sampled_from(PIECES), max_size=30
+).map(" ".join)
+
+
+@settings(derandomize=True, deadline=None, max_examples=400, database=None)
+@given(REPORTS, st.randoms(use_true_random=True))
+def test_case_spacing_and_a_final_full_stop_never_change_the_verdict(report, random):
+    pieces = re.findall(r"\w+|\S", report.rstrip(". "))
+    changed = random.choice(["", " \n"])
+    for piece, following in zip(pieces, [*pieces[1:], "."], strict=False):
+        gaps = [" ", "   ", "\n", "\r\n ", "\n\n", "\t", "\u00a0"]
+        if not re.fullmatch(r"\w\w", piece[-1] + following[0]):
+            gaps += [""] * 5
+        changed += "".join(random.choice([c.upper(), c.lower()]) for c in piece) + random.choice(gaps)
+    assert read(changed + random.choice(["", "."])) == read(report)
+
+
+def test_rows_follow_the_reports_with_repeats_and_none():
+    labels = RuleLabeller()(["Edema.", "No edema.", "Edema."])
+    assert labels[:, RuleLabeller.classes.index("Edema")].tolist() == [1, 0, 1]
+    assert RuleLabeller()([]).shape == (0, 14)
+
+
+def test_a_denial_reaches_through_a_looping_report():
+    assert read("no " + "effusion , " * 5000 + "or edema")["Edema"] == 0
+
+
+def test_a_phrase_with_two_meanings_is_refused():
+    with pytest.raises(ValueError, match="listed as both"):
+        Phrases([("a", ["(left|right) lung"]), ("b", ["[left] lung"])])
