@@ -12,6 +12,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from medreport.data.readers.base import is_hidden
+from medreport.data.threads import threaded
 
 # Where one image is there in several forms, the earlier is taken.
 IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".webp", ".dcm", ".dicom")
@@ -33,12 +34,19 @@ class Finder:
         self._names = list(dict.fromkeys(names))
         self._endings: dict[tuple[str, int], dict[str, list[str]]] = {}
 
-    def find(self, name: str) -> str | None:
-        """The absolute path, or None if no file fits, or if it could as well be another image's."""
+    def find(self, names: Sequence[str]) -> dict[str, str | None]:
+        """Each name's absolute path, or None if no file fits or it could as well be another image's."""
+        found = threaded(self._as_it_stands, names, "Finding images")
+        return {name: path or self._by_ending(name) for name, path in zip(names, found, strict=True)}
+
+    def _as_it_stands(self, name: str) -> str | None:
         for folder in self._folders:
             if os.path.isfile(path := os.path.join(folder, name.replace("\\", "/"))):
                 return os.path.normpath(path)
-        # Lengthen the name from its end, folder by folder, until it fits one image and one name.
+        return None
+
+    def _by_ending(self, name: str) -> str | None:
+        """Lengthens the name from its end, folder by folder, until it fits one image and one name."""
         parts = _parts(name)
         for length in range(1, len(parts) + 1):
             ending = "/".join(parts[-length:])

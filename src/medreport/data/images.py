@@ -1,6 +1,7 @@
 """Reads PNG, JPEG, TIFF, BMP, WebP and DICOM, so that one picture looks the same in every form."""
 
 import io
+import os
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -48,18 +49,17 @@ def load_image(path: Path) -> Image.Image:
         return _eight_bit(np.asarray(image))
 
 
-def check_image(path: Path) -> None:
-    """Raise `ImageError` unless the file is a whole image. Common forms are checked without decoding."""
+def check_image(path: Path) -> bytes:
+    """The file's content, if it is a whole image. Common forms are checked without decoding them."""
     with _explained(path):
         data = _read(path)
         if _is_dicom(data):
             _check_dicom(_open_dicom(data))
-            return
-        image = _open(data)
-        if image.format == "PNG":
+        elif (image := _open(data)).format == "PNG":
             image.verify()
         elif image.format != "JPEG" or not data.endswith(b"\xff\xd9"):
             image.load()
+        return data
 
 
 @contextmanager
@@ -82,9 +82,10 @@ def _explained(path: Path) -> Iterator[None]:
 
 
 def _read(path: Path) -> bytes:
-    if path.stat().st_size > MAX_IMAGE_BYTES:
-        raise _UnusableError(TOO_LARGE)
-    return path.read_bytes()
+    with path.open("rb", buffering=0) as stream:
+        if os.fstat(stream.fileno()).st_size > MAX_IMAGE_BYTES:
+            raise _UnusableError(TOO_LARGE)
+        return stream.readall()
 
 
 def _open(data: bytes) -> Image.Image:

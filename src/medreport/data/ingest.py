@@ -178,7 +178,8 @@ def _choose(reading: Reading, source: Source) -> None:
 
 def _tidy(report: str) -> str:
     """The same text gives the same characters, whichever system saved it."""
-    return unicodedata.normalize("NFC", report.replace("\r\n", "\n").replace("\r", "\n").strip())
+    lines = report.replace("\r\n", "\n").replace("\r", "\n")
+    return unicodedata.normalize("NFC", lines.replace("\xa0", " ").replace("\0", "").strip())
 
 
 def _split(reading: Reading, source: Source) -> str:
@@ -218,7 +219,7 @@ def _find_images(reading: Reading, source: Source, out: Path) -> dict[str, str |
     folders = [unpack(each, out.with_suffix(".unpacked")) if is_archive(each) else each for each in places]
     finder = Finder(folders, (name for study in reading.studies for name in study.images))
     studies = _kept(reading.studies)
-    files = {name: finder.find(name) for study in studies for name in study.images}
+    files = finder.find([name for study in studies for name in study.images])
     unfound = [study for study in studies if not any(files[name] for name in study.images)]
     if unfound and reading.guess_images:
         guesses = reading.guess_images(finder.files)

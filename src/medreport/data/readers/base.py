@@ -3,6 +3,7 @@
 import gzip
 import os
 import re
+import unicodedata
 import zlib
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
@@ -63,7 +64,7 @@ def pick(sections: str, findings: str, impression: str) -> list[str]:
 
 
 def view_of(text: str) -> str:
-    words = set(re.findall("[a-z]+", text.lower()))
+    words = set(re.findall("[a-z]+", unicodedata.normalize("NFKC", text).lower()))
     found = [view for view, names in _VIEWS.items() if words & names]
     return found[0] if len(found) == 1 else ""
 

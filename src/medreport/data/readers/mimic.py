@@ -1,10 +1,11 @@
 """MIMIC-CXR (DICOM) and MIMIC-CXR-JPG, as PhysioNet publishes them, in one tree or two."""
 
 import logging
+import os
 import re
 import zipfile
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 from tqdm import tqdm
@@ -24,7 +25,8 @@ from medreport.data.readers.base import (
 from medreport.data.sections import parse_sections
 from medreport.data.source import Source
 from medreport.data.splits import checked_split
-from medreport.data.tables import find_column, read_columns, read_table
+from medreport.data.tables import decode, find_column, read_columns, read_table
+from medreport.data.threads import threaded
 from medreport.errors import MedreportError
 
 log = logging.getLogger(__name__)
@@ -49,19 +51,19 @@ def read(path: Path, source: Source) -> Reading:
     _add_labels(studies, files)
     sections = chosen_sections(source)
     trees = list(dict.fromkeys([path.parent, *(file.parent for file in files), *given]))
-    with _reports(source, trees, files, list(studies.values())) as report_of:
-        for study in tqdm(studies.values(), desc="Reports", unit="report", disable=None, delay=1):
-            if (data := report_of(study)) is None:
-                study.skip = "report file missing"
-            else:
-                study.reports = pick(sections, *parse_sections(data.decode("utf-8-sig", "replace")))
+    listed = list(studies.values())
+    for study, data in zip(listed, _reports(source, trees, files, listed), strict=True):
+        if data is None:
+            study.skip = "report file missing"
+        else:
+            study.reports = pick(sections, *parse_sections(decode(data, f"Report file number {study.row}")))
     if (lost := sum(bool(study.skip) for study in studies.values())) > source.max_lost * len(studies):
         raise MedreportError(
             f"{lost:,} of {len(studies):,} MIMIC-CXR report files are missing, more than max_lost "
             f"({source.max_lost:g}). Complete the download, or raise `max_lost`."
         )
     folders = [tree for tree in trees if (tree / "files").is_dir()]
-    return Reading(list(studies.values()), folders or [path.parent], sections, lambda name: name.lstrip("s"))
+    return Reading(listed, folders or [path.parent], sections, lambda name: name.lstrip("s"))
 
 
 def _stem(study: Study) -> str:
@@ -106,11 +108,10 @@ def _add_labels(studies: dict[str, Study], files: list[Path]) -> None:
             study.normal = normal in study.labels
 
 
-@contextmanager
 def _reports(
     source: Source, trees: list[Path], files: list[Path], studies: list[Study]
-) -> Iterator[Callable[[Study], bytes | None]]:
-    """A function that gives a study's report file, from the zip if there is one: that is faster."""
+) -> Iterator[bytes | None]:
+    """Each study's report file, from the zip if there is one: that is faster."""
     if source.reports:
         files = [file for level in levels(Path(source.reports)) for file in level]
         trees = [Path(source.reports), *dict.fromkeys(file.parent for file in files)]
@@ -119,12 +120,13 @@ def _reports(
         with reading_archive(file), zipfile.ZipFile(file) as archive:
             found = ((re.search(r"(?:^|/)s(\d+)\.txt$", part.filename), part) for part in archive.infolist())
             if parts := {match[1]: part for match, part in found if match}:
-                yield lambda study: _from_zip(archive, parts.get(study.id), study)
+                for study in tqdm(studies, "Reading reports", unit="file", disable=None, delay=1):
+                    yield _from_zip(archive, parts.get(study.id), study)
                 return
     sample = studies[:: len(studies) // 200 + 1]
     for folder in (tree / inner for tree in trees for inner in ("files", "mimic-cxr-reports/files", "")):
         if any((folder / f"{_stem(study)}.txt").is_file() for study in sample):
-            yield lambda study: _from_folder(folder, study)  # noqa: B023
+            yield from threaded(partial(_from_folder, folder), studies, "Reading reports")
             return
     raise MedreportError(
         "MIMIC-CXR's reports were not found. MIMIC-CXR-JPG has none: download mimic-cxr-reports.zip from "
@@ -140,9 +142,9 @@ def _from_zip(archive: zipfile.ZipFile, part: zipfile.ZipInfo | None, study: Stu
 
 
 def _from_folder(folder: Path, study: Study) -> bytes | None:
-    path = folder / f"{_stem(study)}.txt"
     try:
-        check_report_size(path.stat().st_size, study.row)
-        return path.read_bytes()
+        with open(f"{folder}/{_stem(study)}.txt", "rb", 0) as stream:  # noqa: PTH123 - pathlib is slow
+            check_report_size(os.fstat(stream.fileno()).st_size, study.row)
+            return stream.readall()
     except OSError:
         return None
