@@ -69,3 +69,8 @@ def test_bad_input_is_named_and_leaves_the_output_alone(tmp_path, content, optio
 def test_the_reports_are_never_overwritten(reports):
     with pytest.raises(MedreportError, match="would replace the reports"):
         label_file(reports, reports)
+
+
+def test_a_stray_report_in_another_language_is_pointed_out(cli, tmp_path):
+    (tmp_path / "in.csv").write_text("id,report\n1,Clear lungs.\n2,Kein Pneumothorax.\n")
+    assert "does not recognise: 1, the first in row 3" in cli("label", tmp_path / "in.csv").stderr

@@ -26,11 +26,20 @@ def label_file(
     check_labeller_name(labeller)
     if out and out.exists() and path.exists() and out.samefile(path):
         raise MedreportError(f"Writing the labels to {out} would replace the reports. Name another file.")
-    ids, reports = _read(path, (column,) if column else _REPORT)
+    ids, rows = _read(path, (column,) if column else _REPORT)
+    reports = list(rows.values())
     reader = get_labeller(labeller)
     if reader is None:
         raise MedreportError("The labeller `none` gives no labels. Name another, such as `rules`.")
     check_recognises(reader, reports)
+    if hasattr(reader, "recognises") and (
+        unread := [row for row, text in rows.items() if text.strip() and not reader.recognises(text)]
+    ):
+        log.warning(
+            "Reports that the labeller does not recognise: %d, the first in row %d. Check their labels.",
+            len(unread),
+            unread[0],
+        )
     labels = pd.DataFrame(reader(reports), columns=list(reader.classes)).astype("Int8")
     labels.insert(0, "id", ids)
     if out:
@@ -43,14 +52,15 @@ def as_csv(labels: pd.DataFrame) -> str:
     return str(labels.to_csv(index=False, lineterminator="\n"))
 
 
-def _read(path: Path, names: tuple[str, ...]) -> tuple[list[str], list[str]]:
+def _read(path: Path, names: tuple[str, ...]) -> tuple[list[str], dict[int, str]]:
+    """The ids, and the reports by row number."""
     table = read_table(path, expect=[_ID, names])
     if table.empty:
         raise MedreportError(f"{path} has a header and no reports.")
     column = find_column(table, names)
     if column != find_column(table, names[:1]):
         log.warning("%s has no column 'report', so %r is labelled. --column picks another.", path, column)
-    ids, reports = [], []
+    ids, reports = [], {}
     for row, study, text in zip(table.index, table[find_column(table, _ID)], table[column], strict=True):
         if isinstance(text, list) and len(text) <= 1:
             text = text[0] if text else ""
@@ -59,8 +69,8 @@ def _read(path: Path, names: tuple[str, ...]) -> tuple[list[str], list[str]]:
         if not study.strip():
             raise MedreportError(f"{path}, row {row} has no id. Give it one, or remove the row.")
         ids.append(study.strip())
-        reports.append(text)
-    if empty := [row for row, text in zip(table.index, reports, strict=True) if not text.strip()]:
+        reports[row] = text
+    if empty := [row for row, text in reports.items() if not text.strip()]:
         log.warning("Empty reports get blank labels: %d, the first in row %d.", len(empty), empty[0])
     if repeats := len(ids) - len(set(ids)):
         log.warning("Rows that repeat an earlier id: %d. Each keeps its own row of labels.", repeats)
