@@ -1,3 +1,188 @@
+"""`medreport score` and `medreport compare`."""
+
+import json
+import logging
+import math
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated, Any
+
 import typer
 
 app = typer.Typer()
+log = logging.getLogger(__name__)
+
+
+Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
+Protocol = Annotated[
+    str,
+    typer.Option(
+        metavar="NAME",
+        help="strict: lower-cased words, no punctuation. r2gen: as R2Gen's code. raw: the text as given.",
+    ),
+]
+Metrics = Annotated[
+    str,
+    typer.Option(
+        metavar="NAMES",
+        help="Some of bleu,meteor,rouge_l,cider,clinical,token_f1. Default: all.",
+    ),
+]
+References = Annotated[Path | None, typer.Option(help="Take the references from this file, joined by id.")]
+Train = Annotated[
+    Path | None,
+    typer.Option(help="Training reports (a studies file, or a `report` column), for r2gen and token F1."),
+]
+Labeller = Annotated[
+    str | None,
+    typer.Option(metavar="NAME", help="rules (default), chexbert[:PATH], bladder, FILE.py:Name or none."),
+]
+Uncertain = Annotated[
+    str, typer.Option(metavar="AS", help="Count uncertain findings as negative or positive.")
+]
+Sections = Annotated[str, typer.Option(help="The report sections in the references, for the signature.")]
+Resamples = Annotated[int, typer.Option(help="Draws behind each interval and test.")]
+Seed = Annotated[int, typer.Option(help="Seeds the resamples and shuffles.")]
+MaxLength = Annotated[int, typer.Option(help="R2Gen's sequence length: 60 for IU X-Ray, 100 for MIMIC-CXR.")]
+MinCount = Annotated[int, typer.Option(help="R2Gen's word threshold: 3 for IU X-Ray, 10 for MIMIC-CXR.")]
+
+
+@app.command()
+def score(
+    file: Annotated[Path, typer.Argument(help="CSV, JSONL, Parquet or Excel: id, reference, prediction.")],
+    as_json: Json = False,
+    protocol: Protocol = "strict",
+    metrics: Metrics = "",
+    by: Annotated[
+        list[str] | None, typer.Option(metavar="COLUMN", help="Also score each of its values.")
+    ] = None,
+    out: Annotated[
+        Path | None, typer.Option(help="Write every score, per class too, to this CSV file.")
+    ] = None,
+    references: References = None,
+    train: Train = None,
+    labeller: Labeller = None,
+    uncertain: Uncertain = "negative",
+    sections: Sections = "unstated",
+    resamples: Resamples = 1000,
+    seed: Seed = 0,
+    r2gen_max_length: MaxLength = 60,
+    r2gen_min_count: MinCount = 3,
+) -> None:
+    """Score a predictions file, with intervals and a shuffled floor."""
+    recipe = _recipe(locals())
+    from medreport.errors import MedreportError
+    from medreport.metrics.results import write_results
+    from medreport.metrics.standalone import score_file
+
+    if out and out.resolve() in [path.resolve() for path in (file, references, train) if path]:
+        raise MedreportError(f"--out would overwrite the input {out}. Choose another name.")
+    results = score_file(file, recipe, by=by or ())
+    if out:
+        write_results(results, out)
+    rows = results.to_dict("records")
+    if as_json:
+        log.info("Signature: %s", rows[0]["signature"])
+        print(json.dumps(_plain_scores(rows, by or ())))
+    else:
+        print(_score_table(rows))
+
+
+@app.command()
+def compare(
+    a: Annotated[Path, typer.Argument(help="A predictions file.")],
+    b: Annotated[Path, typer.Argument(help="Another, for the same studies.")],
+    as_json: Json = False,
+    protocol: Protocol = "strict",
+    metrics: Metrics = "",
+    references: References = None,
+    train: Train = None,
+    labeller: Labeller = None,
+    uncertain: Uncertain = "negative",
+    sections: Sections = "unstated",
+    resamples: Resamples = 1000,
+    seed: Seed = 0,
+    r2gen_max_length: MaxLength = 60,
+    r2gen_min_count: MinCount = 3,
+) -> None:
+    """Test, study by study, whether two predictions files score differently."""
+    recipe = _recipe(locals())
+    from medreport.metrics.standalone import compare_files
+
+    table = compare_files(a, b, recipe)
+    signature = table.pop("signature").iloc[0]
+    if as_json:
+        log.info("Signature: %s", signature)
+        print(table.set_index("metric").to_json(orient="index"))
+        return
+    lines = [
+        [
+            row.metric,
+            f"{row.a:.4f}",
+            f"{row.b:.4f}",
+            f"{row.difference:+.4f}",
+            _span(row.low, row.high),
+            f"{row.p:.3g}",
+        ]
+        for row in table.itertuples()
+    ]
+    header = ["metric", "A", "B", "A - B", "95% interval", "p"]
+    print(f"A: {a}\nB: {b}\n\n{_aligned([header, *lines])}\n\nSignature: {signature}")
+
+
+def _recipe(options: dict[str, Any]) -> Any:
+    from medreport.metrics.standalone import Recipe
+
+    values = {name: options[name] for name in Recipe.__dataclass_fields__}
+    return Recipe(**values | {"metrics": options["metrics"].replace(",", " ").split()})
+
+
+def _plain_scores(rows: Sequence[dict[str, Any]], by: Sequence[str]) -> dict[str, float]:
+    """The whole file's scores by name. A score of a class or of a `--by` group has it in brackets."""
+    scores = {}
+    for row in rows:
+        grouped = row["subset"].startswith(tuple(f"{column}=" for column in by))
+        if grouped or (row["subset"] == "all" and (not row["class"] or row["metric"].startswith("token_f1"))):
+            part = row["subset"] if grouped else row["class"]
+            name = f"{row['metric']}[{part}]" if part else row["metric"]
+            scores[name] = int(row["value"]) if row["metric"] == "studies" else row["value"]
+    return scores
+
+
+def _score_table(rows: Sequence[dict[str, Any]]) -> str:
+    from medreport.metrics.measures import HEADLINE
+
+    names = [
+        *HEADLINE,
+        "token_f1_frequent",
+        "token_f1_infrequent",
+        "exposure_bias_bleu4",
+        "exposure_bias_cider",
+    ]
+    names += ["distinct", "repetitive", "cut_off", "studies"]
+    values = {(row["subset"], row["metric"]): row["value"] for row in rows}
+    subsets = [each for each in dict.fromkeys(row["subset"] for row in rows) if each != "all"]
+    lines = [["metric", "score", "95% interval", "shuffled", "p", *subsets]]
+    shown = [row for row in rows if row["subset"] == "all" and row["metric"] in names]
+    for row in sorted(shown, key=lambda row: names.index(row["metric"])):
+        name, form = row["metric"], ".0f" if row["metric"] == "studies" else ".4f"
+        others = [("all", f"{name}_shuffled", form), ("all", f"{name}_p_vs_shuffled", ".3g")]
+        others += [(subset, name, form) for subset in subsets]
+        cells = [
+            format(values[part, key], spec) if (part, key) in values else "" for part, key, spec in others
+        ]
+        label = f"{name} {row['class']}".strip()
+        lines.append([label, format(row["value"], form), _span(row["low"], row["high"]), *cells])
+    return f"{_aligned(lines)}\n\nSignature: {rows[0]['signature']}"
+
+
+def _span(low: float, high: float) -> str:
+    return "" if math.isnan(low) else f"{low:.4f} to {high:.4f}"
+
+
+def _aligned(lines: Sequence[Sequence[str]]) -> str:
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    return "\n".join(
+        "  ".join([line[0].ljust(widths[0]), *map(str.rjust, line[1:], widths[1:])]).rstrip()
+        for line in lines
+    )

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from medreport.errors import MedreportError
 from medreport.metrics.protocols import strict_words
 
-_SENTENCE_END = re.compile(r"[.!?](?:\s|$)|[。！？]")
+_SENTENCE_END = re.compile(r"[.!?](?:\s|$)|[。！？।؟]")
 _LOOP = re.compile(r"( \S+(?: \S+){0,11}?)\1\1(?= )")  # up to twelve words, three times in a row
 _FEWEST_TO_JUDGE = 5  # distinct references
 _COLLAPSED_VARIETY = 0.1
@@ -24,10 +24,15 @@ def diversity(predictions: Sequence[str], cut_off: Sequence[bool] | None = None)
     if cut_off is None:
         cut_off = stops_mid_sentence(predictions)
     return {
-        "distinct": len(_tally(predictions)) / len(predictions),
+        "distinct": distinct_share(predictions),
         "repetitive": sum(map(is_repetitive, predictions)) / len(predictions),
         "cut_off": sum(map(bool, cut_off)) / len(predictions),
     }
+
+
+def distinct_share(reports: Sequence[str]) -> float:
+    """Reports that differ only in case, spacing or punctuation are the same report."""
+    return len(_tally(reports)) / len(reports)
 
 
 def is_repetitive(report: str) -> bool:

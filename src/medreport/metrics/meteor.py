@@ -1,0 +1,144 @@
+"""METEOR 1.5: one Java process aligns every pair, and scores are computed here from its statistics."""
+
+import importlib.util
+import logging
+import re
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+
+from medreport.metrics.paraphrases import write_usable
+
+log = logging.getLogger(__name__)
+
+# METEOR 1.5's parameters for English. The weights are for exact, stem, synonym and paraphrase matches.
+_ALPHA, _BETA, _GAMMA, _DELTA = 0.85, 0.2, 0.6, 0.75
+_WEIGHTS = np.array([1.0, 0.6, 0.8, 0.6])
+
+# The jar's statistics. Where two columns go together, the prediction's comes before the reference's.
+_LENGTHS, _FUNCTION_WORDS, _MATCHES, _CHUNKS, _MATCHED = (
+    slice(2),
+    slice(2, 4),
+    slice(4, 20),
+    20,
+    slice(21, 23),
+)
+_ANSWER = re.compile(rb"^(?:\d+\.\d+ ){22}\d+\.\d+(?=\r?\n)", re.MULTILINE)
+_JAVA_OPTIONS = ("-Xmx2G", "-Xmn128m", "-XX:+UseSerialGC", "-Duser.language=en", "-Duser.country=US")
+_STARTS = 3
+
+
+def meteor_from(statistics: np.ndarray) -> np.ndarray:
+    """One score for each row of `Meteor.statistics`, or of sums of them."""
+    matches = statistics[:, _MATCHES].reshape(-1, 4, 2, 2)  # kind of match, content or function word, side
+    matched = np.einsum("rkws,k,w->rs", matches, _WEIGHTS, [_DELTA, 1 - _DELTA])
+    function_words = statistics[:, _FUNCTION_WORDS]
+    lengths = _DELTA * (statistics[:, _LENGTHS] - function_words) + (1 - _DELTA) * function_words
+    with np.errstate(divide="ignore", invalid="ignore"):
+        precision, recall = (matched / lengths).T
+        mean = 1 / ((1 - _ALPHA) / precision + _ALPHA / recall)
+        fragmentation = statistics[:, _CHUNKS] / statistics[:, _MATCHED].mean(axis=1)
+    return np.nan_to_num(mean * (1 - _GAMMA * fragmentation**_BETA))
+
+
+class Meteor:
+    """Call `request` for everything, then `start`; do other work; then `finish` and read `statistics`.
+
+    Java reads its questions from a file and answers into another, so neither side ever blocks the other.
+    """
+
+    def __init__(self) -> None:
+        self._questions: dict[bytes, int] = {}
+        self._answers: list[bytes] = []
+        self._table = np.empty((0, 23))
+        self._process: subprocess.Popen[bytes] | None = None
+
+    def __enter__(self) -> Self:
+        self._folder = Path(tempfile.mkdtemp(prefix="medreport-meteor-"))
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._process:
+            self._process.kill()
+            self._process.wait()
+        shutil.rmtree(self._folder, ignore_errors=True)
+
+    def request(self, references: Sequence[Sequence[str]], predictions: Sequence[str]) -> None:
+        for question in map(_question, references, predictions):
+            self._questions.setdefault(question, len(self._questions))
+
+    def start(self) -> None:
+        if not self._questions:
+            return
+        if not shutil.which("java"):
+            log.warning("METEOR is left out: it needs `java` on the PATH. Install a Java runtime to get it.")
+            return
+        log.info("Aligning %d distinct pairs of reports for METEOR.", len(self._questions))
+        texts = {text for question in self._questions for text in question.split(b"|||")}
+        table = _jar().parent / "data" / "paraphrase-en.gz"
+        write_usable(table, map(bytes.decode, texts), self._folder / "paraphrases.gz")
+        self._launch()
+
+    def finish(self) -> bool:
+        """Wait for Java, starting it again where it stopped if it dies. False if there are no scores."""
+        if not self._process:
+            return False
+        for starts in range(1, _STARTS + 1):
+            status = self._process.wait()
+            self._answers += _ANSWER.findall((self._folder / "answers").read_bytes())
+            if len(self._answers) == len(self._questions):
+                self._table = _poolable(np.loadtxt(self._answers, ndmin=2))
+                return True
+            if starts < _STARTS:
+                self._launch()
+        complaint = (self._folder / "errors").read_text(errors="replace").strip().partition("\n")[0]
+        log.warning(
+            "METEOR is left out: Java stopped %d times (exit status %d: %s). "
+            "Check that `java -version` works and that 2 GB of memory are free.",
+            *(_STARTS, status, complaint or "no message"),
+        )
+        return False
+
+    def statistics(self, references: Sequence[Sequence[str]], predictions: Sequence[str]) -> np.ndarray:
+        """Studies × 23, each study against its best reference."""
+        return self._table[[self._questions[each] for each in map(_question, references, predictions)]]
+
+    def _launch(self) -> None:
+        (self._folder / "questions").write_bytes(b"".join(list(self._questions)[len(self._answers) :]))
+        options = ("-", "-", "-stdio", "-l", "en", "-norm", "-a", "paraphrases.gz")
+        with (
+            (self._folder / "questions").open("rb") as questions,
+            (self._folder / "answers").open("wb") as answers,
+            (self._folder / "errors").open("wb") as errors,
+        ):
+            self._process = subprocess.Popen(
+                ["java", *_JAVA_OPTIONS, "-jar", _jar(), *options],
+                cwd=self._folder,
+                stdin=questions,
+                stdout=answers,
+                stderr=errors,
+            )
+
+
+def _jar() -> Path:
+    package = importlib.util.find_spec("pycocoevalcap")
+    assert package is not None, "pycocoevalcap is a dependency"
+    return Path(next(iter(package.submodule_search_locations or ()))) / "meteor" / "meteor-1.5.jar"
+
+
+def _question(references: Sequence[str], prediction: str) -> bytes:
+    """One line for the jar, in whose texts nothing can pass for a separator or the end of the line."""
+    texts = (" ".join(text.replace("|||", " ").split()) for text in (*references, prediction))
+    return f"SCORE ||| {' ||| '.join(texts)}\n".encode(errors="replace")
+
+
+def _poolable(statistics: np.ndarray) -> np.ndarray:
+    """The jar counts no chunk for a pair that matches whole and in one piece."""
+    whole = (statistics[:, _MATCHED] == statistics[:, _LENGTHS]).all(axis=1) & (statistics[:, _CHUNKS] == 1)
+    statistics[whole, _CHUNKS] = 0
+    return statistics

@@ -1,0 +1,195 @@
+"""Reads anyone's predictions file into one row per study. Messages name rows, never ids or text."""
+
+import ast
+import json
+import logging
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from medreport.data.tables import find_column, read_table
+from medreport.errors import MedreportError
+from medreport.settings import unknown
+
+log = logging.getLogger(__name__)
+
+MAX_WORDS = 2000  # in one report; METEOR's time grows with the product of two reports' lengths
+
+_ID = ("id", "study_id", "image_id", "uid")
+_REFERENCE = ("reference", "references", "ground_truth", "target")
+_PREDICTION = ("prediction", "predictions", "hypothesis", "generated")
+_REPORT = ("reports", "report")
+_TRUTH = {
+    "true": True,
+    "yes": True,
+    "1": True,
+    "1.0": True,
+    "false": False,
+    "no": False,
+    "0": False,
+    "0.0": False,
+}
+_QUOTED = r"""'(?:[^'\\\n]|\\.)*'|"(?:[^"\\\n]|\\.)*\""""
+_WRITTEN_LIST = re.compile(rf"\[\s*(?:(?:{_QUOTED})[\s,]*)*\]")
+
+
+def read_predictions(path: Path, *, references: Path | None = None, by: Sequence[str] = ()) -> pd.DataFrame:
+    """One row per study, sorted by id: `id`, `file row`, `reference` (a list) and `prediction`.
+
+    `normal`, `cut_off`, `teacher_forced` and the columns `by` come along where a file has them.
+    With `references`, the references are read from that file and joined by id.
+    """
+    table = read_table(path, expect=[_ID, _PREDICTION] if references else [_ID, _REFERENCE, _PREDICTION])
+    own = _Studies(path, table)
+    other = (
+        _Studies(references, read_table(references, expect=[_ID, _REFERENCE + _REPORT]))
+        if references
+        else own
+    )
+    check_same_ids(own.first_rows, other.first_rows, path, other.path)
+    columns: dict[str, Any] = {"id": list(own.first_rows), "file row": list(own.first_rows.values())}
+    columns |= {"reference": other.references(), "prediction": own.texts(_PREDICTION)}
+    if own.has("teacher_forced"):
+        columns["teacher_forced"] = own.texts(["teacher_forced"])
+    if own.has("cut_off"):
+        columns["cut_off"] = [bool(flag) for flag in own.flags("cut_off")]
+    if holder := next((each for each in (own, other) if each.has("normal")), None):
+        columns["normal"] = pd.array(holder.flags("normal"), dtype="boolean")
+    for name in by:
+        holder = next((each for each in (own, other) if each.has(name)), None)
+        if holder is None:
+            raise unknown("column to score by:", name, dict.fromkeys([*own.table, *other.table]))
+        columns.setdefault(name, holder.texts([name]))
+    if empty := [
+        row for row, text in zip(columns["file row"], columns["prediction"], strict=True) if not text
+    ]:
+        log.warning(
+            "%s: %d of %d predictions are empty and match nothing (%s).",
+            path,
+            len(empty),
+            len(own.rows),
+            _rows(empty),
+        )
+    return pd.DataFrame(columns)
+
+
+def read_training_reports(path: Path) -> list[str]:
+    """The `report` column of a table, or the reports of a studies file; only `train` if it has splits."""
+    table = read_table(path, expect=[_REPORT + _REFERENCE])
+    if split := find_column(table, ["split"]):
+        table = table[[str(cell).strip().lower() in ("train", "training") for cell in table[split]]]
+    cells = table[find_column(table, _REPORT + _REFERENCE)] if len(table) else []
+    if not (reports := [report for cell in cells for report in _listed(cell)]):
+        raise MedreportError(f"{path} holds no training reports.")
+    return reports
+
+
+def check_same_ids(first: Mapping[str, int], second: Mapping[str, int], a: Path, b: Path) -> None:
+    """`first` and `second` give the row of each id in the files `a` and `b`."""
+    problems = [
+        f"{len(rows)} in {here} ({_rows(rows)}) missing from {there}"
+        for ours, theirs, here, there in ((first, second, a, b), (second, first, b, a))
+        if (rows := [row for study, row in ours.items() if study not in theirs])
+    ]
+    if problems:
+        raise MedreportError(
+            f"The files' ids differ: {'; '.join(problems)}. Both must hold the same studies."
+        )
+
+
+class _Studies:
+    """A table's rows, grouped by id."""
+
+    def __init__(self, path: Path, table: pd.DataFrame) -> None:
+        if table.empty:
+            raise MedreportError(f"{path} has a header but no studies.")
+        self.path, self.table = path, table
+        rows: dict[str, list[int]] = {}
+        for row, cell in self._column(_ID).items():
+            rows.setdefault(str(cell).strip(), []).append(row)
+        if "" in rows:
+            raise MedreportError(
+                f"{path}, {_rows(rows[''])}: the id is empty. Give every row its study's id."
+            )
+        self.rows = dict(sorted(rows.items()))
+        self.first_rows = {study: rows[0] for study, rows in self.rows.items()}
+
+    def has(self, name: str) -> bool:
+        return find_column(self.table, [name]) is not None
+
+    def references(self) -> list[list[str]]:
+        cells = {row: self._reports(cell, row) for row, cell in self._column(_REFERENCE + _REPORT).items()}
+        # Text without a letter or digit, such as "-", is how a missing reference is often marked.
+        found = [
+            [text for row in rows for text in cells[row] if any(map(str.isalnum, text))]
+            for rows in self.rows.values()
+        ]
+        if lacking := [row for row, each in zip(self.first_rows.values(), found, strict=True) if not each]:
+            raise MedreportError(
+                f"{self.path}, {_rows(lacking)}: the reference is empty, so there is nothing to score "
+                "against. Fill it in or remove the study."
+            )
+        if repeats := [
+            rows[1] for rows in self.rows.values() if len(rows) > 1 and cells[rows[0]] == cells[rows[1]]
+        ]:
+            log.warning(
+                "%s, %s: an earlier row is repeated. The study counts once.", self.path, _rows(repeats)
+            )
+        return found
+
+    def texts(self, names: Sequence[str]) -> list[str]:
+        """Each study's one value, on which its rows must agree."""
+        cells, values = self._column(names), []
+        for rows in self.rows.values():
+            found = {text for row in rows for text in self._reports(cells[row], row) or [""]}
+            if len(found) > 1:
+                raise MedreportError(
+                    f"{self.path}, {_rows(rows)}: one id has more than one {names[0]}. A duplicate id may "
+                    f"only add a reference: repeat the same {names[0]}, or give each study its own id."
+                )
+            values.append(found.pop())
+        return values
+
+    def flags(self, name: str) -> list[bool | None]:
+        words = [text.lower() for text in self.texts([name])]
+        if odd := [
+            row
+            for row, word in zip(self.first_rows.values(), words, strict=True)
+            if word and word not in _TRUTH
+        ]:
+            raise MedreportError(f"{self.path}, {_rows(odd)}: `{name}` must be true, false, 1, 0 or empty.")
+        return [_TRUTH.get(word) for word in words]
+
+    def _column(self, names: Sequence[str]) -> dict[int, Any]:
+        return self.table[find_column(self.table, names)].to_dict()
+
+    def _reports(self, cell: Any, row: int) -> list[str]:
+        texts = _listed(cell)
+        if any(len(text) > 2 * MAX_WORDS and len(text.split()) > MAX_WORDS for text in texts):
+            raise MedreportError(
+                f"{self.path}, row {row}: a report has more than {MAX_WORDS} words, the limit. "
+                "Check for a stray quote that joins several rows."
+            )
+        return texts
+
+
+def _listed(cell: Any) -> list[str]:
+    """The texts in a cell. Saved as CSV, a list becomes its JSON, Python or NumPy spelling."""
+    if isinstance(cell, list):
+        return [text for item in cell for text in _listed(item)]
+    text = cell.strip()
+    if _WRITTEN_LIST.fullmatch(text):
+        for parse in (json.loads, ast.literal_eval):
+            try:
+                return _listed([parse(item) for item in re.findall(_QUOTED, text)])
+            except (ValueError, SyntaxError):
+                continue
+    return [text] if text else []
+
+
+def _rows(rows: Sequence[int]) -> str:
+    shown = ", ".join(map(str, sorted(rows)[:5]))
+    return f"row{'s' if len(rows) > 1 else ''} {shown}{f' and {len(rows) - 5} more' if len(rows) > 5 else ''}"

@@ -1,0 +1,126 @@
+"""Scores every run of a data set into results.csv, from which all tables are drawn."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+import pandas as pd
+
+from medreport.data.tables import read_table
+from medreport.errors import MedreportError
+from medreport.files import check_version, replacing
+from medreport.metrics.labellers import check_recognises, get_labeller
+from medreport.metrics.meteor import Meteor
+from medreport.metrics.prepared import Training
+from medreport.metrics.settings import Scoring
+from medreport.metrics.split import VERSION, Run, Split
+
+COLUMNS = (
+    "experiment",
+    "seed",
+    "split",
+    "protocol",
+    "subset",
+    "class",
+    "metric",
+    "value",
+    "low",
+    "high",
+    "signature",
+)
+_NUMBERS = {"seed": "int64", "value": "float64", "low": "float64", "high": "float64"}
+
+
+def score_runs(
+    predictions: Mapping[tuple[str, int, str], pd.DataFrame],
+    studies: pd.DataFrame,
+    scoring: Scoring,
+    *,
+    labeller: str,
+    r2gen_max_length: int,
+    r2gen_min_count: int,
+) -> pd.DataFrame:
+    """The rows of results.csv for `predictions`, whose keys are (experiment, seed, split).
+
+    Only the splits in `scoring.splits` are scored. The runs of a split must cover the same studies.
+    """
+    reports = [report for each in studies.loc[studies["split"] == "train", "reports"] for report in each]
+    training = Training(reports, r2gen_max_length, r2gen_min_count)
+    reader = get_labeller(labeller) if "clinical" in scoring.metrics else None
+    splits: dict[str, Split] = {}
+    references = []
+    for name in scoring.splits:
+        runs = {key[:2]: _by_id(frame) for key, frame in predictions.items() if key[2] == name and len(frame)}
+        if runs:
+            scored = _shared_studies(runs, studies, name)
+            references += [report for each in scored["reference"] for report in each]
+            sections = studies.attrs.get("sections") or "unstated"
+            splits[name] = Split(scored, runs, scoring, reader, training, sections)
+    if not splits:
+        raise MedreportError(
+            f"There are no predictions for the splits to score: {', '.join(scoring.splits)}."
+        )
+    if reader:
+        check_recognises(reader, references)
+    return score_splits(splits, scoring)
+
+
+def score_splits(splits: Mapping[str, Split], scoring: Scoring) -> pd.DataFrame:
+    """The rows of results.csv. METEOR's one process works while everything else is computed."""
+    with Meteor() as aligner:
+        if "meteor" in scoring.metrics:
+            for split in splits.values():
+                split.request_meteor(aligner)
+        aligner.start()
+        scores = [(name, *each) for name, split in splits.items() for each in split.scores()]
+        if aligner.finish():
+            scores += [(name, *each) for name, split in splits.items() for each in split.meteor_scores()]
+    signatures: dict[tuple[str, str], str] = {
+        (name, each): split.signature(each) for name, split in splits.items() for each in scoring.protocols
+    }
+    blocks: dict[tuple[Run, str, str], list[tuple[object, ...]]] = {}
+    for name, run, protocol, score in scores:
+        row = (*run, name, protocol, *score, signatures[name, protocol])
+        blocks.setdefault((run, name, protocol), []).append(row)
+    return pd.DataFrame([row for rows in blocks.values() for row in rows], columns=COLUMNS).astype(_NUMBERS)
+
+
+def write_results(frame: pd.DataFrame, path: Path) -> None:
+    with replacing(path) as scratch:
+        frame.to_csv(scratch, columns=COLUMNS, index=False, float_format="%.10g", lineterminator="\n")
+
+
+def read_results(path: Path) -> pd.DataFrame:
+    frame = read_table(path, expect=[[name] for name in COLUMNS]).reset_index(drop=True)
+    try:
+        frame = pd.DataFrame(
+            {name: frame[name].replace("", "nan") if name in _NUMBERS else frame[name] for name in COLUMNS}
+        ).astype(dict.fromkeys(COLUMNS, "str") | _NUMBERS)
+    except (KeyError, ValueError) as error:
+        raise MedreportError(
+            f"{path} is not as medreport wrote it ({error}). Score the runs again."
+        ) from None
+    for version in frame["signature"].str.extract(r"\bversion:(\d+)")[0].dropna().unique():
+        check_version("results table", path, int(version), VERSION)
+    return frame
+
+
+def _by_id(frame: pd.DataFrame) -> pd.DataFrame:
+    """Sorted, so that the order of a run's rows changes no resample or shuffle."""
+    return frame.sort_values("id").reset_index(drop=True)
+
+
+def _shared_studies(runs: Mapping[Run, pd.DataFrame], studies: pd.DataFrame, split: str) -> pd.DataFrame:
+    first, frame = next(iter(runs.items()))
+    ids, references = list(frame["id"]), list(map(list, frame["reference"]))
+    where = f"The {split} predictions of {first[0]} (seed {first[1]})"
+    if repeated := len(ids) - len(set(ids)):
+        raise MedreportError(f"{where} repeat {repeated} ids. Predict again.")
+    if strangers := len(set(ids) - set(studies["id"])):
+        raise MedreportError(f"{where} hold {strangers} ids that are not among the studies. Predict again.")
+    for (experiment, seed), other in runs.items():
+        if list(other["id"]) != ids or list(map(list, other["reference"])) != references:
+            raise MedreportError(
+                f"{where} and of {experiment} (seed {seed}) are for different studies or references. "
+                "Predict again for both."
+            )
+    return studies.set_index("id").loc[ids].reset_index().assign(reference=references)

@@ -1,0 +1,237 @@
+"""Scores every run of one split: subsets, intervals, shuffled floors, paired tests and exposure bias."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cache, cached_property
+from itertools import chain
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from medreport.errors import MedreportError
+from medreport.files import digest
+from medreport.metrics.diversity import distinct_share, is_repetitive, stops_mid_sentence
+from medreport.metrics.labellers import Labeller
+from medreport.metrics.measures import HEADLINE, Findings, Measure, mean_of
+from medreport.metrics.meteor import Meteor
+from medreport.metrics.prepared import Prepared, Training
+from medreport.metrics.resampling import Resampler, Scores, interval, mean_scores, p_value
+from medreport.metrics.settings import Scoring
+from medreport.settings import unknown
+
+Run = tuple[str, int]  # experiment and seed
+
+MAX_GROUPS = 50  # values of one `by` column
+VERSION = 1  # rises when a definition of a score, or the form of results.csv, changes
+_EXPOSURE = ("bleu4", "cider")
+
+
+class Score(NamedTuple):
+    subset: str
+    cls: str
+    metric: str
+    value: float
+    low: float = np.nan
+    high: float = np.nan
+
+
+class Split:
+    """`studies` has `id`, `reference`, perhaps `normal`, and the `by` columns. Each run is in its order."""
+
+    def __init__(
+        self,
+        studies: pd.DataFrame,
+        runs: Mapping[Run, pd.DataFrame],
+        scoring: Scoring,
+        labeller: Labeller | None,
+        training: Training,
+        sections: str,
+    ) -> None:
+        self._studies, self._runs, self._scoring = studies, runs, scoring
+        self._labeller, self._training, self._sections = labeller, training, sections
+        self._references = [list(each) for each in studies["reference"]]
+        self._predictions = {run: list(frame["prediction"]) for run, frame in runs.items()}
+        self._forced = {
+            run: list(frame["teacher_forced"]) for run, frame in runs.items() if "teacher_forced" in frame
+        }
+        self._groups = _groups(studies, scoring.by)
+        self._resampler = Resampler(scoring.resamples, scoring.seed)
+        self._shuffles = self._resampler.shuffles(len(studies), scoring.shuffles)
+        written = list(chain(*self._predictions.values(), *self._forced.values()))
+        self._prepared: dict[str, Prepared] = {
+            name: Prepared(training.protocol(name), self._references, written, training)
+            for name in scoring.protocols
+        }
+        self._meteor: dict[str, Measure] = {}
+
+    def signature(self, protocol: str) -> str:
+        parts = {
+            **self._prepared[protocol].protocol.signature(),
+            "sections": self._sections,
+            "labeller": self._labeller.name if self._labeller else "none",
+            "uncertain": self._scoring.uncertain,
+            "training": len(self._training.reports) if self._training.reports else "none",
+            "studies": len(self._studies),
+            "ids": digest(sorted(self._studies["id"]))[:12],
+            "version": VERSION,
+        }
+        return "|".join(f"{key}:{str(value).replace('|', '/')}" for key, value in parts.items())
+
+    def request_meteor(self, aligner: Meteor) -> None:
+        orders = [range(len(self._studies)), *self._shuffles[:1]]
+        arrangements = [[texts[i] for i in order] for texts in self._predictions.values() for order in orders]
+        for protocol, prepared in self._prepared.items():
+            self._meteor[protocol] = prepared.request_meteor(aligner, arrangements)
+
+    def scores(self) -> Iterator[tuple[Run, str, Score]]:
+        """Every score but METEOR, with its run and protocol."""
+        for protocol, measure in self._language_measures():
+            yield from ((run, protocol, score) for run, score in self._score(measure, self._shuffles))
+        clinical = self._score(self._findings.measure(), self._shuffles) if self._findings else ()
+        for run, score in chain(clinical, self._diversity()):
+            yield from ((run, protocol, score) for protocol in self._prepared)
+
+    def meteor_scores(self) -> Iterator[tuple[Run, str, Score]]:
+        for protocol, measure in self._meteor.items():
+            yield from ((run, protocol, score) for run, score in self._score(measure, self._shuffles[:1]))
+
+    def differences(self, first: Run, second: Run, aligner: Meteor) -> Iterator[tuple[str | float, ...]]:
+        """For each headline metric: its name, both scores, their difference, its interval, and p."""
+        measures = [measure for _, measure in self._language_measures()]
+        measures += [self._findings.measure()] if self._findings else []
+        measures += self._meteor.values() if aligner.finish() else []
+        for measure in measures:
+            sides = [measure.statistics(self._predictions[run]) for run in (first, second)]
+            a, b = (_headline(self._resampler.bootstrap(measure.formula, side)) for side in sides)
+            swapped = self._resampler.swapped_differences(measure.formula, *sides)
+            for key in a:
+                gap = a[key] - b[key]
+                yield (
+                    key[0],
+                    a[key][0],
+                    b[key][0],
+                    gap[0],
+                    *interval(gap),
+                    p_value(swapped[key], two_sided=True),
+                )
+
+    def _language_measures(self) -> Iterator[tuple[str, Measure]]:
+        for protocol, prepared in self._prepared.items():
+            for metric in self._scoring.metrics:
+                if metric not in ("meteor", "clinical") and (measure := prepared.language(metric)):
+                    yield protocol, measure
+
+    def _score(self, measure: Measure, shuffles: Sequence[np.ndarray]) -> Iterator[tuple[Run, Score]]:
+        statistics = {run: measure.statistics(texts) for run, texts in self._predictions.items()}
+        for run, own in statistics.items():
+            whole = self._resampler.bootstrap(measure.formula, own)
+            scores = list(_with_intervals(whole))
+            if _headline(whole):
+                for subset, members in self._subsets.items():
+                    part = self._resampler.bootstrap(measure.formula, own[members])
+                    scores += _with_intervals(_headline(part), subset)
+                scores += self._against_shuffles(measure, run, own, shuffles)
+                scores += self._exposure_bias(measure, run, whole)
+                baseline = next(
+                    (each for each in statistics if each == (self._scoring.baseline, run[1])), run
+                )
+                if baseline != run:
+                    scores += self._test(measure, own, [statistics[baseline]], "baseline", two_sided=True)
+            yield from ((run, score) for score in scores if np.isfinite(score.value))
+
+    def _against_shuffles(
+        self, measure: Measure, run: Run, own: np.ndarray, shuffles: Sequence[np.ndarray]
+    ) -> Iterator[Score]:
+        if not shuffles:
+            return
+        shuffled = [measure.statistics([self._predictions[run][i] for i in order]) for order in shuffles]
+        if measure.additive:
+            shuffled = [np.mean(shuffled, axis=0)]
+        floor = mean_scores(
+            [_headline(self._resampler.bootstrap(measure.formula, each)) for each in shuffled]
+        )
+        yield from _with_intervals({(f"{name}_shuffled", ""): draws for (name, _), draws in floor.items()})
+        yield from self._test(measure, own, shuffled, "shuffled", two_sided=False)
+
+    def _test(
+        self, measure: Measure, own: np.ndarray, others: Sequence[np.ndarray], name: str, *, two_sided: bool
+    ) -> Iterator[Score]:
+        if not self._scoring.resamples:
+            return
+        swapped = [
+            _headline(self._resampler.swapped_differences(measure.formula, own, each)) for each in others
+        ]
+        for (metric, _), differences in mean_scores(swapped).items():
+            yield Score("all", "", f"{metric}_p_vs_{name}", p_value(differences, two_sided=two_sided))
+
+    def _exposure_bias(self, measure: Measure, run: Run, free: Scores) -> Iterator[Score]:
+        for name in _EXPOSURE:
+            if run in self._forced and (name, "") in free:
+                forced = self._resampler.bootstrap(measure.formula, measure.statistics(self._forced[run]))[
+                    name, ""
+                ]
+                # BLEU without a single 4-gram is not exactly 0, and a ratio to it would be noise.
+                bias = 1 - free[name, ""] / np.where(forced > 1e-4, forced, np.nan)
+                yield from _with_intervals(
+                    {(f"{name}_teacher_forced", ""): forced, (f"exposure_bias_{name}", ""): bias}
+                )
+
+    def _diversity(self) -> Iterator[tuple[Run, Score]]:
+        repetitive = cache(is_repetitive)
+        for run, texts in self._predictions.items():
+            flags = {
+                "repetitive": np.array([repetitive(text) for text in texts]),
+                "cut_off": np.array(self._runs[run].get("cut_off", stops_mid_sentence(texts)), dtype=bool),
+            }
+            for subset, members in {"all": np.arange(len(texts)), **self._subsets}.items():
+                # No interval: a resample repeats studies, so it always looks less distinct.
+                yield run, Score(subset, "", "distinct", distinct_share([texts[i] for i in members]))
+                for name, values in flags.items():
+                    shares = self._resampler.bootstrap(mean_of(name), values[members])
+                    yield from ((run, score) for score in _with_intervals(shares, subset))
+                yield run, Score(subset, "", "studies", len(members))
+
+    @cached_property
+    def _findings(self) -> Findings | None:
+        if self._labeller is None:
+            return None
+        written = chain(*self._predictions.values())
+        return Findings(self._labeller, self._references, written, self._scoring.uncertain)
+
+    @cached_property
+    def _subsets(self) -> dict[str, np.ndarray]:
+        normal = pd.array(self._studies.get("normal", [None] * len(self._studies)), dtype="boolean")
+        if normal.isna().all() and self._findings and self._labeller and self._labeller.normal_class:
+            column = self._labeller.classes.index(self._labeller.normal_class)
+            normal = pd.array(self._findings.truth[:, column], dtype="boolean")
+        kinds = {"normal": normal, "abnormal": ~normal}
+        subsets = {
+            name: np.flatnonzero(mask.to_numpy(dtype=bool, na_value=False)) for name, mask in kinds.items()
+        }
+        return {name: members for name, members in subsets.items() if len(members)} | self._groups
+
+
+def _groups(studies: pd.DataFrame, columns: Sequence[str]) -> dict[str, np.ndarray]:
+    groups: dict[str, np.ndarray] = {}
+    for column in columns:
+        if column not in studies:
+            raise unknown("column to score by:", column, studies.columns.drop("reference"))
+        cells = studies[column].astype(object).where(studies[column].notna(), "")
+        values = np.array([str(cell).strip() or "(blank)" for cell in cells])
+        if len(set(values)) > MAX_GROUPS:
+            raise MedreportError(
+                f"Column {column!r} has {len(set(values))} different values, and scores are given for "
+                f"{MAX_GROUPS} at most. Add a column that groups them."
+            )
+        groups |= {f"{column}={value}": np.flatnonzero(values == value) for value in np.unique(values)}
+    return groups
+
+
+def _headline(scores: Scores) -> Scores:
+    return {key: draws for key, draws in scores.items() if key[0] in HEADLINE}
+
+
+def _with_intervals(scores: Scores, subset: str = "all") -> Iterator[Score]:
+    for (metric, cls), draws in scores.items():
+        bounds = () if metric.endswith("_support") else interval(draws)
+        yield Score(subset, cls, metric, float(draws[0]), *bounds)
