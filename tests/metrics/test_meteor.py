@@ -1,0 +1,64 @@
+import os
+import random
+import shutil
+
+import numpy as np
+import pytest
+from pycocoevalcap.meteor.meteor import Meteor as Oracle
+
+from medreport.metrics import meteor
+from medreport.metrics.meteor import Meteor, meteor_from
+
+PHRASES = ["the heart", "cardiac", "is large", "big", "enlarged", "enlargement", "lungs", "lung", "no", "."]
+PHRASES += ["there is no", "without", "in the u.s.", "us", "united states", "x-ray", "it's", "1.5", "é"]
+
+
+@pytest.mark.skipif(not shutil.which("java"), reason="METEOR needs java")
+def test_equals_pycocoevalcap_despite_odd_text_locale_and_a_death(tmp_path, monkeypatch):
+    rng = random.Random(0)
+
+    def text():
+        return " ".join(rng.choices(PHRASES, k=rng.randint(1, 9)))
+
+    references = [[text() for _ in range(rng.randint(1, 3))] for _ in range(80)]
+    predictions = ["", *(rng.choice([text(), text(), each[-1]]) for each in references[1:])]
+    oracle = Oracle()  # with the whole paraphrase table
+    odd_references = [[each.replace(" ", " |||\r\n", 1) for each in study] for study in references]
+    odd_predictions = [each.replace(" ", "\n||| ", 1) for each in predictions]
+
+    # The first Java to start stops in the middle of an answer.
+    real, died = shutil.which("java"), tmp_path / "died"
+    java = tmp_path / "java"
+    java.write_text(
+        f'#!/bin/sh\n[ -e "{died}" ] && exec "{real}" "$@"\n'
+        f'touch "{died}"\n"{real}" "$@" | head -c 1000\nexit 1\n'
+    )
+    java.chmod(0o755)
+    monkeypatch.setenv("PATH", f"{tmp_path}{os.pathsep}{os.environ['PATH']}")
+    monkeypatch.setenv("LC_ALL", "C")
+    monkeypatch.setenv("JAVA_TOOL_OPTIONS", "-Duser.language=tr -Duser.country=TR")
+    with Meteor() as aligner:
+        aligner.request(odd_references, odd_predictions)
+        aligner.start()
+        assert aligner.finish()
+    statistics = aligner.statistics(odd_references, odd_predictions)
+
+    whole, each = oracle.compute_score(
+        dict(enumerate(references)), {i: [p] for i, p in enumerate(predictions)}
+    )
+    assert died.exists()
+    assert statistics[:, 16:20].sum() > 0, "the texts should need paraphrases"
+    np.testing.assert_allclose(meteor_from(statistics), each, atol=1e-12)
+    assert meteor_from(statistics.sum(axis=0, keepdims=True))[0] == pytest.approx(whole, abs=1e-12)
+
+
+def test_a_broken_java_is_reported_and_gives_no_score(tmp_path, monkeypatch, caplog):
+    (tmp_path / "java").write_text("#!/bin/sh\necho 'No room for the heap' >&2\nexit 3\n")
+    (tmp_path / "java").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.setattr(meteor, "write_usable", lambda *_: None)
+    with Meteor() as aligner:
+        aligner.request([["a"]], ["a"])
+        aligner.start()
+        assert not aligner.finish()
+    assert "exit status 3: No room for the heap" in caplog.text

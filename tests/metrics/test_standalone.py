@@ -1,0 +1,140 @@
+import json
+import shutil
+
+import pandas as pd
+import pytest
+
+from medreport.errors import MedreportError
+from medreport.metrics.predictions import read_predictions
+from medreport.metrics.standalone import Recipe, compare_files, score_file
+
+HEADER = "id,reference,prediction\n"
+QUICK = Recipe(metrics=["bleu", "rouge_l", "cider"], resamples=200)
+
+
+@pytest.fixture
+def write(tmp_path):
+    def write(text, name="p.csv"):
+        (tmp_path / name).write_text(text, encoding="utf-8")
+        return tmp_path / name
+
+    return write
+
+
+def scores(path, recipe=QUICK):
+    return dict(score_file(path, recipe).query("subset == 'all'")[["metric", "value"]].to_numpy())
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        HEADER + "1,a b,x\n1,c d,x\n",
+        HEADER + "1,\"['a b', 'c d']\",x\n",
+        HEADER + "1,['a b' 'c d'],x\n",
+        '{"id": 1, "reference": ["a b", "c d"], "prediction": "x"}\n',
+    ],
+)
+def test_several_references_however_they_are_written(write, text):
+    assert read_predictions(write(text))["reference"].tolist() == [["a b", "c d"]]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (HEADER, "no studies"),
+        ("id,reference\n1,a\n", "no column named 'prediction'"),
+        (HEADER + "1,a,x\n1,a,y\n", "rows 2, 3: one id has more than one prediction"),
+        (HEADER + "1,a,x\n2,,y\n", "row 3: the reference is empty"),
+        (HEADER + ",a,x\n", "row 2: the id is empty"),
+        pytest.param(HEADER + f"1,a,{'xx ' * 2001}\n", "more than 2000 words", id="long"),
+    ],
+)
+def test_a_bad_file_is_refused(write, text, message):
+    with pytest.raises(MedreportError, match=message):
+        score_file(write(text), QUICK)
+
+
+def test_references_join_by_id_and_none_may_be_missing(write):
+    predictions = write("id,prediction\n1,a b\n2,c d\n")
+    recipe = Recipe(metrics=["rouge"], references=write("id,reference\n2,c d\n1,a b\n", "r.csv"))
+    assert scores(predictions, recipe)["rouge_l"] == 1
+    write("id,reference\n3,c d\n1,a b\n", "r.csv")
+    with pytest.raises(MedreportError, match=r"\(row 3\) missing from .*\(row 2\) missing from"):
+        score_file(predictions, recipe)
+
+
+def test_an_empty_prediction_counts_and_is_announced(write, caplog):
+    assert scores(write(HEADER + "1,a b,a b\n2,c d,\n"))["rouge_l"] == 0.5
+    assert "1 of 2 predictions are empty" in caplog.text
+
+
+def test_one_row_has_no_cider_and_says_why(write, caplog):
+    path = write(HEADER + "1,a b c d,a b c d\n")
+    assert scores(path)["bleu4"] == pytest.approx(1)
+    assert "cider" not in scores(path)
+    assert "CIDEr is left out" in caplog.text
+    with pytest.raises(MedreportError, match="None of the metrics"):
+        score_file(path, Recipe(metrics=["cider"]))
+
+
+def test_r2gen_signs_whether_it_had_a_vocabulary(write):
+    path, train = write(HEADER + "1,a odd,a rare\n"), write("report\na a\na\na\n", "t.csv")
+    for reports, size, rouge in ((None, "none", 2 / 3), (train, 2, 1)):
+        recipe = Recipe("r2gen", ["rouge"], train=reports)
+        assert f"vocabulary:{size}|" in score_file(path, recipe)["signature"][0]
+        assert scores(path, recipe)["rouge_l"] == pytest.approx(rouge)
+
+
+def test_token_f1_clips_and_pools(write):
+    train = write("report\na a a b b c d e f g h\n", "t.csv")
+    path = write(HEADER + "1,a b c,a a c z\n2,a d,b\n")
+    results = score_file(path, Recipe(metrics=["token_f1"], train=train)).set_index(["class", "metric"])[
+        "value"
+    ]
+    assert results["top 1/8", "token_f1_frequent"] == pytest.approx(2 * 1 / (2 + 2))
+    assert results["top 1/8", "token_f1_infrequent"] == pytest.approx(2 * 1 / (3 + 3))
+    assert results["top 1/4", "token_f1_frequent"] == pytest.approx(2 * 1 / (3 + 3))
+
+
+def test_a_labeller_that_cannot_read_the_reports_gives_no_score(write, monkeypatch):
+    monkeypatch.setenv("PATH", "")
+    path = write(HEADER + "1,красный дом,дом\n2,синий кот,кот\n")
+    assert {"bleu1", "clinical_f1_micro"} & set(scores(path, Recipe())) == {"bleu1"}
+    with pytest.raises(MedreportError, match="recognises 0 of"):
+        score_file(path, Recipe(labeller="rules"))
+
+
+def test_compare(write, cli):
+    good = write(HEADER + "".join(f"{i},a w{i},a w{i}\n" for i in range(20)), "a.csv")
+    poor = write(HEADER + "".join(f"{i},A w{i}.,a z\n" for i in reversed(range(20))), "b.csv")
+    found = json.loads(cli("compare", good, poor, "--json", "--metrics", "rouge").stdout)["rouge_l"]
+    assert found == pytest.approx(
+        {"a": 1, "b": 0.5, "difference": 0.5, "low": 0.5, "high": 0.5, "p": 1 / 1001}
+    )
+    assert (compare_files(good, good, QUICK)["p"] == 1).all()
+    with pytest.raises(MedreportError, match="another reference"):
+        compare_files(good, write(poor.read_text().replace("w7", "q"), "c.csv"), QUICK)
+
+
+def test_score_command_prints_numbers_and_writes_intervals(write, cli, tmp_path):
+    path = write("id,reference,prediction,Site\n1,a b,a b,x\n2,c d,c e,y\n")
+    done = cli(
+        "score", path, "--json", "--metrics", "bleu,rouge", "--by", "site", "--out", tmp_path / "o.csv"
+    )
+    found = json.loads(done.stdout)
+    assert (found["rouge_l"], found["rouge_l[site=y]"]) == pytest.approx((0.75, 0.5))
+    assert "cider" not in found
+    assert "protocol:strict" in done.stderr
+    row = pd.read_csv(tmp_path / "o.csv").query("metric == 'rouge_l' and subset == 'all'").iloc[0]
+    assert (row["low"], row["high"]) == (0.5, 1)
+    assert cli("score", path, "--out", path).returncode == 2
+
+
+@pytest.mark.skipif(not shutil.which("java"), reason="METEOR needs java")
+def test_published_scores_of_a_collapsed_model(shared_data, cli):
+    done = cli("score", shared_data / "scoring" / "cvt2distilgpt2_iu_test.csv", "--protocol", "raw", "--json")
+    found = json.loads(done.stdout)
+    names = ["bleu1", "bleu2", "bleu3", "bleu4", "meteor", "rouge_l", "cider"]
+    published = [0.47341, 0.30362, 0.22399, 0.17524, 0.19991, 0.37611, 0.69411]
+    assert [found[name] for name in names] == pytest.approx(published, abs=1e-5)
+    assert "collapsed: 4 distinct reports" in done.stderr
