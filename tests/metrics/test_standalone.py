@@ -54,6 +54,11 @@ def test_a_bad_file_is_refused(write, text, message):
         score_file(write(text), QUICK)
 
 
+def test_records_on_one_line_stay_apart(write):
+    records = [json.dumps({"id": i, "reference": "a", "prediction": f"p{i}"}) for i in range(3)]
+    assert read_predictions(write(" ".join(records)))["prediction"].tolist() == ["p0", "p1", "p2"]
+
+
 def test_references_join_by_id_and_none_may_be_missing(write):
     predictions = write("id,prediction\n1,a b\n2,c d\n")
     recipe = Recipe(metrics=["rouge"], references=write("id,reference\n2,c d\n1,a b\n", "r.csv"))

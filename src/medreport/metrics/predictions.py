@@ -106,6 +106,8 @@ class _Studies:
     def __init__(self, path: Path, table: pd.DataFrame) -> None:
         if table.empty:
             raise MedreportError(f"{path} has a header but no studies.")
+        if not table.index.is_unique:  # JSON records that share a line
+            table = table.set_axis(range(1, len(table) + 1))
         self.path, self.table = path, table
         rows: dict[str, list[int]] = {}
         for row, cell in self._column(_ID).items():
