@@ -1,0 +1,127 @@
+# Settings live in params.yaml. The plan stage checks them and writes, for every other stage, a file with
+# the settings and a fingerprint of the code that it uses. A stage reruns when its own file changes.
+# The links are symbolic links to the user's files that params.yaml names. See docs/pipeline.md.
+vars:
+  - package: src/medreport  # where the medreport code lies
+
+stages:
+  plan:
+    matrix: {data: ["${dataset}"]}
+    cmd: medreport stage plan
+    deps:
+      - ${package}
+    params:
+      - params.yaml:
+    outs:
+      - data/${item.data}/plan: {cache: false, persist: true}
+
+  fetch:
+    matrix: {data: ["${dataset}"]}
+    cmd: medreport stage fetch ${item.data}
+    deps:
+      - data/${item.data}/plan/fetch.json
+    outs:
+      - data/${item.data}/fetched: {cache: false, persist: true}  # a download resumes
+
+  ingest:
+    matrix: {data: ["${dataset}"]}
+    cmd: medreport stage ingest ${item.data}
+    deps:
+      - data/${item.data}/plan/ingest.json
+      - data/${item.data}/fetched
+      - data/${item.data}/links/path
+      - data/${item.data}/links/images
+      - data/${item.data}/links/reports
+      - data/${item.data}/links/split_file
+    outs:
+      - data/${item.data}/studies.parquet
+      - data/${item.data}/studies.skipped.csv
+
+  vocab:
+    matrix: {data: ["${dataset}"]}
+    cmd: medreport stage vocab ${item.data}
+    deps:
+      - data/${item.data}/plan/vocab.json
+      - data/${item.data}/studies.parquet
+    outs:
+      - data/${item.data}/text
+
+  features:  # the cache itself, in data/cache, is too large for DVC to copy
+    matrix: {data: ["${dataset}"]}
+    cmd: medreport stage features ${item.data}
+    deps:
+      - data/${item.data}/plan/features.json
+      - data/${item.data}/links/train
+      - data/${item.data}/studies.parquet
+      - data/${item.data}/text
+    outs:
+      - data/${item.data}/features
+
+  train:
+    matrix: {data: ["${dataset}"], experiment: "${experiments}", seed: "${seeds}"}
+    cmd: medreport stage train ${item.data} ${item.experiment} ${item.seed}
+    deps:
+      - data/${item.data}/plan/train/${item.experiment}.json
+      - data/${item.data}/links/train/${item.experiment}
+      - data/${item.data}/features/${item.experiment}.json
+      - data/${item.data}/studies.parquet
+      - data/${item.data}/text
+    outs:
+      - data/${item.data}/runs/${item.experiment}/${item.seed}
+
+  predict:
+    matrix: {data: ["${dataset}"]}
+    cmd: medreport stage predict ${item.data}
+    deps:
+      - data/${item.data}/plan/predict.json
+      - data/${item.data}/runs
+    outs:
+      - data/${item.data}/predictions: {persist: true}  # the stage redoes only what is stale
+
+  score:
+    matrix: {data: ["${dataset}"]}
+    cmd: medreport stage score ${item.data}
+    deps:
+      - data/${item.data}/plan/score.json
+      - data/${item.data}/links/labeller
+      - data/${item.data}/studies.parquet
+      - data/${item.data}/predictions
+    outs:
+      - reports/${item.data}/results.csv: {cache: false}
+
+  track:
+    matrix: {data: ["${dataset}"]}
+    cmd: medreport stage track ${item.data}
+    deps:
+      - data/${item.data}/plan/track.json
+      - data/${item.data}/runs
+      - data/${item.data}/predictions
+      - reports/${item.data}/results.csv
+
+  tables:  # also refreshes reports/joined, which all data sets share
+    matrix: {data: ["${dataset}"]}
+    cmd: medreport stage tables ${item.data}
+    deps:
+      - data/${item.data}/plan/tables.json
+      - data/${item.data}/studies.parquet
+      - data/${item.data}/runs
+      - reports/${item.data}/results.csv
+    outs:
+      - reports/${item.data}/tables: {cache: false, persist: true}
+      - reports/${item.data}/curves.csv: {cache: false, persist: true}
+    metrics:
+      - reports/${item.data}/metrics: {cache: false, persist: true}
+
+plots:
+  - Validation score:
+      template: pipeline/curves.vl.json
+      x: epoch
+      y: {"reports/${dataset}/curves.csv": validation}
+  - Training loss:
+      template: pipeline/curves.vl.json
+      x: epoch
+      y: {"reports/${dataset}/curves.csv": loss}
+  - Share of distinct validation reports:
+      template: pipeline/curves.vl.json
+      x: epoch
+      y: {"reports/${dataset}/curves.csv": val_distinct}

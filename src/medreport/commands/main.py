@@ -5,6 +5,7 @@ import sys
 
 import typer
 
+from medreport import telemetry
 from medreport.commands import ingest, label, pipeline, scores
 from medreport.errors import MedreportError
 
@@ -25,6 +26,7 @@ class _Formatter(logging.Formatter):
 
 
 def main() -> None:
+    telemetry.switch_off()
     handler = logging.StreamHandler()
     handler.setFormatter(_Formatter())
     log = logging.getLogger("medreport")

@@ -1,3 +1,69 @@
+"""Commands of a project folder: `init`, `ui`, and the stages that `dvc.yaml` calls."""
+
+import importlib
+from pathlib import Path
+from typing import Annotated
+
 import typer
 
 app = typer.Typer()
+stage = typer.Typer(help="Run one step of the pipeline. `dvc repro` calls these.", no_args_is_help=True)
+app.add_typer(stage, name="stage")
+
+STAGES = {
+    "fetch": "Draw the demo set or download IU X-Ray.",
+    "ingest": "Read and split the raw data.",
+    "vocab": "Tokenise the reports and build the vocabulary.",
+    "features": "Fill the feature cache.",
+    "predict": "Write every run's reports.",
+    "score": "Score every run into results.csv.",
+    "track": "Log to MLflow whatever it lacks.",
+    "tables": "Draw the tables and print Table IV.",
+}
+
+
+@app.command()
+def init(folder: Annotated[Path, typer.Argument(metavar="DIR")]) -> None:
+    """Make a project folder: dvc.yaml, params.yaml and pipeline/."""
+    from medreport.project.create import init_project
+
+    init_project(folder)
+    print(f"Made {folder}. Edit params.yaml there if you like, then run `dvc repro`.")
+
+
+@app.command()
+def ui(port: Annotated[int, typer.Option(min=1, max=65535)] = 5000) -> None:
+    """Open this project's MLflow UI on 127.0.0.1."""
+    from medreport.project.layout import home
+    from medreport.tracking import serve_ui
+
+    serve_ui(home(), port)
+
+
+@stage.command()
+def plan() -> None:
+    """Check params.yaml and work out what each stage depends on."""
+    from medreport.project.stages.plan import run
+
+    run()
+
+
+@stage.command()
+def train(dataset: str, experiment: str, seed: Annotated[int, typer.Argument(min=0)]) -> None:
+    """Train one experiment with one seed."""
+    from medreport.project.layout import Layout
+    from medreport.project.stages.train import run
+
+    run(Layout(dataset), experiment, seed)
+
+
+def _add_stage(name: str, summary: str) -> None:
+    @stage.command(name, help=summary)
+    def command(dataset: str) -> None:
+        from medreport.project.layout import Layout
+
+        importlib.import_module(f"medreport.project.stages.{name}").run(Layout(dataset))
+
+
+for _name, _summary in STAGES.items():
+    _add_stage(_name, _summary)

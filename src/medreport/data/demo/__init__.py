@@ -1,0 +1,1 @@
+"""The synthetic `demo` data set: chest phantoms whose reports describe what was drawn."""

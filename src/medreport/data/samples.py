@@ -1,0 +1,123 @@
+"""Studies as samples, and samples as batches of tensors."""
+
+import logging
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from medreport.data.transforms import Variant
+from medreport.data.vocabulary import PAD
+
+Views = Literal["first", "each", "fused"]
+MAX_FUSED = 3
+POOL = 8  # batches whose reports are sorted by length together, to spare padding
+
+log = logging.getLogger(__name__)
+
+
+class Sample(NamedTuple):
+    images: tuple[Variant, ...]
+    tokens: np.ndarray  # the report that is taught, from its start token on
+    references: Sequence[str]  # as written: the taught one in training, otherwise all of the study's
+    normal: bool | None
+
+
+@dataclass
+class Batch:
+    rows: np.ndarray  # (studies,) places among the samples
+    images: Tensor  # (images, 3, size, size) bytes, or (images, patches, channels) cached features
+    present: Tensor  # (studies, views): which views each study has, in the order of `images`
+    tokens: Tensor  # (studies, length), padded
+
+    def by_study(self, values: Tensor) -> Tensor:
+        """(images, ...) -> (studies, views, ...), with zeros for the views that a study lacks."""
+        if self.present.shape[1] == 1:
+            return values[:, None]
+        spread = values.new_zeros(*self.present.shape, *values.shape[1:])
+        spread[self.present] = values
+        return spread
+
+    def mean_of_views(self, values: Tensor) -> Tensor:
+        """(images, ...) -> (studies, ...)."""
+        return self.by_study(values).sum(1) / self.present.sum(1).view(-1, *[1] * (values.ndim - 1))
+
+
+def select(studies: pd.DataFrame, views: Views, *, training: bool) -> list[Sample]:
+    """One sample per study; in training one per report and, with `views: each`, per image."""
+    samples, without_frontal = [], 0
+    for study in studies[["images", "image_digests", "views", "tokens", "reports", "normal"]].itertuples():
+        order = sorted(range(len(study.images)), key=lambda i: study.views[i] != "frontal")
+        images = [Variant(study.images[i], study.image_digests[i]) for i in order]
+        without_frontal += "frontal" not in study.views and (len(images) > 1 or any(study.views))
+        normal = None if pd.isna(study.normal) else bool(study.normal)
+        chosen = tuple(images[: MAX_FUSED if views == "fused" else 1])
+        if not training:
+            samples.append(Sample(chosen, study.tokens[0], study.reports, normal))
+            continue
+        for group in [(image,) for image in images] if views == "each" else [chosen]:
+            for tokens, report in zip(study.tokens, study.reports, strict=True):
+                samples.append(Sample(group, tokens, [report], normal))
+    if without_frontal and views == "first":
+        log.warning("%d studies have no image marked frontal; their first image is used.", without_frontal)
+    return samples
+
+
+@dataclass
+class Loader:
+    """`read` gives pixels or features, and offers each image in `variants` forms, the plain one included."""
+
+    samples: Sequence[Sample]
+    read: Callable[[Sequence[Variant]], np.ndarray]
+    variants: int
+    batch_size: int
+    device: torch.device
+
+    def __len__(self) -> int:
+        return -(-len(self.samples) // self.batch_size)
+
+    def in_order(self, batch_size: int | None = None) -> Iterator[Batch]:
+        """Every sample once, not augmented."""
+        rows, size = np.arange(len(self.samples)), batch_size or self.batch_size
+        return self._load([rows[i : i + size] for i in range(0, len(rows), size)], None)
+
+    def shuffled(self, rng: np.random.Generator, among: np.ndarray | None = None) -> Iterator[Batch]:
+        """An epoch of augmented batches. A part of the samples, `among`, is repeated to fill the epoch."""
+        count, size = len(self.samples), self.batch_size
+        among = np.arange(count) if among is None else among
+        rows = np.concatenate([rng.permutation(among) for _ in range(-(-count // len(among)))])[:count]
+        batches = []
+        for first in range(0, count, POOL * size):
+            pool = np.array(
+                sorted(rows[first : first + POOL * size], key=lambda r: len(self.samples[r].tokens))
+            )
+            batches += [pool[i : i + size] for i in range(0, len(pool), size)]
+        return self._load([batches[i] for i in rng.permutation(len(batches))], rng.spawn(1)[0])
+
+    def _load(self, batches: list[np.ndarray], rng: np.random.Generator | None) -> Iterator[Batch]:
+        if self.device.type == "cpu" or not batches:
+            yield from (self._batch(rows, rng) for rows in batches)
+            return
+        with ThreadPoolExecutor(1) as reader:  # reads the next batch while the accelerator works
+            coming = reader.submit(self._batch, batches[0], rng)
+            for rows in batches[1:]:
+                ready, coming = coming, reader.submit(self._batch, rows, rng)
+                yield ready.result()
+            yield coming.result()
+
+    def _batch(self, rows: np.ndarray, rng: np.random.Generator | None) -> Batch:
+        samples = [self.samples[row] for row in rows]
+        images = [image for sample in samples for image in sample.images]
+        if rng is not None:
+            images = [image._replace(number=int(rng.integers(self.variants))) for image in images]
+        counts = np.array([len(sample.images) for sample in samples])
+        tokens = np.full((len(rows), max(len(sample.tokens) for sample in samples)), PAD)
+        for row, sample in zip(tokens, samples, strict=True):
+            row[: len(sample.tokens)] = sample.tokens
+        arrays = self.read(images), np.arange(counts.max()) < counts[:, None], tokens
+        return Batch(rows, *(torch.from_numpy(array).to(self.device) for array in arrays))

@@ -1,0 +1,47 @@
+"""From an image file to the square of pixels that a trunk takes."""
+
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from PIL import Image
+
+from medreport.data.images import load_image
+
+CROP = 224 / 256
+
+
+class Variant(NamedTuple):
+    """One image as a model sees it. Variant 0 is the whole image; any other number names a random crop."""
+
+    path: str
+    digest: str
+    number: int = 0
+
+
+def square(image: Image.Image, size: int, seed: Sequence[int] | None = None) -> np.ndarray:
+    """(3, size, size) bytes. Nothing is mirrored, since reports name sides."""
+    box = None
+    if seed is not None:
+        left, top = np.random.default_rng(seed).uniform(0, 1 - CROP, size=2)
+        box = (
+            left * image.width,
+            top * image.height,
+            (left + CROP) * image.width,
+            (top + CROP) * image.height,
+        )
+    resized = image.resize((size, size), Image.Resampling.BILINEAR, box=box)
+    return np.asarray(resized.convert("RGB")).transpose(2, 0, 1)
+
+
+def load_pixels(variants: Sequence[Variant], size: int) -> np.ndarray:
+    """(images, 3, size, size) bytes."""
+
+    def load(variant: Variant) -> np.ndarray:
+        seed = (int(variant.digest, 16), variant.number) if variant.number else None
+        return square(load_image(Path(variant.path)), size, seed)
+
+    with ThreadPoolExecutor() as pool:
+        return np.stack(list(pool.map(load, variants)))

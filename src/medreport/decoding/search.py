@@ -1,0 +1,72 @@
+"""Batched beam search over any model that can take a step from a `State`."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from medreport.data.vocabulary import END, PAD, START, UNK
+from medreport.nn.state import State
+from medreport.settings import Count, NonNegative
+
+NEVER_WRITTEN = [PAD, START, UNK]
+
+
+@dataclass(frozen=True)
+class Search:
+    beam: Count = 3  # 1 is greedy
+    length_penalty: NonNegative = 0.0  # the winner has the best log-probability / length ** this
+
+
+def beam_search(
+    step: Callable[[State, Tensor], Tensor], state: State, studies: int, search: Search, max_length: int
+) -> list[list[int]]:
+    """Each study's best tokens. They close with END unless the report was cut off at `max_length`.
+
+    `step` reads (rows, 1) tokens into the state and gives (rows, 1, words) logits. At every step a
+    study keeps its `beam` likeliest hypotheses; ended ones compete with their score as it stands.
+    """
+    device = next(iter({**state.own, **state.shared}.values())).device
+    waiting = torch.arange(studies, device=device)  # the studies still in the batch
+    tokens = torch.full((studies, 1, 1), START, device=device)  # (studies, hypotheses, length)
+    scores = torch.zeros(studies, 1, device=device)
+    ended = torch.zeros(studies, 1, dtype=torch.bool, device=device)
+    best: list[list[int]] = [[] for _ in range(studies)]
+
+    for length in range(1, max_length + 1):
+        count, width = scores.shape
+        log_p = step(state, tokens[:, :, -1].reshape(-1, 1)).float().log_softmax(-1).view(count, width, -1)
+        log_p[:, :, NEVER_WRITTEN] = -torch.inf
+        log_p.masked_fill_(ended[:, :, None], -torch.inf)
+        log_p[:, :, PAD].masked_fill_(ended, 0.0)  # an ended hypothesis goes on with padding, for free
+
+        words = log_p.shape[-1]
+        scores, places = (scores[:, :, None] + log_p).flatten(1).topk(min(search.beam, width * words))
+        parents = places // words + width * torch.arange(count, device=device)[:, None]
+        chosen = places % words
+        tokens = torch.cat([tokens.flatten(0, 1)[parents], chosen[:, :, None]], dim=2)
+        ended = (chosen == END) | (chosen == PAD) | scores.isinf()
+
+        # Scores only fall, so without a length penalty an ended leader cannot be overtaken.
+        done = (ended.all(1) if search.length_penalty else ended[:, 0]) | (length == max_length)
+        if done.any():
+            winners = _winners(tokens[done][:, :, 1:], scores[done], search.length_penalty)
+            for study, winner in zip(waiting[done].tolist(), winners, strict=True):
+                best[study] = winner
+            going = (~done).nonzero()[:, 0]
+            if not len(going):
+                break
+            waiting, tokens, scores, ended, parents = (
+                t[going] for t in (waiting, tokens, scores, ended, parents)
+            )
+            state.keep_studies(going)
+        state.keep_hypotheses(parents.flatten())
+    return best
+
+
+def _winners(tokens: Tensor, scores: Tensor, length_penalty: float) -> list[list[int]]:
+    lengths = (tokens != PAD).sum(-1).clamp(min=1)
+    choice = (scores / lengths**length_penalty).argmax(1)
+    rows = tokens[torch.arange(len(tokens), device=tokens.device), choice].tolist()
+    return [[token for token in row if token != PAD] for row in rows]

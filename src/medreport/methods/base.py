@@ -1,0 +1,128 @@
+"""What the training loop and the search ask of a method, and what they give it."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from medreport.data.samples import Batch, Loader
+from medreport.data.vocabulary import END, PAD, Vocabulary
+from medreport.decoding.search import Search, beam_search
+from medreport.nn.layers import Dimensions
+from medreport.nn.state import State
+from medreport.nn.trunks import TrunkSettings
+from medreport.nn.vision import Vision
+
+Losses = dict[str, Tensor]
+
+
+@dataclass
+class Parts:
+    """What a method is built from, beside its settings."""
+
+    vocabulary: Vocabulary
+    trunk: TrunkSettings
+    assets: dict[str, Any] = field(default_factory=dict)  # plain data that is saved with the model
+
+
+@dataclass
+class Course:
+    """What a run learns from."""
+
+    training: Loader
+    validation: Loader
+    search: Search
+    decode_batch: int
+    score: Callable[[Sequence[str]], float]  # the selection metric of one report per validation study
+    findings: (
+        Callable[[Sequence[str]], np.ndarray] | None
+    )  # (reports, classes) truth values; None: no labeller
+
+
+@dataclass
+class Epoch:
+    course: Course
+    number: int  # from 1, in pretraining and again after it
+    total: int
+    pretraining: bool
+    rng: np.random.Generator
+    memory: dict[str, Any]  # plain data that lasts from epoch to epoch, through a resume too
+    log: dict[str, float] = field(default_factory=dict)  # joins this epoch's curves
+
+
+class Report(NamedTuple):
+    text: str
+    cut_off: bool = False  # it reached the length limit before its end
+
+
+class Method(nn.Module):
+    """A model with its objective. A subclass defines `Settings`, `start` and `forward`; the rest is optional."""
+
+    Settings: ClassVar[type] = Dimensions
+    uses_labeller: ClassVar[bool] = False
+
+    def __init__(self, settings: Any, parts: Parts) -> None:
+        super().__init__()
+        self.settings, self.parts, self.vocabulary = settings, parts, parts.vocabulary
+        self.vision = Vision(parts.trunk, parts.assets.setdefault("trunk", {}))
+
+    # The model
+
+    def start(self, batch: Batch) -> State:
+        """Looks at the studies, before any word is written."""
+        raise NotImplementedError
+
+    def forward(self, state: State, tokens: Tensor) -> Tensor:
+        """Reads (rows, length) further tokens into `state`, and gives (rows, length, words) logits."""
+        raise NotImplementedError
+
+    def write(self, batch: Batch, search: Search) -> list[Report]:
+        rows = beam_search(self, self.start(batch), len(batch.rows), search, self.vocabulary.max_length)
+        return [Report(self.vocabulary.decode(row), cut_off=END not in row) for row in rows]
+
+    # The objective
+
+    def losses(self, batch: Batch, epoch: Epoch) -> Losses:
+        return {"report": nll(self(self.start(batch), batch.tokens[:, :-1]), batch.tokens)}
+
+    def steps(self, epoch: Epoch) -> Iterator[Losses]:
+        """An epoch's updates. The loop descends on the sum of each item, moving only what has a gradient."""
+        for batch in epoch.course.training.shuffled(epoch.rng):
+            yield self.losses(batch, epoch)
+
+    def prepare(self, course: Course) -> None:
+        """Runs before the first epoch, and again before a resume."""
+
+    def learning_rates(self) -> dict[nn.Module, float]:
+        """Modules that do not take `train.lr`."""
+        return {}
+
+    @property
+    def pretraining_epochs(self) -> int:
+        """Epochs before `train.epochs`. They have their own schedule, and none of them is ever selected."""
+        return 0
+
+    # Facts about settings, asked before any model exists
+
+    @classmethod
+    def pretraining_settings(cls, settings: Any) -> Any:
+        """`settings` less what pretraining ignores. Runs that agree in the rest share one pretraining."""
+        return settings
+
+    @classmethod
+    def reads_report(cls, settings: Any) -> bool:
+        """Whether it decodes from the true report, which makes its scores a ceiling."""
+        return False
+
+    @classmethod
+    def footnote(cls, settings: Any) -> str:
+        """What a table must say about this row."""
+        return ""
+
+
+def nll(logits: Tensor, tokens: Tensor) -> Tensor:
+    """The mean over words of -log p. `logits` follow `tokens[:, :-1]`."""
+    return F.cross_entropy(logits.flatten(0, 1), tokens[:, 1:].flatten(), ignore_index=PAD)

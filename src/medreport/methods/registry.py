@@ -1,0 +1,30 @@
+"""Finds a method by name: `token_mixer` is the class `TokenMixer` in `methods/token_mixer.py`."""
+
+import importlib
+import pkgutil
+from pathlib import Path
+
+from medreport.errors import MedreportError
+from medreport.methods.base import Method
+from medreport.plugins import file_of, load_class
+from medreport.settings import unknown
+
+
+def method_names() -> list[str]:
+    modules = pkgutil.iter_modules([str(Path(__file__).parent)])
+    return sorted(module.name for module in modules if module.name not in ("base", "registry"))
+
+
+def get_method(name: str) -> type[Method]:
+    """`name` is a built-in method or `my_file.py:Name`."""
+    if file_of(name):
+        found = load_class(name)
+    elif name in method_names():
+        members = vars(importlib.import_module(f"medreport.methods.{name}"))
+        classes = {key.lower(): value for key, value in members.items() if isinstance(value, type)}
+        found = classes.get(name.replace("_", ""), object)
+    else:
+        raise unknown("method", name, [*method_names(), "my_file.py:Name"])
+    if not issubclass(found, Method):
+        raise MedreportError(f"{name} does not name a subclass of medreport.methods.base.Method.")
+    return found

@@ -1,0 +1,41 @@
+"""Multi-head attention, with keys and values that can be kept between steps."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from medreport.nn.state import State
+
+
+class Attention(nn.Module):
+    def __init__(self, width: int, heads: int, dropout: float) -> None:
+        super().__init__()
+        self.heads, self.dropout = heads, dropout
+        self.query = nn.Linear(width, width)
+        self.key_value = nn.Linear(width, 2 * width)
+        self.out = nn.Linear(width, width)
+
+    def keys_values(self, x: Tensor) -> Tensor:
+        """(batch, length, width) -> (batch, 2, heads, length, width / heads)."""
+        return self.key_value(x).unflatten(-1, (2, self.heads, -1)).permute(0, 2, 3, 1, 4)
+
+    def forward(self, x: Tensor, keys_values: Tensor, mask: Tensor | None = None) -> Tensor:
+        """`mask` is true where a key may be seen. Neighbouring rows of `x` may share one row of keys."""
+        query = self.query(x).view(len(keys_values), -1, self.heads, keys_values.shape[-1]).transpose(1, 2)
+        keys, values = keys_values.unbind(1)
+        dropout = self.dropout if self.training else 0.0
+        mixed = F.scaled_dot_product_attention(query, keys, values, mask, dropout)
+        return self.out(mixed.transpose(1, 2).reshape(x.shape))
+
+    def remember(self, x: Tensor, state: State) -> Tensor:
+        """Adds the keys and values of `x` to those that this module keeps in `state`."""
+        new = self.keys_values(x)
+        state.own[self] = torch.cat([state.own[self], new], dim=3) if self in state.own else new
+        return state.own[self]
+
+    def causal(self, x: Tensor, state: State) -> Tensor:
+        """Each position attends over all that is remembered, those before it, and itself."""
+        keys_values = self.remember(x, state)
+        new, total = x.shape[1], keys_values.shape[3]
+        mask = x.new_ones(new, total, dtype=torch.bool).tril(total - new) if new > 1 else None
+        return self(x, keys_values, mask)

@@ -1,0 +1,60 @@
+"""Fingerprints the code that a stage uses: its module and all of ours that it imports, at any depth."""
+
+import ast
+import hashlib
+from collections.abc import Collection, Iterator
+from functools import cache
+from pathlib import Path
+
+PACKAGE = Path(__file__).parents[1]
+
+
+def code_digest(*roots: Path, skip: Collection[str] = ()) -> str:
+    """Line ends do not count, and neither does where the package is installed."""
+    contents = sorted(file.read_bytes().replace(b"\r\n", b"\n") for file in files_used(*roots, skip=skip))
+    return hashlib.sha256(b"\0".join(contents)).hexdigest()[:16]
+
+
+def files_used(*roots: Path, skip: Collection[str] = ()) -> set[Path]:
+    """Modules, and the data files that lie with them. Imports of the modules in `skip` are not followed."""
+    found, waiting = set(roots), list(roots)
+    while waiting:
+        for name in _imports(waiting.pop()):
+            file = source_of(name)
+            if file and name not in skip and file not in found:
+                found.add(file)
+                waiting.append(file)
+    folders = {file.parent for file in found if PACKAGE in file.parent.parents}
+    return found | {file for folder in folders for file in _data_files(folder)}
+
+
+def source_of(module: str) -> Path | None:
+    top, *parts = module.split(".")
+    path = PACKAGE.joinpath(*parts)
+    candidates = (path / "__init__.py", path.with_suffix(".py")) if top == PACKAGE.name else ()
+    return next((file for file in candidates if file.is_file()), None)
+
+
+@cache
+def _imports(file: Path) -> list[str]:
+    names = []
+    for node in ast.walk(ast.parse(file.read_bytes())):
+        if isinstance(node, ast.Import):
+            names += [alias.name for alias in node.names]
+        elif isinstance(node, ast.ImportFrom):
+            module = node.module or ""
+            if node.level and PACKAGE in file.parents:
+                package = file.parents[node.level - 1].relative_to(PACKAGE.parent).parts
+                module = ".".join([*package, module]).rstrip(".")
+            names += [module, *(f"{module}.{alias.name}" for alias in node.names)]
+    return names
+
+
+def _data_files(folder: Path) -> Iterator[Path]:
+    for path in folder.iterdir():
+        if path.name.startswith((".", "__")) or path.suffix == ".py" or path.name.endswith("~"):
+            continue
+        if path.is_file():
+            yield path
+        elif not (path / "__init__.py").exists():
+            yield from _data_files(path)

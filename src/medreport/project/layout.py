@@ -1,0 +1,43 @@
+"""Where a data set's files lie in a project. `dvc.yaml` names the same paths."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from medreport.errors import MedreportError
+from medreport.files import read_json
+
+
+def home() -> Path:
+    """The project that keeps MLflow's store and the feature cache; `dvc exp run --temp` works in a copy of it."""
+    return Path(os.environ.get("DVC_ROOT", "."))
+
+
+class Layout:
+    def __init__(self, dataset: str) -> None:
+        self.dataset = dataset
+        self.data, self.reports = Path("data", dataset), Path("reports", dataset)
+        self.plans = self.data / "plan"
+        self.links = self.data / "links"
+        self.fetched = self.data / "fetched"
+        self.studies = self.data / "studies.parquet"
+        self.text = self.data / "text"
+        self.vocabulary = self.text / "vocabulary.json"
+        self.tokens = self.text / "tokens.parquet"
+        self.manifests = self.data / "features"
+        self.checkpoints = self.data / "checkpoints"
+        self.predictions = self.data / "predictions"
+        self.results = self.reports / "results.csv"
+        self.cache = home() / "data" / "cache"
+
+    def run(self, experiment: str, seed: int) -> Path:
+        return self.data / "runs" / experiment / str(seed)
+
+    def prediction(self, experiment: str, seed: int, split: str) -> Path:
+        return self.predictions / experiment / str(seed) / f"{split}.parquet"
+
+    def plan(self, stage: str) -> dict[str, Any]:
+        path = self.plans / f"{stage}.json"
+        if not path.is_file():
+            raise MedreportError(f"There is no {path}. Check the name, and run `medreport stage plan` first.")
+        return read_json(path)

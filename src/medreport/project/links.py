@@ -1,0 +1,35 @@
+"""Symbolic links to the user's files, under fixed names that `dvc.yaml` can depend on.
+
+DVC cannot look a path up under a chosen data set or experiment. Links also keep such paths out of `dvc.lock`.
+"""
+
+import logging
+import os
+from collections.abc import Mapping
+from pathlib import Path
+
+from medreport.files import digest, file_digest
+
+log = logging.getLogger(__name__)
+
+
+def write_links(folder: Path, targets: Mapping[str, Path | None]) -> None:
+    """A name without a target becomes an empty file, since a DVC dependency must exist."""
+    folder.mkdir(parents=True, exist_ok=True)
+    for name, target in targets.items():
+        link = folder / name
+        link.unlink(missing_ok=True)
+        if target is None:
+            link.touch()
+            continue
+        target = target.resolve()
+        inside = target.is_relative_to(Path.cwd())  # such a link moves with the project
+        try:
+            link.symlink_to(os.path.relpath(target, folder.resolve()) if inside else target, target.is_dir())
+        except OSError:
+            log.warning("This system refuses symbolic links, so DVC will miss changes to %s.", target)
+            link.touch()
+
+
+def linked_digest(folder: Path) -> str:
+    return digest({file.name: file_digest(file) for file in folder.iterdir()})

@@ -1,0 +1,63 @@
+"""Shows a run in MLflow while it trains. The files are the record, so nothing here can stop or change a run."""
+
+import logging
+import subprocess
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from medreport.errors import MedreportError
+from medreport.project.layout import Layout, home
+from medreport.tracking import History, Tracker
+
+log = logging.getLogger(__name__)
+
+
+def git_commit() -> str | None:
+    try:
+        done = subprocess.run(["git", "rev-parse", "HEAD"], capture_output=True, text=True, check=True)
+    except (OSError, subprocess.CalledProcessError):
+        return None
+    return done.stdout.strip()
+
+
+def labels_of(plan: dict[str, Any], experiment: str) -> dict[str, str]:
+    """The tags that say where a run stands in the tables. They can change without a retrain."""
+    row = next(row for row in plan["rows"] if row["name"] == experiment)
+    changes = ", ".join(f"{key}={value}" for key, value in plan["changes"][experiment].items())
+    return {
+        "title": row["title"],
+        "tables": ",".join(row["tables"]),
+        "ablation": changes or "none",
+        "size": plan["size"],
+        "synthetic": str(plan["synthetic"]).lower(),
+    }
+
+
+@contextmanager
+def recording(layout: Layout, record: dict[str, Any]) -> Iterator[Callable[[History], None]]:
+    """Yields a function to show the history to after each epoch."""
+    tracker, run_id, reachable = None, "", True
+
+    def report(history: History, status: str | None = None) -> None:
+        nonlocal tracker, run_id, reachable
+        if not reachable or (tracker is None and status):
+            return
+        try:
+            if tracker is None:
+                tracker = Tracker(home())
+                run_id = tracker.open_run(record, labels_of(layout.plan("track"), record["experiment"]))
+                tracker.set_status(run_id, "RUNNING")
+            tracker.log_history(run_id, history)
+            if status:
+                tracker.set_status(run_id, status)
+        except MedreportError as error:
+            reachable = False
+            log.warning("%s Training goes on, and the track stage will log this run.", error)
+
+    try:
+        yield report
+    except BaseException as error:
+        report([], "KILLED" if isinstance(error, KeyboardInterrupt) else "FAILED")
+        raise
+    report([], "FINISHED")

@@ -1,0 +1,1 @@
+"""One module per DVC stage. Each reads its own plan file, and knows nothing of DVC."""

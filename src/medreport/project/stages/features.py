@@ -1,0 +1,39 @@
+"""Fills the feature cache for training and validation, and writes each experiment its trunk's manifest."""
+
+from itertools import chain
+from typing import Any
+
+import pandas as pd
+
+from medreport.data.samples import Views, select
+from medreport.files import digest, replacing, write_json
+from medreport.nn.trunks import TrunkSettings
+from medreport.nn.vision import Vision
+from medreport.project.layout import Layout
+from medreport.training.hardware import claim
+from medreport.training.inputs import fill, open_cache, read_encoded, variants_of
+from medreport.training.settings import Hardware
+
+
+def run(layout: Layout) -> None:
+    studies, manifests = read_encoded(layout.studies, layout.tokens), {}
+    with replacing(layout.manifests) as folder:
+        for name, (trunk, views) in layout.plan("features")["trunks"].items():
+            key = digest([trunk, views])
+            if key not in manifests:
+                manifests[key] = _cache(layout, studies, TrunkSettings(**trunk), views)
+            write_json(folder / f"{name}.json", manifests[key])
+
+
+def _cache(layout: Layout, studies: pd.DataFrame, trunk: TrunkSettings, views: Views) -> dict[str, Any]:
+    vision = Vision(trunk, {})  # built even for fine-tuning, so that a wrong name fails now
+    if trunk.fine_tune:
+        return {"cache": None}
+    vision.to(claim(Hardware(**layout.plan("hardware"))))
+    cache = open_cache(vision, layout.cache)
+    training = select(studies[studies["split"] == "train"], views, training=True)
+    validation = select(studies[studies["split"] == "val"], views, training=False)
+    variants = list(chain(variants_of(training, 1 + trunk.augmentations), variants_of(validation, 1)))
+    rows, computed = len({(v.digest, v.number) for v in variants}), fill(cache, vision, variants)
+    print(f"Features of {trunk.name}: {computed:,} computed, {rows - computed:,} already cached.")
+    return {"cache": cache.folder.name, "shape": cache.shape, "rows": rows}

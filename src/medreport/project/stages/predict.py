@@ -1,0 +1,50 @@
+"""Every run's reports for the scored splits, in one process. A file that is up to date is kept."""
+
+from dataclasses import replace
+from itertools import product
+
+from tqdm import tqdm
+
+from medreport.errors import MedreportError
+from medreport.files import digest, file_digest, read_json, replacing, write_text
+from medreport.project.layout import Layout
+from medreport.training.hardware import claim
+from medreport.training.inputs import read_encoded
+from medreport.training.model_folder import load_model
+from medreport.training.predict import predict
+from medreport.training.settings import Hardware
+
+
+def run(layout: Layout) -> None:
+    plan, hardware = layout.plan("predict"), Hardware(**layout.plan("hardware"))
+    device, studies = claim(hardware), read_encoded(layout.studies, layout.tokens)
+    for split in plan["splits"]:
+        if not (studies["split"] == split).any():
+            raise MedreportError(
+                f"The {split} split is empty. Take it out of scoring.splits, or add studies."
+            )
+    runs, predicted = list(product(plan["experiments"], plan["seeds"])), 0
+    for experiment, seed in tqdm(runs, "Predicting", unit="run", disable=None):
+        folder, model = layout.run(experiment, seed), None
+        record = read_json(folder / "run.json")
+        # Only now is the run safely recorded: a kill just after training still finds its checkpoint.
+        (layout.checkpoints / record["checkpoint"]).unlink(missing_ok=True)
+        weights = file_digest(folder / "model" / "weights.safetensors")
+        key = digest([record["fingerprint"], weights, plan["decode"], plan["code"]])
+        for split in plan["splits"]:
+            out = layout.prediction(experiment, seed, split)
+            stamp = out.with_suffix(".stamp")
+            if out.exists() and stamp.exists() and stamp.read_text() == key + file_digest(out):
+                continue
+            if model is None:
+                model, recipe = load_model(folder / "model")
+            search = replace(recipe.train.search, **plan["decode"])
+            part = studies[studies["split"] == split]
+            table = predict(
+                model.to(device), part, recipe.train.views, search, layout.cache, hardware.decode_batch
+            )
+            with replacing(out) as scratch:
+                table.to_parquet(scratch, index=False)
+            write_text(stamp, key + file_digest(out))
+        predicted += model is not None
+    print(f"Predicted with {predicted} of {len(runs)} runs; the others were up to date.")

@@ -1,0 +1,72 @@
+"""`results.csv` -> tables and figures, and the small files behind `dvc metrics show` and `dvc plots show`."""
+
+import re
+from itertools import product
+from pathlib import Path
+
+import pandas as pd
+
+from medreport.data.studies import read_studies
+from medreport.files import read_json, replacing, write_json, write_text
+from medreport.metrics.results import read_results
+from medreport.project.layout import Layout
+from medreport.reporting.rows import Row
+from medreport.reporting.settings import Tables
+from medreport.reporting.write import write_joined, write_tables
+
+HEADLINE = ["bleu4", "meteor", "rouge_l", "cider", "cider_shuffled", "clinical_f1_macro", "distinct"]
+CURVES = ["run", "epoch", "loss", "validation", "val_distinct"]
+
+
+def run(layout: Layout) -> None:
+    plan, results = layout.plan("tables"), read_results(layout.results)
+    settings = Tables(**plan["tables"])
+    rows = [Row(**{**row, "tables": tuple(row["tables"])}) for row in plan["rows"]]
+    histories = pd.concat([_history(layout, row.name, seed) for row, seed in product(rows, plan["seeds"])])
+    write_text(layout.reports / "curves.csv", histories.reindex(columns=CURVES).round(5).to_csv(index=False))
+    _write_metrics(results, settings, layout.reports / "metrics", synthetic=plan["synthetic"])
+    text = write_tables(
+        results,
+        rows,
+        read_studies(layout.studies),
+        layout.reports / "tables",
+        dataset=layout.dataset,
+        synthetic=plan["synthetic"],
+        size=plan["size"],
+        settings=settings,
+        curriculum=_lowest_shares(histories),
+    )
+    every = {path.parent.name: read_results(path) for path in sorted(Path("reports").glob("*/results.csv"))}
+    synthetic = [name for name in every if (plan["synthetic"] if name == layout.dataset else name == "demo")]
+    write_joined(every, rows, Path("reports", "joined"), synthetic=synthetic, settings=settings)
+    print(f"Every table is in {layout.reports / 'tables'}.\n\n{text}")
+
+
+def _history(layout: Layout, experiment: str, seed: int) -> pd.DataFrame:
+    folder = layout.run(experiment, seed)
+    history = pd.read_csv(folder / "history.csv")
+    selected = history.get(f"val_{read_json(folder / 'run.json')['recipe']['train']['select']}")
+    return history.assign(experiment=experiment, seed=seed, run=f"{experiment}-{seed}", validation=selected)
+
+
+def _lowest_shares(histories: pd.DataFrame) -> pd.DataFrame | None:
+    tasks = {name: int(found[1]) for name in histories if (found := re.fullmatch(r"task(\d)_c", name))}
+    if not tasks:
+        return None
+    lowest = histories.groupby(["experiment", "seed"])[list(tasks)].min().rename(columns=tasks).reset_index()
+    return lowest.melt(["experiment", "seed"], var_name="task", value_name="lowest_c").dropna()
+
+
+def _write_metrics(results: pd.DataFrame, settings: Tables, out: Path, *, synthetic: bool) -> None:
+    """One file per experiment, so that `dvc metrics show` gives each a row. Seeds are averaged."""
+    split = settings.split or ("test" if "test" in set(results["split"]) else "val")
+    protocols = list(results["protocol"].unique())
+    protocol = settings.protocol or ("strict" if "strict" in protocols else protocols[0])
+    shown = results.query(
+        "split == @split and protocol == @protocol and subset == 'all' and metric in @HEADLINE"
+    )
+    scored_on = f"{'synthetic ' if synthetic else ''}{split}, {protocol}"
+    with replacing(out) as folder:
+        for experiment, own in shown.groupby("experiment"):
+            means = own.groupby("metric")["value"].mean().dropna().round(4)
+            write_json(folder / f"{experiment}.json", {"scored_on": scored_on, **means})

@@ -1,0 +1,61 @@
+"""Logs whatever MLflow lacks of the current runs, those that DVC restored from its cache included."""
+
+import pandas as pd
+
+from medreport.files import read_json
+from medreport.metrics.results import read_results
+from medreport.project.layout import Layout, home
+from medreport.project.recording import labels_of
+from medreport.tracking import Tracker
+
+SAMPLES = 20
+LOGGED = r"(bleu\d|meteor|rouge_l|cider|clinical_f1_[a-z]+)(_shuffled)?|distinct|repetitive|cut_off|exposure_bias_.*"
+
+
+def run(layout: Layout) -> None:
+    plan, results, tracker = layout.plan("track"), read_results(layout.results), Tracker(home())
+    results = results[
+        (results["subset"] == "all") & (results["class"] == "") & results["metric"].str.fullmatch(LOGGED)
+    ]
+    results = results.dropna(subset="value")
+    results["name"] = results["split"] + "." + results["protocol"] + "." + results["metric"]
+    signatures = {f"signature.{r.split}.{r.protocol}": r.signature for r in results.itertuples()}
+    current = []
+    for row in plan["rows"]:
+        experiment = row["name"]
+        tags, own = labels_of(plan, experiment) | signatures, results[results["experiment"] == experiment]
+        run_ids = [_log_run(tracker, layout, experiment, seed, tags, own) for seed in plan["seeds"]]
+        current += run_ids
+        if len(run_ids) > 1:
+            spread = own.groupby("name")["value"].agg(["mean", "std"])
+            scores = {**spread["mean"], **spread["std"].dropna().add_suffix(".std")}
+            record = read_json(layout.run(experiment, plan["seeds"][0]) / "run.json")
+            current.append(tracker.group(run_ids, record, tags, scores))
+    if home().samefile("."):  # a trial in a copy of the project leaves the project's own runs current
+        tracker.mark_current(layout.dataset, current)
+    print(
+        f"MLflow holds the {len(plan['rows']) * len(plan['seeds'])} current runs. `medreport ui` shows them."
+    )
+
+
+def _log_run(
+    tracker: Tracker, layout: Layout, experiment: str, seed: int, tags: dict[str, str], results: pd.DataFrame
+) -> str:
+    folder, plan = layout.run(experiment, seed), layout.plan("track")
+    record = read_json(folder / "run.json")
+    run_id = tracker.open_run(record, tags)
+    history = pd.read_csv(folder / "history.csv")
+    tracker.log_history(run_id, [row.dropna().to_dict() for _, row in history.iterrows()])
+    scores = results[results["seed"] == seed].set_index("name")["value"]
+    tracker.log_scores(run_id, {"best_epoch": record["best_epoch"], **scores})
+    if not plan["restricted"]:
+        split = "val" if "val" in plan["splits"] else "test"
+        samples = pd.read_parquet(layout.prediction(experiment, seed, split)).head(SAMPLES)
+        lines = (
+            f"{r.id}\n  reference:  {r.reference[0]}\n  prediction: {r.prediction}\n"
+            for r in samples.itertuples()
+        )
+        title = f"{layout.dataset}{' (synthetic)' if plan['synthetic'] else ''}, {split} split\n"
+        tracker.log_text(run_id, "\n".join([title, *lines]), "sample_reports.txt")
+    tracker.set_status(run_id, "FINISHED")
+    return run_id

@@ -1,0 +1,223 @@
+"""The one module that knows MLflow. Runs are found by their fingerprint, so logging twice adds nothing."""
+
+import functools
+import logging
+import os
+import sqlite3
+import sys
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import closing
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NoReturn, ParamSpec, TypeVar
+
+from filelock import FileLock
+
+from medreport import telemetry
+from medreport.errors import MedreportError
+from medreport.files import digest
+
+if TYPE_CHECKING:
+    from mlflow.entities import Run
+
+History = list[dict[str, float]]
+EXPERIMENT = "medreport"
+ARTIFACT_COLUMNS = {
+    "experiments": "artifact_location",
+    "runs": "artifact_uri",
+    "logged_models": "artifact_location",
+    "model_versions": "storage_location",
+}
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+def _explained(method: Callable[P, T]) -> Callable[P, T]:
+    """MLflow, SQLAlchemy and the network each fail in their own way."""
+
+    @functools.wraps(method)
+    def wrapper(*args: P.args, **kwargs: P.kwargs) -> T:
+        try:
+            return method(*args, **kwargs)
+        except MedreportError:
+            raise
+        except Exception as error:
+            store = "MLFLOW_TRACKING_URI" if os.environ.get("MLFLOW_TRACKING_URI") else "mlflow.db"
+            reason = str(error).strip().partition("\n")[0][:300] or type(error).__name__
+            raise MedreportError(f"Cannot log to MLflow ({store}): {reason}") from error
+
+    return wrapper
+
+
+class Tracker:
+    """The store is `mlflow.db` in the project `home`, or what `MLFLOW_TRACKING_URI` names."""
+
+    @_explained
+    def __init__(self, home: Path) -> None:
+        telemetry.switch_off()
+        os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "2")
+        os.environ.setdefault("MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT", "true")
+        from mlflow import MlflowClient
+
+        for name in ("mlflow", "alembic"):
+            logging.getLogger(name).setLevel(logging.WARNING)
+        database, artifacts = home.resolve() / "mlflow.db", (home.resolve() / "mlartifacts").as_uri()
+        chosen = os.environ.get("MLFLOW_TRACKING_URI")
+        self.uri = chosen or f"sqlite:///{database.as_posix()}"
+        self._lock = FileLock(f"{database}.lock")
+        unfinished = Path(f"{database}.creating")
+        with self._lock:  # a store that two processes create together, or a kill interrupts, is broken
+            if not chosen and (unfinished.exists() or not database.exists()):
+                unfinished.touch()
+                database.unlink(missing_ok=True)
+            self._client = MlflowClient(self.uri)
+            experiment = self._client.get_experiment_by_name(EXPERIMENT)
+            if not chosen:
+                unfinished.unlink(missing_ok=True)
+            if experiment is None:
+                location = artifacts if self.uri.startswith("sqlite:") else None
+                self._experiment = self._client.create_experiment(EXPERIMENT, location)
+                return
+            self._experiment = experiment.experiment_id
+            if experiment.lifecycle_stage == "deleted":
+                self._client.restore_experiment(self._experiment)
+            if not chosen and experiment.artifact_location != artifacts:
+                _follow_move(database, experiment.artifact_location, artifacts)
+
+    @_explained
+    def open_run(self, record: Mapping[str, Any], tags: Mapping[str, str]) -> str:
+        """The id of the run that `record` (a `run.json`) describes, made if need be."""
+        own = {key: str(record[key]) for key in ("dataset", "experiment", "seed")}
+        own |= {"data_fingerprint": record["data"], "code_fingerprint": record["code"]}
+        first = {
+            "mlflow.source.git.commit": record["commit"],
+            "dvc_experiment": os.environ.get("DVC_EXP_NAME"),
+        }
+        name = f"{record['experiment']} ({record['dataset']}, seed {record['seed']})"
+        params = {**dict(_flat(record["recipe"])), "seed": str(record["seed"])}
+        return self._open(
+            record["fingerprint"], name, {**tags, **own}, params, {k: v for k, v in first.items() if v}
+        )
+
+    @_explained
+    def group(
+        self,
+        run_ids: Sequence[str],
+        record: Mapping[str, Any],
+        tags: Mapping[str, str],
+        scores: Mapping[str, float],
+    ) -> str:
+        """Nests an experiment's seeds under a run that holds their mean and spread."""
+        own = {key: record[key] for key in ("dataset", "experiment")} | {"seeds": str(len(run_ids))}
+        name = f"{record['experiment']} ({record['dataset']}, mean of {len(run_ids)} seeds)"
+        parent = self._open(digest(sorted(run_ids)), name, {**tags, **own}, dict(_flat(record["recipe"])), {})
+        self.log_scores(parent, scores)
+        self.set_status(parent, "FINISHED")
+        former = {self._client.get_run(run_id).data.tags.get("mlflow.parentRunId") for run_id in run_ids}
+        for run_id in run_ids:
+            self._client.set_tag(run_id, "mlflow.parentRunId", parent)
+        for run_id in former - {None, parent}:
+            if not self._search(
+                f"tags.`mlflow.parentRunId` = '{run_id}'"
+            ):  # a summary of seeds that all moved
+                self._client.delete_run(run_id)
+        return parent
+
+    @_explained
+    def log_history(self, run_id: str, history: History) -> None:
+        """Logs the epochs that the run lacks."""
+        from mlflow.entities import Metric
+
+        logged = self._client.get_run(run_id).data.metrics.get("epoch", 0)
+        now = int(1000 * time.time())
+        rows = [row for row in history if row["epoch"] > logged]
+        metrics = [Metric(key, value, now, int(row["epoch"])) for row in rows for key, value in row.items()]
+        if metrics:
+            self._client.log_batch(run_id, sorted(metrics, key=lambda metric: metric.key == "epoch"))
+
+    @_explained
+    def log_scores(self, run_id: str, scores: Mapping[str, float]) -> None:
+        from mlflow.entities import Metric
+
+        logged, now = self._client.get_run(run_id).data.metrics, int(1000 * time.time())
+        if metrics := [Metric(key, float(v), now, 0) for key, v in scores.items() if logged.get(key) != v]:
+            self._client.log_batch(run_id, metrics)
+
+    @_explained
+    def log_text(self, run_id: str, text: str, name: str) -> None:
+        self._client.log_text(run_id, text, name)
+
+    @_explained
+    def set_status(self, run_id: str, status: str) -> None:
+        if self._client.get_run(run_id).info.status == status:
+            return
+        if status == "RUNNING":
+            self._client.update_run(run_id, status)
+        else:
+            self._client.set_terminated(run_id, status)
+
+    @_explained
+    def mark_current(self, dataset: str, run_ids: Sequence[str]) -> None:
+        """Tags the runs behind the data set's latest tables, and no others, `current = true`."""
+        for run in self._search(f"tags.dataset = '{dataset}'"):
+            current = str(run.info.run_id in run_ids).lower()
+            if run.data.tags.get("current") != current:
+                self._client.set_tag(run.info.run_id, "current", current)
+
+    def _open(
+        self, fingerprint: str, name: str, tags: dict[str, str], params: dict[str, str], first: dict[str, str]
+    ) -> str:
+        """`first` holds tags that only a new run gets."""
+        from mlflow.entities import Param, RunTag
+
+        with self._lock:
+            found = self._search(f"tags.fingerprint = '{fingerprint}'")
+            every = {**tags, **first, "fingerprint": fingerprint}
+            run = found[0] if found else self._client.create_run(self._experiment, tags=every, run_name=name)
+        new_params = [Param(key, value) for key, value in params.items() if key not in run.data.params]
+        new_tags = [RunTag(key, value) for key, value in tags.items() if run.data.tags.get(key) != value]
+        if new_params or new_tags:
+            self._client.log_batch(run.info.run_id, params=new_params, tags=new_tags)
+        return run.info.run_id
+
+    def _search(self, condition: str) -> "list[Run]":
+        runs, token = [], None
+        while True:
+            page = self._client.search_runs([self._experiment], condition, page_token=token)
+            runs += list(page)
+            if not (token := page.token):
+                return runs
+
+
+def serve_ui(home: Path, port: int) -> NoReturn:
+    """Becomes MLflow's server, on loopback."""
+    uri = os.environ.get("MLFLOW_TRACKING_URI", "")
+    if uri.startswith(("http:", "https:")):
+        raise MedreportError("MLFLOW_TRACKING_URI names a server, which has its own UI. Open that address.")
+    if not uri and not (home / "mlflow.db").exists():
+        raise MedreportError("There is no mlflow.db here. Run `dvc repro` in a project folder first.")
+    store = Tracker(home).uri
+    os.environ.setdefault("MLFLOW_SERVER_ENABLE_JOB_EXECUTION", "false")  # seven times less memory
+    print(f"MLflow will be at http://127.0.0.1:{port} in a few seconds. Ctrl-C stops it.", flush=True)
+    options = ["--backend-store-uri", store, "--host", "127.0.0.1", "--port", str(port), "--workers", "1"]
+    os.execv(sys.executable, [sys.executable, "-m", "mlflow", "server", *options])
+
+
+def _follow_move(database: Path, old: str, new: str) -> None:
+    """MLflow stores absolute artifact paths, which a moved project would lose."""
+    with closing(sqlite3.connect(database, timeout=60)) as connection, connection:
+        for table, column in ARTIFACT_COLUMNS.items():
+            connection.execute(
+                f"UPDATE {table} SET {column} = :new || substr({column}, length(:old) + 1) "
+                f"WHERE substr({column}, 1, length(:old)) = :old",
+                {"old": old, "new": new},
+            )
+
+
+def _flat(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
+    for key, value in values.items():
+        if isinstance(value, Mapping):
+            yield from _flat(value, f"{prefix}{key}.")
+        elif value is not None:  # left out, so that a numeric column such as λ stays numeric
+            yield f"{prefix}{key}", str(value)

@@ -1,0 +1,51 @@
+"""Where a run stands after each epoch. A file is named by a fingerprint, so no other run can pick it up."""
+
+import logging
+import os
+import pickle
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from medreport.files import replacing
+
+log = logging.getLogger(__name__)
+
+
+@dataclass
+class Progress:
+    history: list[dict[str, float]] = field(default_factory=list)  # one row per finished epoch
+    memory: dict[str, Any] = field(default_factory=dict)  # the method's
+    best_epoch: int = 0
+    best_weights: dict[str, Tensor] = field(default_factory=dict)
+    best_reports: list[str] = field(default_factory=list)  # on validation
+    weights: dict[str, Tensor] = field(default_factory=dict)
+    optimiser: dict[str, Any] = field(default_factory=dict)
+    scaler: dict[str, Any] = field(default_factory=dict)
+
+    def save(self, path: Path) -> None:
+        with replacing(path) as scratch, scratch.open("wb") as stream:
+            torch.save(vars(self), stream)
+            stream.flush()
+            os.fsync(stream.fileno())
+
+    @classmethod
+    def load(cls, path: Path) -> "Progress | None":
+        if not path.exists():
+            return None
+        try:
+            return cls(**torch.load(path, "cpu", weights_only=True))
+        except (RuntimeError, EOFError, OSError, pickle.UnpicklingError):
+            log.warning("The checkpoint %s is damaged and is ignored.", path)
+            return None
+
+
+def changing_weights(model: nn.Module) -> dict[str, Tensor]:
+    """A copy of the state without frozen parameters, which every build of the model has alike."""
+    frozen = {name for name, parameter in model.named_parameters() if not parameter.requires_grad}
+    return {
+        name: value.to("cpu", copy=True) for name, value in model.state_dict().items() if name not in frozen
+    }

@@ -1,0 +1,65 @@
+"""Connects studies to a trunk: through the feature cache when it is frozen, as pixels when it trains."""
+
+import hashlib
+from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pyarrow.parquet as pq
+import torch
+from PIL import Image
+
+from medreport.data.features import FeatureCache
+from medreport.data.samples import Loader, Sample
+from medreport.data.studies import read_studies
+from medreport.data.transforms import Variant, load_pixels, square
+from medreport.nn.vision import Vision
+
+ANY_CROP = 2**31
+
+
+def read_encoded(studies: Path, tokens: Path) -> pd.DataFrame:
+    """The studies table with a `tokens` column: each report as numbers."""
+    table = read_studies(studies)
+    encoded = pq.read_table(tokens).to_pandas().set_index("id")["tokens"]
+    return table.assign(tokens=encoded.loc[table["id"]].to_numpy())
+
+
+def open_cache(vision: Vision, root: Path) -> FeatureCache:
+    """The cache is named by what makes its rows: the trunk's weights, and what preprocessing does to a probe."""
+    size = vision.settings.image_size
+    probe = Image.fromarray(np.add.outer(np.arange(97) ** 2, np.arange(131) * 7).astype(np.uint8))
+    key = hashlib.sha256(square(probe, size).tobytes() + square(probe, size, (0, 1)).tobytes())
+    key.update(f"{vision.grid}".encode())
+    for name, tensor in sorted(vision.trunk.state_dict().items()):
+        key.update(name.encode() + tensor.cpu().numpy().tobytes())
+    name = f"{Path(vision.settings.name).name}-{key.hexdigest()[:16]}"
+    return FeatureCache(root / name, (vision.grid**2, vision.channels))
+
+
+def variants_of(samples: Sequence[Sample], count: int) -> Iterator[Variant]:
+    return (image._replace(number=n) for sample in samples for image in sample.images for n in range(count))
+
+
+def fill(cache: FeatureCache, vision: Vision, variants: Iterable[Variant]) -> int:
+    @torch.no_grad()
+    def compute(batch: list[Variant]) -> np.ndarray:
+        pixels = torch.from_numpy(load_pixels(batch, vision.settings.image_size))
+        return vision.eval().cacheable(pixels.to(vision.centre.device)).cpu().numpy()
+
+    return cache.fill(variants, compute)
+
+
+def loader(
+    vision: Vision, samples: Sequence[Sample], cache_root: Path, batch_size: int, *, augment: bool
+) -> Loader:
+    """Builds whatever the cache lacks."""
+    trunk, device = vision.settings, vision.centre.device
+    if trunk.fine_tune:
+        read = partial(load_pixels, size=trunk.image_size)
+        return Loader(samples, read, ANY_CROP if augment else 1, batch_size, device)
+    cache, count = open_cache(vision, cache_root), 1 + augment * trunk.augmentations
+    fill(cache, vision, variants_of(samples, count))
+    return Loader(samples, cache.read, count, batch_size, device)

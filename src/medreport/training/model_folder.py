@@ -1,0 +1,50 @@
+"""A model as a folder that stands alone: weights with the trunk, settings and vocabulary. No pickle."""
+
+import shutil
+from pathlib import Path
+
+from safetensors import SafetensorError
+from safetensors.torch import load_file, save
+
+from medreport.data.vocabulary import Vocabulary
+from medreport.errors import MedreportError
+from medreport.files import check_version, read_json, replacing, write_json
+from medreport.methods.base import Method, Parts
+from medreport.methods.registry import get_method
+from medreport.plugins import file_of
+from medreport.training.settings import Recipe
+
+FORMAT = 1
+
+
+def save_model(model: Method, recipe: Recipe, out: Path) -> None:
+    stored = {"format": FORMAT, **recipe.to_dict()}
+    weights = {name: value.cpu().contiguous().clone() for name, value in model.state_dict().items()}
+    with replacing(out) as folder:
+        model.vocabulary.save(folder / "vocabulary.json")
+        if file := file_of(recipe.method):
+            shutil.copyfile(file, folder / "method.py")
+            stored["method"] = f"method.py:{type(model).__name__}"
+        write_json(folder / "settings.json", stored)
+        write_json(folder / "assets.json", model.parts.assets)
+        (folder / "weights.safetensors").write_bytes(save(weights))
+
+
+def load_model(folder: Path) -> tuple[Method, Recipe]:
+    """Needs no network. A model of a user's own method runs the `method.py` in its folder."""
+    if not (folder / "settings.json").is_file():
+        raise MedreportError(f"{folder} is not a model folder: it has no settings.json.")
+    stored = read_json(folder / "settings.json")
+    check_version("model", folder, stored.get("format"), FORMAT)
+    if file_of(stored["method"]):
+        stored["method"] = str(folder / stored["method"])
+    recipe = Recipe.of(stored, "settings.json")
+    parts = Parts(
+        Vocabulary.load(folder / "vocabulary.json"), recipe.trunk, read_json(folder / "assets.json")
+    )
+    model = get_method(recipe.method)(recipe.model, parts)
+    try:
+        model.load_state_dict(load_file(folder / "weights.safetensors"))
+    except (OSError, RuntimeError, SafetensorError) as error:
+        raise MedreportError(f"Cannot load the weights in {folder}: {error}") from error
+    return model.eval(), recipe

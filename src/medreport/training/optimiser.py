@@ -1,0 +1,34 @@
+"""The optimiser and its schedule."""
+
+import math
+from collections import defaultdict
+
+import torch
+
+from medreport.methods.base import Method
+from medreport.training.settings import Training
+
+
+def make_optimiser(model: Method, train: Training) -> torch.optim.Optimizer:
+    """AdamW. Pretrained parts, which by convention are modules named `trunk`, take `trunk_lr`."""
+    special = {p: rate for module, rate in model.learning_rates().items() for p in module.parameters()}
+    groups = defaultdict(list)
+    for name, parameter in model.named_parameters():
+        if parameter.requires_grad:
+            default = train.trunk_lr if "trunk" in name.split(".") else train.lr
+            groups[special.get(parameter, default)].append(parameter)
+    return torch.optim.AdamW(
+        [{"params": parameters, "lr": rate, "initial_lr": rate} for rate, parameters in groups.items()],
+        weight_decay=train.weight_decay,
+        amsgrad=train.amsgrad,
+        fused=True,
+    )
+
+
+def rate_factor(epoch: int, epochs: int, train: Training) -> float:
+    """What the rates are multiplied by in an epoch, counted from 1."""
+    if train.schedule == "cosine":
+        return (1 + math.cos(math.pi * (epoch - 1) / epochs)) / 2
+    if train.schedule == "step":
+        return train.decay ** ((epoch - 1) // math.ceil(epochs / (train.decay_stages or epochs)))
+    return 1.0

@@ -1,0 +1,40 @@
+"""The prediction step: a model's report for each study."""
+
+from pathlib import Path
+
+import pandas as pd
+import torch
+from tqdm import tqdm
+
+from medreport.data.samples import Batch, Views, select
+from medreport.data.vocabulary import PAD
+from medreport.decoding.search import Search
+from medreport.methods.base import Method
+from medreport.training.inputs import loader
+
+
+@torch.no_grad()
+def predict(
+    model: Method, studies: pd.DataFrame, views: Views, search: Search, cache: Path, batch_size: int
+) -> pd.DataFrame:
+    """`id`, `reference`, `prediction`, `cut_off` and, for models that write word by word, `teacher_forced`."""
+    samples = select(studies, views, training=False)
+    batches = loader(model.eval().vision, samples, cache, batch_size, augment=False)
+    word_by_word = type(model).forward is not Method.forward
+    reports, forced = [], []
+    for batch in tqdm(batches.in_order(), "Predicting", len(batches), leave=False, disable=None, delay=2):
+        reports += model.write(batch, search)
+        if word_by_word:
+            forced += teacher_forced(model, batch)
+    table = pd.DataFrame(reports, columns=["prediction", "cut_off"])
+    table.insert(0, "id", list(studies["id"]))
+    table.insert(1, "reference", [list(sample.references) for sample in samples])
+    return table.assign(teacher_forced=forced) if word_by_word else table
+
+
+def teacher_forced(model: Method, batch: Batch) -> list[str]:
+    """The likeliest word at each position, given the true words before it."""
+    words = model(model.start(batch), batch.tokens[:, :-1]).argmax(-1)
+    return [
+        model.vocabulary.decode(row) for row in words.masked_fill(batch.tokens[:, 1:] == PAD, PAD).tolist()
+    ]

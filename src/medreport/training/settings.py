@@ -1,0 +1,67 @@
+"""Everything that decides a run's weights, and the hardware that it runs on."""
+
+from dataclasses import asdict, dataclass, field
+from typing import Any, Literal
+
+from medreport.data.samples import Views
+from medreport.decoding.search import Search
+from medreport.methods.registry import get_method
+from medreport.nn.trunks import TrunkSettings
+from medreport.settings import Count, NonNegative, Share, build
+
+Selection = Literal[
+    "bleu1", "bleu2", "bleu3", "bleu4", "rouge_l", "cider",
+    "clinical_f1_micro", "clinical_f1_macro", "clinical_f1_example",
+]  # fmt: skip
+
+
+@dataclass(frozen=True)
+class Training:
+    epochs: Count = 60
+    batch_size: Count = 64
+    lr: NonNegative = 1e-4
+    trunk_lr: NonNegative = 2e-5  # for pretrained parts, where they are fine-tuned
+    weight_decay: NonNegative = 5e-5
+    amsgrad: bool = True
+    clip: NonNegative = 0.0  # the largest gradient norm; 0 leaves gradients alone
+    schedule: Literal["step", "cosine", "constant"] = "step"
+    decay: Share = 0.1  # `step` multiplies the rates by this ...
+    decay_stages: Count | None = 3  # ... between this many equal stages; null: after every epoch
+    patience: Share = 1 / 3  # stop after this share of the epochs without a better validation score
+    select: Selection = "bleu4"  # on the validation split, under the strict protocol
+    search: Search = field(default_factory=Search)  # for validation, and the saved model's default
+    views: Views = "first"
+    precision: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
+
+
+@dataclass(frozen=True)
+class Hardware:
+    device: str = "auto"  # or cpu, cuda, cuda:1, mps
+    threads: Count | None = None  # null: PyTorch's choice
+    decode_batch: Count = 128  # studies decoded together
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """One experiment, with every setting resolved."""
+
+    method: str
+    model: Any  # the method's own `Settings`
+    trunk: TrunkSettings
+    train: Training
+
+    @classmethod
+    def of(cls, values: dict[str, Any], where: str = "experiment") -> "Recipe":
+        return cls(
+            values["method"],
+            build(get_method(values["method"]).Settings, values.get("model"), f"{where}.model"),
+            build(TrunkSettings, values.get("trunk"), f"{where}.trunk"),
+            build(Training, values.get("train"), f"{where}.train"),
+        )
+
+    def to_dict(self) -> dict[str, Any]:
+        return asdict(self)
+
+    @property
+    def needs_labeller(self) -> bool:
+        return get_method(self.method).uses_labeller or self.train.select.startswith("clinical")
