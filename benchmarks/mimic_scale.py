@@ -90,7 +90,10 @@ def measure(title: str, folder: Path, out: Path, sections: str) -> None:
         sys.exit("Ingest failed.")
     peak = usage.ru_maxrss / (2**30 if sys.platform == "darwin" else 2**20)
     wall, cpu = time.perf_counter() - start, usage.ru_utime + usage.ru_stime
-    print(f"{title}: {wall:.0f} s wall, {cpu:.0f} s CPU, {peak:.2f} GB peak", flush=True)
+    print(
+        f"{title}: {wall:.0f} s wall, {cpu:.0f} s CPU ({usage.ru_stime:.0f} s system), {peak:.2f} GB peak",
+        flush=True,
+    )
 
 
 def main() -> None:

@@ -5,6 +5,7 @@ import zipfile
 from pathlib import Path
 
 import layouts
+import pandas as pd
 import pytest
 
 from medreport.data.ingest import ingest
@@ -225,3 +226,22 @@ def test_bladder_keeps_five_captions_three_grades_and_whole_slides(raw, read):
     )
     assert studies.groupby("patient").split.agg(["size", "nunique"]).values.tolist() == [[3, 1]] * 10
     assert studies.split.value_counts()["test"] == 6
+
+
+def test_a_damaged_half_of_the_bladder_set_is_not_passed_over(raw, read):
+    fields = layouts.bladder(raw)
+    (raw / "Report" / "train_annotation.json").write_text("// notes")
+    with pytest.raises(MedreportError, match=r"train_annotation\.json is not valid JSON"):
+        read(fields)
+
+
+def test_mimic_tables_that_pandas_saved_again_give_the_same_studies(raw, read):
+    fields = layouts.mimic_jpg(raw)
+    expected = read(fields)
+    for path in raw.glob("jpg/*.gz"):
+        frame = pd.read_csv(path).astype({"study_id": float})
+        frame[frame.columns[::-1]].rename(columns=str.upper).to_csv(
+            path.with_suffix(""), sep=";", index=False
+        )
+        path.unlink()
+    assert read(fields).equals(expected)

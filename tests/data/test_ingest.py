@@ -225,7 +225,7 @@ def test_a_skipped_id_is_no_formula(rows, read, tmp_path):
 def test_a_second_run_reads_only_changed_images_and_gives_the_same_bytes(rows, read, tmp_path, monkeypatch):
     first, opened = read(rows), []
     stored = (tmp_path / "studies.parquet").read_bytes()
-    monkeypatch.setattr(digests, "check_image", lambda path: opened.append(path) or path.read_bytes())
+    monkeypatch.setattr(digests, "check_image", lambda path, content: opened.append(Path(path)) or content)
     read(rows)
     assert (opened, (tmp_path / "studies.parquet").read_bytes()) == ([], stored)
     path = tmp_path / rows[4]["Image"]

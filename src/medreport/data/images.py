@@ -49,10 +49,10 @@ def load_image(path: Path) -> Image.Image:
         return _eight_bit(np.asarray(image))
 
 
-def check_image(path: Path) -> bytes:
+def check_image(path: Path | str, content: bytes | None = None) -> bytes:
     """The file's content, if it is a whole image. Common forms are checked without decoding them."""
     with _explained(path):
-        data = _read(path)
+        data = content or _read(Path(path))
         if _is_dicom(data):
             _check_dicom(_open_dicom(data))
         elif (image := _open(data)).format == "PNG":
@@ -63,7 +63,7 @@ def check_image(path: Path) -> bytes:
 
 
 @contextmanager
-def _explained(path: Path) -> Iterator[None]:
+def _explained(path: Path | str) -> Iterator[None]:
     try:
         yield
     except (MemoryError, ImportError):

@@ -30,16 +30,16 @@ _VIEW_WORDS = {
 }
 _OTHERS = "history|indications?|comparisons?|technique|examination|notification|recommendations?"
 _ADMINISTRATIVE = "reason|exam|clinical|study|date|read|addendum|comment|note|recommend|reference|signed"
+_BARE = ("FINDINGS", "Findings", "IMPRESSION", "Impression")  # alone on a line, these need no colon
 
 # Capitals at the start of a line. A well-known header may be in any case, or follow a sentence.
 _HEADER = re.compile(
     r"(?:^[ \t]*([A-Z][A-Z ()/,&-]{1,60})"
     rf"|(?:^[ \t]*|(?<=[.] )[ ]{{0,3}})((?i:findings?|impressions?|conclusions?|{_OTHERS})) ?):(?!\d)"
-    r"|^[ \t]*(FINDINGS|Findings|IMPRESSION|Impression)[ \t]*$",
-    re.MULTILINE,
+    rf"|^[ \t]*({'|'.join(_BARE)})[ \t]*$"
 )
-_FINAL = re.compile(r"^[ \t]*FINAL REPORT[ \t]*$", re.MULTILINE)
-_RULE = re.compile(r"^[ \t]*_{20,}[ \t]*$", re.MULTILINE)
+_FINAL = re.compile(r"FINAL REPORT[ \t]*[\r\n]")
+_RULE = "_" * 20
 
 
 def parse_sections(report: str) -> tuple[str, str]:
@@ -48,15 +48,27 @@ def parse_sections(report: str) -> tuple[str, str]:
     Follows the choices of MIMIC-CXR's own parser: CONCLUSION and FINDINGS AND IMPRESSION are the
     impression, a view's title stands for FINDINGS, misspellings count, and the last repeat wins.
     """
-    text = _FINAL.split(report.replace("\r\n", "\n").replace("\r", "\n"))[-1]  # addenda come first
     found = {"findings": "", "impression": "", "view": ""}
-    for part in _RULE.split(text):
-        headers = [(h, kind) for h in _HEADER.finditer(part) if (kind := _section(h[1] or h[2] or h[3]))]
-        ends = [header.start() for header, _ in headers[1:]] + [len(part)]
-        for (header, section), end in zip(headers, ends, strict=False):
-            if body := " ".join(part[header.end() : end].split()):
-                found[section] = body
+    section = "other"
+    body: list[str] = []
+    # Addenda come first. The last line closes the last section.
+    for line in [*_FINAL.split(report)[-1].splitlines(), _RULE]:
+        start = 0
+        for opens, header in _headers(line):
+            if text := " ".join(" ".join([*body, line[start : header[0]]]).split()):
+                found[section] = text
+            section, body, start = opens, [], header[1]
+        body.append(line[start:])
     return found["findings"] or found["view"], found["impression"]
+
+
+def _headers(line: str) -> list[tuple[str, tuple[int, int]]]:
+    """The section that each header in a line opens, and the header's span."""
+    if line.lstrip().startswith(_RULE):
+        return [("other", (0, len(line)))]
+    if ":" not in line and line.strip() not in _BARE:
+        return []
+    return [(opens, h.span()) for h in _HEADER.finditer(line) if (opens := _section(h[1] or h[2] or h[3]))]
 
 
 @functools.lru_cache(maxsize=4096)

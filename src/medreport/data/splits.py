@@ -3,6 +3,7 @@
 import datetime
 import hashlib
 import re
+import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -20,7 +21,7 @@ _YEAR_FIRST = re.compile(r"(\d{4})(?:[-/.](\d\d?)[-/.](\d\d?)|(\d\d)(\d\d))(?!\d
 
 def split_name(text: str) -> str:
     """train, val or test for any usual spelling, otherwise nothing."""
-    return _SPLIT_OF.get(text.strip().lower(), "")
+    return _SPLIT_OF.get(unicodedata.normalize("NFKC", text).strip(" \t\r\n.").lower(), "")
 
 
 def checked_split(text: str, path: Path, row: int) -> str:

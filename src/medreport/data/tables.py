@@ -47,7 +47,7 @@ def read_table(path: Path, *, expect: _Expect = (), encoding: str | None = None)
     if data.startswith(b"\xd0\xcf\x11\xe0"):
         raise MedreportError(f"{path} is an old or password-protected Excel file. Save it as .xlsx or .csv.")
     text = decode(data, str(path), encoding)
-    if re.match(r'\s*(\[\s*)?\{\s*["}]', text):
+    if path.suffix.lower() in (".json", ".jsonl") or re.match(r'\s*(\[\s*)?\{\s*["}]', text):
         return _from_records(_json_records(text, path), expect, path)
     return _from_rows(_delimited_rows(text, expect, path), expect, path)
 

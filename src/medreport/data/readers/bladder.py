@@ -23,7 +23,9 @@ def read(path: Path, source: Source) -> Reading:
     studies: list[Study] = []
     for file in filter(_is_annotation, beside(path)):
         split = next(filter(None, map(split_name, re.split(r"[\W_]", file.stem))), "")
-        for row, (name, entry) in enumerate(load_json(file, source.encoding).items(), 1):
+        if not isinstance(entries := load_json(file, source.encoding), dict):
+            raise MedreportError(f'{file} must have the form {{"NAME": {{"caption": [...], "label": 0}}}}.')
+        for row, (name, entry) in enumerate(entries.items(), 1):
             label = str(entry.get("label")).removesuffix(".0") if isinstance(entry, dict) else ""
             if label not in (*_GRADES, _UNGRADED):
                 raise MedreportError(f"{file}, entry {row}: `label` must be 0, 1, 2 or 3.")
@@ -46,4 +48,6 @@ def read(path: Path, source: Source) -> Reading:
 
 def _is_annotation(path: Path) -> bool:
     opening = r'\s*\{\s*"[^"]+"\s*:\s*\{\s*("\w+"\s*:\s*[^,{}]+,\s*)*"caption"'
+    if path.name.lower() in ("train_annotation.json", "test_annotation.json"):
+        return True  # even if damaged, or half of the set would go missing unnoticed
     return path.suffix.lower() == ".json" and re.match(opening, head(path)) is not None

@@ -7,8 +7,8 @@ from medreport.data.readers.base import Study, pick
 
 def study_id(name: str) -> str:
     """`CXR12` for 12, CXR12 and CXR12_IM-0133."""
-    found = re.match(r"(?:CXR)?0*(\d+)(?:_|\.0$|$)", name.strip(), re.IGNORECASE)
-    return f"CXR{found[1]}" if found else name.strip()
+    found = re.match(r"(?:CXR)?(\d{1,9})(?:_|\.0$|$)", name.strip(), re.IGNORECASE)
+    return f"CXR{int(found[1])}" if found else name.strip()
 
 
 def study(name: str, row: int, sections: str, findings: str, impression: str, mesh: list[str]) -> Study:
@@ -19,7 +19,7 @@ def study(name: str, row: int, sections: str, findings: str, impression: str, me
         patient=study_id(name),
         row=row,
         reports=pick(sections, findings, impression),
-        normal=[term.lower() for term in terms] == ["normal"] if terms else None,
+        normal=[term.lower().rstrip(".") for term in terms] == ["normal"] if terms else None,
         extra={"mesh": ";".join(terms)},
     )
 

@@ -12,8 +12,14 @@ _PROJECTIONS = ("uid", "filename", "projection")
 
 
 def locate(files: list[Path]) -> Path | None:
-    reports = table_with(files, *_REPORTS, without=["filename"])
-    return reports if reports and table_with(beside(reports), *_PROJECTIONS) else None
+    reports = table_with(files, "uid", "findings", without=["filename"])
+    reports = reports or table_with(files, "uid", "mesh", without=["filename"])
+    return reports if reports and _projections(reports) else None
+
+
+def _projections(reports: Path) -> Path | None:
+    others = [path for path in beside(reports) if path != reports]
+    return table_with(others, "uid", "projection") or table_with(others, "uid", "filename")
 
 
 def read(path: Path, source: Source) -> Reading:
@@ -23,7 +29,7 @@ def read(path: Path, source: Source) -> Reading:
         for row, uid, findings, impression, mesh in read_columns(path, _REPORTS, source.encoding)
     ]
     by_id = {study.id: study for study in reversed(studies)}
-    projections = table_with(beside(path), *_PROJECTIONS)
+    projections = _projections(path)
     assert projections is not None
     for _, uid, name, projection in read_columns(projections, _PROJECTIONS, source.encoding):
         if (study := by_id.get(iu.study_id(uid))) and name.strip():

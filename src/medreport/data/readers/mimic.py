@@ -48,6 +48,8 @@ def read(path: Path, source: Source) -> Reading:
     studies = _studies(locate(files) or path, _views(files))
     if source.split_by == "auto" and not source.split_file and not any(s.split for s in studies.values()):
         log.warning("MIMIC-CXR's official split table was not found. It comes with MIMIC-CXR-JPG.")
+    if not studies:
+        raise MedreportError(f"{path} lists no images. Download it again.")
     _add_labels(studies, files)
     sections = chosen_sections(source)
     trees = list(dict.fromkeys([path.parent, *(file.parent for file in files), *given]))
@@ -63,7 +65,12 @@ def read(path: Path, source: Source) -> Reading:
             f"({source.max_lost:g}). Complete the download, or raise `max_lost`."
         )
     folders = [tree for tree in trees if (tree / "files").is_dir()]
-    return Reading(listed, folders or [path.parent], sections, lambda name: name.lstrip("s"))
+    return Reading(listed, folders or [path.parent], sections, _id)
+
+
+def _id(text: str) -> str:
+    """A study's or patient's number, as the tables, the folders or pandas write it."""
+    return text.strip().lstrip("sp").removesuffix(".0")
 
 
 def _stem(study: Study) -> str:
@@ -81,8 +88,8 @@ def _studies(path: Path, views: dict[str, str]) -> dict[str, Study]:
     has_split = table_with([path], "split") is not None
     studies: dict[str, Study] = {}
     for row, *cells in read_columns(path, [*_KEYS, "split"] if has_split else _KEYS):
-        image, name, patient, *named = map(str.strip, cells)
-        split = checked_split(named[0], path, row) if named else ""
+        image, name, patient = cells[0].strip(), _id(cells[1]), _id(cells[2])
+        split = checked_split(cells[3], path, row) if has_split else ""
         if (study := studies.get(name)) is None:
             study = studies[name] = Study(name, patient, row, split=split)
         elif (study.patient, study.split) != (patient, split):
@@ -98,14 +105,18 @@ def _add_labels(studies: dict[str, Study], files: list[Path]) -> None:
     if path is None:
         return
     frame = read_table(path, expect=[["study_id"], ["No Finding"]])
-    key, patient, normal = (find_column(frame, [name]) for name in ("study_id", "subject_id", "No Finding"))
-    classes = [name for name in frame.columns if name not in (key, patient)]
-    for name, values in zip(frame[key], frame[classes].to_numpy().tolist(), strict=True):
-        if study := studies.get(name.strip()):
-            study.labels = [
-                c for c, v in zip(classes, values, strict=True) if v.strip() in ("1", "1.0", "1,0")
-            ]
-            study.normal = normal in study.labels
+    key, patient = (find_column(frame, [name]) for name in ("study_id", "subject_id"))
+    columns = {name.replace("_", " ").title(): name for name in frame.columns if name not in (key, patient)}
+    classes = sorted(columns)
+    cells = frame[[columns[name] for name in classes]].to_numpy()
+    try:
+        positive = {cell for cell in set(cells.flat) if float(cell.strip().replace(",", ".") or 0) == 1}
+    except ValueError:
+        raise MedreportError(f"{path} holds a label that is not 1, 0, -1 or blank.") from None
+    for name, values in zip(frame[key], cells.tolist(), strict=True):
+        if study := studies.get(_id(name)):
+            study.labels = [each for each, value in zip(classes, values, strict=True) if value in positive]
+            study.normal = "No Finding" in study.labels
 
 
 def _reports(
