@@ -18,11 +18,23 @@ def saved(array, form, **options):
     return lambda path: Image.fromarray(array).save(path, form, **options)
 
 
-def jpeg_2000(path):
+def compressed(path, syntax):
     write_dicom(path, TWELVE)
     dataset = pydicom.dcmread(path)
-    dataset.compress(pydicom.uid.JPEG2000Lossless)
+    dataset.compress(syntax)
     dataset.save_as(path)
+
+
+def looked_up(path):
+    table = pydicom.Dataset()
+    table.add_new("LUTDescriptor", "US", [256, 0, 16])
+    table.add_new("LUTData", "US", list(range(255, -1, -1)))
+    write_dicom(path, 255 - PICTURE.astype(np.uint16), VOILUTSequence=[table])
+
+
+def headless(path):
+    write_dicom(path, TWELVE)
+    pydicom.dcmwrite(path, pydicom.Dataset(dict(pydicom.dcmread(path).items())), implicit_vr=True)
 
 
 def jpeg_dicom(path):
@@ -53,7 +65,12 @@ FORMS = {
     "dicom monochrome1": lambda path: write_dicom(path, 4095 - TWELVE, "MONOCHROME1"),
     "dicom rescaled": lambda path: write_dicom(path, 4095 - TWELVE, RescaleSlope=-2, RescaleIntercept=50),
     "dicom jpeg": jpeg_dicom,
-    "dicom jpeg 2000": jpeg_2000,
+    "dicom jpeg 2000": lambda path: compressed(path, pydicom.uid.JPEG2000Lossless),
+    "dicom rle": lambda path: compressed(path, pydicom.uid.RLELossless),
+    "dicom with a lookup table": looked_up,
+    "dicom without a preamble": headless,
+    "bmp": saved(PICTURE, "BMP"),
+    "webp": saved(PICTURE, "WEBP", lossless=True),
 }
 
 
