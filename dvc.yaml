@@ -35,7 +35,8 @@ stages:
       - data/${item.data}/links/split_file
     outs:
       - data/${item.data}/studies.parquet
-      - data/${item.data}/studies.skipped.csv
+      # Not cached, so that a deleted data folder is ingested again, with any archives unpacked.
+      - data/${item.data}/studies.skipped.csv: {cache: false}
 
   vocab:
     matrix: {data: ["${dataset}"]}

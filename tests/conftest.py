@@ -1,8 +1,16 @@
+import os
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+
+from medreport import telemetry
+
+# Two workers share the machine, and no test may reach a developer's own MLflow server.
+os.environ["OMP_NUM_THREADS"] = "1"
+os.environ.pop("MLFLOW_TRACKING_URI", None)
+telemetry.switch_off()
 
 
 @pytest.fixture(scope="session")
@@ -23,3 +31,21 @@ def cli():
         return subprocess.run(command, capture_output=True, encoding="utf-8", **options)
 
     return run
+
+
+@pytest.fixture(scope="session")
+def phantoms(tmp_path_factory):
+    """Sixty synthetic studies with their tokens, and their vocabulary."""
+    from medreport.data.demo.write import write_demo
+    from medreport.data.encoding import build_vocabulary
+    from medreport.data.ingest import ingest
+    from medreport.data.source import Source
+    from medreport.data.studies import read_studies
+    from medreport.training.inputs import read_encoded
+
+    folder = tmp_path_factory.mktemp("phantoms")
+    studies = folder / "studies.parquet"
+    write_demo(folder / "raw", 60)
+    ingest(Source(path=str(folder / "raw")), studies)
+    vocabulary = build_vocabulary(read_studies(studies), folder / "text", min_count=2, max_length=30)
+    return read_encoded(studies, folder / "text" / "tokens.parquet"), vocabulary

@@ -117,7 +117,7 @@ class Tracker:
         former = {self._client.get_run(run_id).data.tags.get("mlflow.parentRunId") for run_id in run_ids}
         for run_id in run_ids:
             self._client.set_tag(run_id, "mlflow.parentRunId", parent)
-        for run_id in former - {None, parent}:
+        for run_id in filter(None, former - {parent}):
             if not self._search(
                 f"tags.`mlflow.parentRunId` = '{run_id}'"
             ):  # a summary of seeds that all moved

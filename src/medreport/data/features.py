@@ -66,8 +66,9 @@ class FeatureCache:
         needed, free = rows * self._row_bytes, shutil.disk_usage(self.folder).free
         if needed > free:
             raise MedreportError(
-                f"The feature cache needs {needed / 1e9:.3g} GB more, and {self.folder} has {free / 1e9:.3g} GB "
-                "free. Free some space, lower trunk.augmentations or trunk.grid, or set trunk.fine_tune."
+                f"The feature cache needs {needed / 1e9:.3g} GB more, and {self.folder} has "
+                f"{free / 1e9:.3g} GB free. Free some space, lower trunk.augmentations or trunk.grid, "
+                "or set trunk.fine_tune."
             )
         log.info("Caching features of %s images: %.3g GB in %s", f"{rows:,}", needed / 1e9, self.folder)
 

@@ -8,7 +8,8 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image
 
-from medreport.data.images import load_image
+from medreport.data.images import ImageError, load_image
+from medreport.errors import MedreportError
 
 CROP = 224 / 256
 
@@ -41,7 +42,13 @@ def load_pixels(variants: Sequence[Variant], size: int) -> np.ndarray:
 
     def load(variant: Variant) -> np.ndarray:
         seed = (int(variant.digest, 16), variant.number) if variant.number else None
-        return square(load_image(Path(variant.path)), size, seed)
+        try:
+            return square(load_image(Path(variant.path)), size, seed)
+        except ImageError as error:  # its message holds the path, which may name a patient
+            raise MedreportError(
+                f"An image that ingest accepted can no longer be read ({error.reason}). Its entry in the "
+                f"studies table's image_digests is {variant.digest}. Restore it, or run ingest again."
+            ) from None
 
     with ThreadPoolExecutor() as pool:
         return np.stack(list(pool.map(load, variants)))

@@ -59,7 +59,7 @@ class Report(NamedTuple):
 
 
 class Method(nn.Module):
-    """A model with its objective. A subclass defines `Settings`, `start` and `forward`; the rest is optional."""
+    """A model with its objective. A subclass needs only `Settings`, `start` and `forward`."""
 
     Settings: ClassVar[type] = Dimensions
     uses_labeller: ClassVar[bool] = False

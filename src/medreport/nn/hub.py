@@ -1,4 +1,4 @@
-"""Pretrained networks. The first build downloads one and notes its layout; later builds need only the note."""
+"""Pretrained networks. The first build downloads one and notes its layout; later ones need just the note."""
 
 import pickle
 from collections.abc import Iterator

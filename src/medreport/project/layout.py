@@ -9,7 +9,7 @@ from medreport.files import read_json
 
 
 def home() -> Path:
-    """The project that keeps MLflow's store and the feature cache; `dvc exp run --temp` works in a copy of it."""
+    """Where MLflow's store and the feature cache lie, even while `dvc exp run --temp` works in a copy."""
     return Path(os.environ.get("DVC_ROOT", "."))
 
 

@@ -10,17 +10,19 @@ from pathlib import Path
 
 from medreport.files import digest, file_digest
 
+UNUSED = "Nothing is watched here.\n"
+
 log = logging.getLogger(__name__)
 
 
 def write_links(folder: Path, targets: Mapping[str, Path | None]) -> None:
-    """A name without a target becomes an empty file, since a DVC dependency must exist."""
+    """A name without a target becomes a plain file, since a DVC dependency must exist."""
     folder.mkdir(parents=True, exist_ok=True)
     for name, target in targets.items():
         link = folder / name
         link.unlink(missing_ok=True)
         if target is None:
-            link.touch()
+            link.write_text(UNUSED)
             continue
         target = target.resolve()
         inside = target.is_relative_to(Path.cwd())  # such a link moves with the project
@@ -28,7 +30,7 @@ def write_links(folder: Path, targets: Mapping[str, Path | None]) -> None:
             link.symlink_to(os.path.relpath(target, folder.resolve()) if inside else target, target.is_dir())
         except OSError:
             log.warning("This system refuses symbolic links, so DVC will miss changes to %s.", target)
-            link.touch()
+            link.write_text(UNUSED)
 
 
 def linked_digest(folder: Path) -> str:

@@ -1,4 +1,4 @@
-"""Shows a run in MLflow while it trains. The files are the record, so nothing here can stop or change a run."""
+"""Shows a run in MLflow while it trains. The files are the record, so nothing here can change a run."""
 
 import logging
 import subprocess

@@ -28,7 +28,7 @@ def read_encoded(studies: Path, tokens: Path) -> pd.DataFrame:
 
 
 def open_cache(vision: Vision, root: Path) -> FeatureCache:
-    """The cache is named by what makes its rows: the trunk's weights, and what preprocessing does to a probe."""
+    """A cache is named by the trunk's weights and by what preprocessing does to a probe image."""
     size = vision.settings.image_size
     probe = Image.fromarray(np.add.outer(np.arange(97) ** 2, np.arange(131) * 7).astype(np.uint8))
     key = hashlib.sha256(square(probe, size).tobytes() + square(probe, size, (0, 1)).tobytes())

@@ -17,7 +17,7 @@ from medreport.training.inputs import loader
 def predict(
     model: Method, studies: pd.DataFrame, views: Views, search: Search, cache: Path, batch_size: int
 ) -> pd.DataFrame:
-    """`id`, `reference`, `prediction`, `cut_off` and, for models that write word by word, `teacher_forced`."""
+    """`id`, `reference`, `prediction`, `cut_off` and, if the model writes word by word, `teacher_forced`."""
     samples = select(studies, views, training=False)
     batches = loader(model.eval().vision, samples, cache, batch_size, augment=False)
     word_by_word = type(model).forward is not Method.forward

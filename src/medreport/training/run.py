@@ -56,7 +56,7 @@ def train(
     clinic: Clinic | None = None,
     watch: Callable[[History], None] = lambda history: None,
 ) -> Progress:
-    """Trains on the `train` split, selects on `val`, and writes the model folder `out`. Never reads `test`."""
+    """Trains on the `train` split, selects on `val`, and writes the model folder `out`."""
     device = claim(place.hardware)
     torch.manual_seed(seed)
     model = get_method(recipe.method)(recipe.model, Parts(vocabulary, recipe.trunk)).to(device)

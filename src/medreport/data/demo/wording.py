@@ -37,7 +37,15 @@ CLEAR_LUNGS = [
     "Neither lung shows any abnormality.",
 ]
 NO_PLEURAL = ["No {} is visible.", "There is no sign of {}.", "The film is negative for {}."]
-REASONS = ["cough", "fever", "dyspnoea", "screening", "wheeze", "fatigue", "trauma", "smoking", "surgery", "asthma", "palpitations", "syncope", "haemoptysis", "dizziness", "sepsis", "emigration", "employment", "insurance", "diving", "chills", "sweats", "anaemia", "hoarseness", "hiccups", "dysphagia", "nausea", "vertigo", "snoring", "obesity", "diabetes", "dialysis", "transplantation", "chemotherapy", "lupus", "arthritis", "sarcoidosis", "vasculitis", "pertussis", "measles", "influenza", "malaise", "cachexia", "clubbing", "cyanosis", "stridor", "orthopnoea", "tachycardia", "bradycardia", "hypertension", "hypoxia", "delirium", "seizures", "pancreatitis", "cirrhosis", "colitis", "psoriasis", "gout", "scurvy", "asbestosis", "silicosis", "welding", "mining", "farming", "quarrying", "travel", "enlistment"]
+REASONS = """
+    cough fever dyspnoea screening wheeze fatigue trauma smoking surgery asthma palpitations syncope
+    haemoptysis dizziness sepsis emigration employment insurance diving chills sweats anaemia hoarseness
+    hiccups dysphagia nausea vertigo snoring obesity diabetes dialysis transplantation chemotherapy lupus
+    arthritis sarcoidosis vasculitis pertussis measles influenza malaise cachexia clubbing cyanosis
+    stridor orthopnoea tachycardia bradycardia hypertension hypoxia delirium seizures pancreatitis
+    cirrhosis colitis psoriasis gout scurvy asbestosis silicosis welding mining farming quarrying travel
+    enlistment
+""".split()  # noqa: SIM905
 REASON_SHARE = 0.2
 
 

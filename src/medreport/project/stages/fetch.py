@@ -1,11 +1,11 @@
 """Draws the demo set or downloads IU X-Ray, where `params.yaml` gives no path."""
 
+from medreport.files import write_text
 from medreport.project.layout import Layout
 
 
 def run(layout: Layout) -> None:
     plan = layout.plan("fetch")
-    layout.fetched.mkdir(parents=True, exist_ok=True)
     if plan["fetch"] == "demo":
         from medreport.data.demo.write import write_demo
 
@@ -14,3 +14,5 @@ def run(layout: Layout) -> None:
         from medreport.data.download import download_iu_xray
 
         download_iu_xray(layout.fetched)
+    else:
+        write_text(layout.fetched / ".unused", "params.yaml gives the path of this data set.\n")

@@ -49,6 +49,7 @@ def run() -> None:
 def _plans(params: Params, layout: Layout) -> dict[str, Values]:
     data, names = params.data, list(params.experiments)
     recipes = {name: params.recipe(name) for name in names}
+    trunks = {name: [asdict(recipe.trunk), recipe.train.views] for name, recipe in sorted(recipes.items())}
     fetch = None if data.path else params.dataset
     runs = {"experiments": sorted(names), "seeds": sorted(params.seeds)}
     rows = [_row(params, name) for name in names]
@@ -62,7 +63,7 @@ def _plans(params: Params, layout: Layout) -> dict[str, Values]:
             "restricted": params.restricted,
         },
         "vocab": text,
-        "features": {"trunks": {n: [asdict(recipes[n].trunk), recipes[n].train.views] for n in sorted(names)}},
+        "features": {"trunks": trunks},
         "predict": {**runs, "splits": params.scoring.splits, "decode": params.decode},
         "score": {**runs, **text, "scoring": asdict(params.scoring)},
         "track": {**about, "restricted": params.restricted, "splits": params.scoring.splits,

@@ -9,7 +9,10 @@ from medreport.project.recording import labels_of
 from medreport.tracking import Tracker
 
 SAMPLES = 20
-LOGGED = r"(bleu\d|meteor|rouge_l|cider|clinical_f1_[a-z]+)(_shuffled)?|distinct|repetitive|cut_off|exposure_bias_.*"
+LOGGED = (
+    r"(bleu\d|meteor|rouge_l|cider|clinical_f1_[a-z]+)(_shuffled)?"
+    r"|distinct|repetitive|cut_off|exposure_bias_.*"
+)
 
 
 def run(layout: Layout) -> None:

@@ -47,6 +47,4 @@ def run(layout: Layout, experiment: str, seed: int) -> None:
     if progress.best_epoch:
         key = f"val_{recipe.train.select}"
         score = progress.history[progress.best_epoch - 1][key]
-        print(
-            f"{experiment}, seed {seed}: kept epoch {progress.best_epoch} of {len(progress.history)}, {key} {score:.3f}."
-        )
+        print(f"Kept epoch {progress.best_epoch} of {len(progress.history)}, with {key} {score:.3f}.")

@@ -1,4 +1,4 @@
-"""Studies -> vocabulary and tokens. A labeller that cannot read the reports is refused here, before training."""
+"""Studies -> vocabulary and tokens. A labeller that cannot read the reports is refused before training."""
 
 from medreport.data.encoding import build_vocabulary
 from medreport.data.studies import read_studies

@@ -1,0 +1,92 @@
+import json
+import shutil
+from collections import namedtuple
+
+import numpy as np
+import pytest
+import torch
+
+from medreport.data.features import BATCH, FeatureCache
+from medreport.data.samples import select
+from medreport.data.transforms import Variant, load_pixels
+from medreport.errors import MedreportError
+from medreport.nn.trunks import TrunkSettings
+from medreport.nn.vision import Vision
+from medreport.training.inputs import loader, open_cache
+
+IMAGES = [Variant(f"{number}.png", f"{number:x}") for number in range(100)]
+
+
+def compute(batch):
+    return np.stack([np.full((2, 3), int(variant.digest, 16)) for variant in batch])
+
+
+def test_only_new_content_is_computed(tmp_path):
+    assert FeatureCache(tmp_path, (2, 3)).fill(IMAGES[:60] * 2, compute) == 60
+    cache, renamed = FeatureCache(tmp_path, (2, 3)), [image._replace(path="moved.png") for image in IMAGES]
+    assert cache.fill(renamed, compute) == 40
+    assert cache.read(IMAGES[::-7]).dtype == np.float16
+    assert (cache.read(IMAGES[::-7]) == compute(IMAGES[::-7])).all()
+
+
+def test_a_stopped_build_resumes_past_half_written_rows(tmp_path):
+    def failing(batch):
+        if IMAGES[2 * BATCH] in batch:
+            raise KeyboardInterrupt
+        return compute(batch)
+
+    with pytest.raises(KeyboardInterrupt):
+        FeatureCache(tmp_path, (2, 3)).fill(IMAGES, failing)
+    for name, debris in (("features.f16", b"x" * 17), ("keys.txt", b"4")):
+        with (tmp_path / name).open("ab") as stream:
+            stream.write(debris)
+    cache = FeatureCache(tmp_path, (2, 3))
+    assert cache.fill(IMAGES, compute) == 100 - 2 * BATCH
+    assert (cache.read(IMAGES) == compute(IMAGES)).all()
+
+
+def test_lost_rows_are_rebuilt(tmp_path):
+    cache = FeatureCache(tmp_path, (2, 3))
+    cache.fill(IMAGES, compute)
+    (tmp_path / "features.f16").unlink()
+    assert cache.fill(IMAGES, compute) == 100
+    assert (cache.read(IMAGES) == compute(IMAGES)).all()
+
+
+def test_a_small_disk_and_a_newer_format_are_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr(shutil, "disk_usage", lambda path: namedtuple("Usage", "free")(10**7))
+    with pytest.raises(MedreportError, match=r"needs 0\.0201 GB.* 0\.01 GB free"):
+        FeatureCache(tmp_path, (49, 2048)).fill(IMAGES, compute)
+    (tmp_path / "cache.json").write_text(json.dumps({"format": 2}))
+    with pytest.raises(MedreportError, match="feature cache of format 2"):
+        FeatureCache(tmp_path, (49, 2048))
+
+
+def test_the_cache_is_named_by_trunk_and_preprocessing(tmp_path):
+    def name(nudge=0.0, **settings):
+        vision = Vision(TrunkSettings(**{"image_size": 56} | settings), {})
+        vision.trunk.net[0].bias += nudge
+        return open_cache(vision, tmp_path).folder
+
+    assert name() == name() == name(augmentations=3)
+    assert len({name(), name(image_size=64), name(grid=5), name(pixel_mean=0.5), name(nudge=1e-3)}) == 5
+
+
+def test_training_draws_on_every_cached_crop_and_evaluation_on_none(phantoms, tmp_path):
+    vision = Vision(TrunkSettings(image_size=56, augmentations=2), {})
+    samples = select(phantoms[0].head(1), "first", training=True)
+    variants = [samples[0].images[0]._replace(number=number) for number in range(3)]
+    expected = vision.cacheable(torch.from_numpy(load_pixels(variants, 56))).float()
+
+    def which(batch):
+        return int((expected - batch.images).abs().sum((1, 2)).argmin())
+
+    batches, rng = loader(vision, samples, tmp_path, 1, augment=True), np.random.default_rng(0)
+    assert {which(batch) for _ in range(20) for batch in batches.shuffled(rng)} == {0, 1, 2}
+    assert [which(batch) for batch in batches.in_order()] == [0]
+
+
+def test_an_image_lost_after_ingest_is_named_by_its_digest_alone(tmp_path):
+    with pytest.raises(MedreportError, match="image_digests is abc") as caught:
+        load_pixels([Variant(str(tmp_path / "patient17.png"), "abc")], 56)
+    assert "patient17" not in str(caught.value)

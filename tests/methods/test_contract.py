@@ -1,0 +1,95 @@
+"""What every registered method, and every shipped variant of one, must do."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+import torch
+import toys
+
+from medreport.data.samples import select
+from medreport.data.transforms import load_pixels
+from medreport.decoding.search import Search
+from medreport.errors import MedreportError
+from medreport.methods.base import Method
+from medreport.methods.registry import get_method, method_names
+from medreport.project.clinic import make_clinic
+from medreport.project.params import read_params
+from medreport.training import run
+from medreport.training.inputs import loader
+from medreport.training.loop import Trainer
+from medreport.training.model_folder import load_model
+
+GROUPS = read_params(Path(__file__).parents[2] / "params.yaml").groups
+VARIANTS = {name: (name, {}) for name in method_names()} | {
+    name: (experiment.method, experiment.model)
+    for group in GROUPS.values()
+    for name, experiment in group.items()
+    if experiment.model and "lambda" not in name and "no_task" not in name
+}
+VARIANTS |= {
+    "post_norm": ("token_mixer", {"norm": "post"}),
+    "pretrained_text": ("token_mixer", {"text_encoder": "training_reports"}),
+    "bottleneck": ("jima", {"max_memory_weights": 0, "bottleneck": 8}),
+    "end_to_end": ("token_mixer", {"trunk": {"fine_tune": True}}),
+}
+
+
+@pytest.mark.parametrize(("method", "settings"), VARIANTS.values(), ids=VARIANTS)
+def test_contract(method, settings, phantoms, tmp_path, monkeypatch):
+    reached, trained, descend, save = set(), [], Trainer._descend, run.save_model
+
+    def watched(trainer, loss):
+        descend(trainer, loss)
+        reached.update(n for n, p in trainer.model.named_parameters() if p.grad is not None and p.grad.any())
+
+    monkeypatch.setattr(Trainer, "_descend", watched)
+    monkeypatch.setattr(run, "save_model", lambda model, *rest: trained.append(model) or save(model, *rest))
+    studies, vocabulary = phantoms
+    recipe, place = toys.recipe(method, **settings), toys.workplace(tmp_path)
+    history = run.train(
+        recipe, 0, studies, vocabulary, tmp_path / "model", place, make_clinic("rules")
+    ).history
+    model = trained[0].eval()
+
+    assert reached == {name for name, parameter in model.named_parameters() if parameter.requires_grad}
+    if reached:
+        assert history[-1]["loss"] < history[0]["loss"]
+
+    loaded, loaded_recipe = load_model(Path(shutil.move(tmp_path / "model", tmp_path / "elsewhere")))
+    samples = select(studies[studies["split"] == "test"], "first", training=False)
+    (batch,) = loader(model.vision, samples, place.cache, 100, augment=False).in_order()
+    with torch.no_grad():
+        reports = model.write(batch, Search())
+        batch.images = torch.from_numpy(load_pixels([sample.images[0] for sample in samples], 56))
+        assert (loaded.write(batch, Search()), loaded_recipe) == (reports, recipe)
+        torch.testing.assert_close(loaded.state_dict(), model.state_dict(), rtol=0, atol=0)
+
+        if type(model).forward is not Method.forward:
+            state = model.start(batch)
+            stepwise = torch.cat([model(state, column[:, None]) for column in batch.tokens.T], dim=1)
+            torch.testing.assert_close(
+                stepwise, model(model.start(batch), batch.tokens), atol=1e-4, rtol=1e-4
+            )
+
+
+@pytest.mark.parametrize("method", ["token_mixer", "jima"])
+def test_fused_views_all_count_and_padding_does_not(method):
+    model, batch = toys.build(method), toys.batch(views=[1, 3, 2])
+    together = model(model.start(batch), batch.tokens[:, :3])
+    for row in range(3):
+        single = toys.alone(batch, row)
+        torch.testing.assert_close(
+            together[row], model(model.start(single), single.tokens[:, :3])[0], atol=1e-5, rtol=1e-4
+        )
+    batch.images[3] += 1  # the second study's last view
+    changed = (model(model.start(batch), batch.tokens[:, :3]) != together).flatten(1).any(1)
+    assert changed.tolist() == [False, True, False]
+
+
+def test_an_unknown_method_is_refused_with_the_valid_ones(tmp_path):
+    with pytest.raises(MedreportError, match=r"Did you mean 'token_mixer'.*jima"):
+        get_method("tokenmixer")
+    (tmp_path / "mine.py").write_text("class Mine: pass")
+    with pytest.raises(MedreportError, match="subclass"):
+        get_method(f"{tmp_path / 'mine.py'}:Mine")

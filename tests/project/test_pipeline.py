@@ -1,0 +1,152 @@
+"""Real `dvc repro` runs on four dozen synthetic studies. The tests share one project, and each leaves it built."""
+
+import os
+import signal
+import subprocess
+import time
+from pathlib import Path
+
+import layouts
+import pandas as pd
+import pytest
+from projects import ENVIRONMENT, QUICK, Project, stages_run
+
+pytestmark = pytest.mark.xdist_group("pipeline")
+AFTER_TRAINING = ["predict", "score", "track", "tables"]
+MARKER = "zqxmarker"
+
+
+@pytest.fixture(scope="module")
+def project(tmp_path_factory):
+    project = Project(tmp_path_factory.mktemp("pipeline") / "my project")
+    project.keep("constant", "token_mixer")
+    project.edit({"datasets.demo.studies": 48, "scoring": QUICK})
+    for setting in (("user.name", "Test"), ("user.email", "test@example.com")):
+        project.run("git", "config", *setting)
+    project.run("git", "add", ".")
+    project.run("git", "commit", "-m", "Start")
+    project.first_output = project.repro()
+    return project
+
+
+def test_it_ends_in_table_iv_with_metrics_and_plots(project):
+    ending = project.first_output.rpartition("> medreport stage ")[2]
+    assert all(word in ending for word in ("Table IV", "synthetic", "Token-Mixer", "Constant report"))
+    results = pd.read_csv(project.folder / "reports/demo/results.csv")
+    assert ",".join(results) == "experiment,seed,split,protocol,subset,class,metric,value,low,high,signature"
+    (bleu,) = results.query(
+        "experiment == 'token_mixer' and split == 'test' and subset == 'all' and metric == 'bleu4'"
+    )["value"]
+    assert str(round(bleu, 4)) in project.run("dvc", "metrics", "show")
+    project.run("dvc", "plots", "show")
+    assert "token_mixer-0" in (project.folder / "dvc_plots/index.html").read_text()
+    assert "up to date" in project.run("dvc", "status")
+
+
+def test_mlflow_holds_the_run_whole(project):
+    (run,) = project.runs(dataset="demo", experiment="token_mixer", seed=0, current="true")
+    history = pd.read_csv(project.folder / "data/demo/runs/token_mixer/0/history.csv")
+    curve = project.mlflow().get_metric_history(run.info.run_id, "val_bleu4")
+    assert [point.value for point in curve] == pytest.approx(list(history["val_bleu4"]))
+    assert run.data.metrics["val.strict.bleu4"] == pytest.approx(history["val_bleu4"].max(), abs=1e-5)
+    assert (run.info.status, run.data.params["model.decoder"]) == ("FINISHED", "tailored")
+    assert run.data.tags["mlflow.source.git.commit"] == project.run("git", "rev-parse", "HEAD").strip()
+    assert run.data.tags["data_fingerprint"]
+    samples = project.mlflow().download_artifacts(run.info.run_id, "sample_reports.txt")
+    assert "prediction:" in Path(samples).read_text()
+
+
+def test_a_wrong_key_stops_everything(project):
+    project.edit({"train": {"epoks": 3}})
+    output = project.run("dvc", "repro", check=False)
+    project.edit({"train": {}})
+    assert stages_run(output) == ["plan"]
+    assert "Did you mean 'epochs'" in output
+    assert "Traceback" not in output
+
+
+def test_an_edit_reruns_one_experiment_and_a_restored_run_appears_once(project):
+    project.edit({"experiments.token_mixer.train": {"epochs": 1}})
+    output = project.repro()
+    assert stages_run(output) == ["plan", "train token_mixer 0", *AFTER_TRAINING]
+    assert "Predicted with 1 of 2 runs" in output
+    assert len(project.runs(dataset="demo", experiment="token_mixer")) == 2
+
+    for run in project.runs(dataset="demo", experiment="token_mixer", current="false"):
+        project.mlflow().delete_run(run.info.run_id)
+    project.edit({"experiments.token_mixer.train": {}})
+    assert stages_run(project.repro()) == ["plan", *AFTER_TRAINING]
+    (restored,) = project.runs(dataset="demo", experiment="token_mixer", current="true")
+    assert (restored.data.metrics["epoch"], len(project.runs(dataset="demo"))) == (12, 3)
+
+
+def test_a_killed_run_resumes_to_the_same_weights_as_one_mlflow_run(project):
+    weights = project.folder / "data/demo/runs/token_mixer/0/model/weights.safetensors"
+    before = weights.read_bytes()
+    project.mlflow().delete_run(
+        project.runs(dataset="demo", experiment="token_mixer", current="true")[0].info.run_id
+    )
+    others = len(project.runs())
+    command = ["dvc", "repro", "--force", "--single-item", "train@demo-token_mixer-0"]
+    with subprocess.Popen(
+        command,
+        cwd=project.folder,
+        env=ENVIRONMENT,
+        stderr=subprocess.PIPE,
+        text=True,
+        start_new_session=True,
+    ) as process:
+        assert any("epoch 2 of 12" in line for line in process.stderr)
+        os.killpg(process.pid, signal.SIGKILL)
+    time.sleep(0.5)  # until the stage's own process is gone too
+    (live,) = [run for run in project.runs() if run.info.status == "RUNNING"]
+    assert 2 <= live.data.metrics["epoch"] < 12
+
+    assert "Resuming after epoch" in project.run(*command)
+    assert weights.read_bytes() == before
+    assert len(project.runs()) == others + 1
+    assert [point.step for point in project.mlflow().get_metric_history(live.info.run_id, "loss")] == [
+        *range(1, 13)
+    ]
+    project.repro()
+
+
+def test_restricted_data_stays_private_and_switching_back_reruns_nothing(project, tmp_path):
+    source = layouts.LAYOUTS["own_csv"](tmp_path, MARKER)
+    project.edit({"datasets.mine": source, "dataset": "mine"})
+    output = project.repro()
+    assert MARKER in (project.folder / "data/mine/text/vocabulary.json").read_text()
+    assert len(project.runs(dataset="mine")) == 2
+    assert MARKER not in output
+    assert [path for path in project.shared_files() if MARKER.encode() in path.read_bytes().lower()] == []
+    joined = (project.folder / "reports/joined/all_datasets.md").read_text()
+    assert all(name in joined for name in ("demo", "mine"))
+
+    studies = pd.read_parquet(project.folder / "data/mine/studies.parquet")
+    image = studies.loc[studies["split"] == "train", "images"].iloc[0][0]
+    layouts.write_image(project.folder / "data/mine" / image, 12345)
+    output = project.run("dvc", "repro", "train@mine-constant-0")
+    assert stages_run(output) == ["ingest", "vocab", "features", "train constant 0"]
+    assert ": 1 computed" in output
+
+    project.edit({"dataset": "demo"})
+    assert stages_run(project.repro()) == ["plan"]  # params.yaml has gained a data set
+
+
+def test_a_trial_with_dvc_exp_reaches_mlflow(project):
+    project.run(
+        "dvc", "exp", "run", "--temp", "--name", "trial", "-S", "+experiments.constant.model.candidates=2"
+    )
+    (run,) = project.runs(dvc_experiment="trial", experiment="constant")
+    assert run.data.params["model.candidates"] == "2"
+    assert project.mlflow().list_artifacts(run.info.run_id)
+    assert run.info.run_id not in [each.info.run_id for each in project.runs(current="true")]
+
+
+def test_a_moved_project_reruns_nothing_and_loses_no_artifact(project):
+    old = project.folder
+    project.folder = old.rename(old.with_name("moved"))
+    assert stages_run(project.repro()) == []
+    project.run("medreport", "stage", "track", "demo")
+    assert all(project.mlflow().list_artifacts(run.info.run_id) for run in project.runs(dataset="demo"))
+    assert not old.exists()

@@ -1,0 +1,188 @@
+"""Which stages a change reaches, read off the plan files that they depend on."""
+
+import inspect
+import re
+import shutil
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import pytest
+from projects import ENVIRONMENT, Project
+
+from medreport.errors import MedreportError
+from medreport.project import code
+from medreport.project.create import init_project
+from medreport.project.params import read_params
+from medreport.project.stages import plan
+
+ROOT = Path(__file__).parents[2]
+NAMES = ("constant", "baseline", "token_mixer", "jima")
+TRAIN = {f"train/{name}" for name in NAMES}
+
+
+@pytest.fixture
+def project(tmp_path, monkeypatch):
+    project = Project(tmp_path / "project")
+    monkeypatch.chdir(project.folder)
+    return project
+
+
+def plans():
+    code._imports.cache_clear()
+    plan.run()
+    folder = Path("data/demo/plan")
+    return {p.relative_to(folder).with_suffix("").as_posix(): p.read_bytes() for p in folder.rglob("*.json")}
+
+
+def changed_by(change):
+    before = plans()
+    change()
+    return {name for name, content in plans().items() if before.get(name) != content}
+
+
+@pytest.mark.parametrize(
+    ("edit", "expected"),
+    [
+        ({"experiments.baseline.train.lr": 0.5}, {"train/baseline"}),
+        ({"experiments.baseline.title": "Other"}, {"track", "tables"}),
+        ({"scoring.resamples": 200}, {"score"}),
+        ({"scoring.splits": ["val"]}, {"predict", "score", "track"}),
+        ({"tables.digits": 2}, {"tables"}),
+        ({"decode.beam": 5}, {"predict"}),
+        ({"hardware.decode_batch": 7}, {"hardware"}),  # which no stage depends on
+        ({"datasets.demo.labeller": "none"}, {"vocab", "score", "train/jima"}),
+        ({"datasets.iu_xray.min_count": 9, "sizes.paper.train.epochs": 9}, set()),
+        ({"train.epochs": 2}, TRAIN),
+    ],
+)
+def test_a_setting_reaches_only_the_stages_that_use_it(project, edit, expected):
+    project.keep(*NAMES)
+    assert changed_by(lambda: project.edit(edit)) == expected
+
+
+@pytest.mark.parametrize(
+    ("file", "expected"),
+    [
+        ("methods/jima.py", {"train/jima"}),
+        ("methods/brand_new.py", set()),
+        ("training/loop.py", TRAIN),
+        ("reporting/write.py", {"tables"}),
+        ("reporting/published.csv", {"tables"}),
+        ("tracking.py", {"track"}),
+        ("metrics/meteor.py", {"score"}),
+        ("metrics/labelling/rules.py", {"vocab", "score", "train/jima"}),
+    ],
+)
+def test_code_reaches_only_the_stages_that_use_it(project, tmp_path, monkeypatch, file, expected):
+    project.keep(*NAMES)
+    real, copy = code.PACKAGE, shutil.copytree(code.PACKAGE, tmp_path / "medreport")
+    monkeypatch.setattr(code, "PACKAGE", copy)
+    monkeypatch.setattr(plan, "__file__", str(copy / "project/stages/plan.py"))
+    getfile = inspect.getfile
+    monkeypatch.setattr(inspect, "getfile", lambda each: getfile(each).replace(str(real), str(copy)))
+
+    def edit():
+        with (copy / file).open("a") as stream:
+            stream.write("\nchanged = True\n")
+
+    assert changed_by(edit) == expected
+
+
+@pytest.mark.parametrize(
+    ("edit", "message"),
+    [
+        ({"datset": "demo"}, r"'datset'. Did you mean 'dataset'\? Valid: dataset, size"),
+        ({"dataset": "iu"}, "Valid: .*iu_xray"),
+        ({"size": "huge"}, "Valid: .*small"),
+        ({"seeds": [1, 1]}, "different numbers"),
+        ({"seeds": 3}, "seeds must be a list"),
+        ({"train.lr": "fast"}, "train.lr must be a number"),
+        ({"train.epochs": 0}, "at least 1, not 0"),
+        ({"train.epochs": True}, "whole number"),
+        ({"sizes.paper.model.widht": 8}, "sizes.paper.model.*Did you mean 'width'"),
+        (
+            {"experiments.baseline.model.decoder": "gpt"},
+            "baseline.model.decoder must be one of tailored, first_layer",
+        ),
+        ({"experiments.baseline.model.heads": 5}, "multiple of heads"),
+        ({"experiments.baseline.method": "bert"}, "baseline.method.*Valid: constant, jima"),
+        ({"experiments.baseline.trunk.weights": "absent.bin"}, "no file absent.bin"),
+        ({"experiments.a/b.method": "constant"}, "names a folder"),
+        ({"scoring.protocols": ["coco"]}, "strict, r2gen"),
+        ({"scoring.baseline": "basline"}, "Did you mean 'baseline'"),
+        ({"scoring.splits": ["val"], "tables.split": "test"}, "must be scored"),
+        ({"datasets.demo.labeller": "none", "train.select": "clinical_f1_macro"}, "has no labeller"),
+        ({"dataset": "bladder"}, "Set datasets.bladder.path"),
+        ({"datasets.demo.path": "nowhere"}, "nowhere does not exist"),
+        ({"hardware.device": "tpu"}, "Valid: auto"),
+    ],
+)
+def test_a_wrong_key_or_value_is_refused_before_any_work(project, edit, message):
+    project.edit(edit)
+    with pytest.raises(MedreportError, match=message):
+        plan.run()
+    assert not Path("data").exists()
+
+
+@pytest.mark.parametrize("size", ["tiny", "small", "paper"])
+def test_every_shipped_group_is_valid_at_every_size(project, size):
+    params = Path("params.yaml")
+    assert len(read_params(params).experiments) == 2 + 19
+    text = params.read_text().replace("*table5, *jima]", "*table5, *jima, *table8, *printed_rates]")
+    params.write_text(text.replace("size: tiny", f"size: {size}"))
+    read = read_params(params)
+    assert set(read.experiments) == {name for group in read.groups.values() for name in group}
+    assert read.recipe("token_mixer").trunk.fine_tune == (size == "paper")
+
+
+def test_the_method_in_the_docs_trains_and_reruns_when_its_file_changes(project):
+    (example,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/new-method.md").read_text(), re.S)
+    Path("my_file.py").write_text(example)
+    project.edit({"experiments": {"mine": {"method": "my_file.py:ShowAndTell"}}, "datasets.demo.studies": 48})
+    assert "Kept epoch" in project.run("dvc", "repro", "train")
+    assert "train@demo-mine-0" not in project.run("dvc", "status")
+    Path("my_file.py").write_text(example + "\n# edited\n")
+    assert "train@demo-mine-0" in project.run("dvc", "status")
+
+    from medreport.training.model_folder import load_model
+
+    Path("my_file.py").unlink()
+    assert type(load_model(Path("data/demo/runs/mine/0/model"))[0]).__name__ == "ShowAndTell"
+
+
+def test_init_overwrites_nothing(project):
+    Path("params.yaml").write_text("mine")
+    with pytest.raises(MedreportError, match=r"already has dvc\.yaml, params\.yaml"):
+        init_project(project.folder)
+    assert Path("params.yaml").read_text() == "mine"
+
+
+def test_a_wheel_gives_the_same_pipeline_and_the_same_plans(project, tmp_path):
+    build = [sys.executable, "-m", "build", "--wheel", "--no-isolation", "--outdir", tmp_path, ROOT]
+    subprocess.run(build, check=True, capture_output=True)
+    with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
+        wheel.extractall(tmp_path / "site")
+    environment, made = ENVIRONMENT | {"PYTHONPATH": str(tmp_path / "site")}, tmp_path / "made"
+    subprocess.run(["medreport", "init", made], env=environment, check=True)
+    subprocess.run(["dvc", "repro", "plan"], cwd=made, env=environment, check=True)
+    assert str(tmp_path / "site") in (made / "dvc.yaml").read_text()
+    assert (made / "params.yaml").read_bytes() == (ROOT / "params.yaml").read_bytes()
+    assert {name: (made / f"data/demo/plan/{name}.json").read_bytes() for name in plans()} == plans()
+
+
+@pytest.mark.parametrize(
+    ("modules", "absent"),
+    [
+        ("medreport.commands.main", "torch pandas mlflow"),
+        (
+            "medreport.training.run, medreport.training.predict, medreport.methods.jima",
+            "dvc mlflow prefect nltk pycocoevalcap pydantic",
+        ),
+    ],
+)
+def test_imports_stay_light(modules, absent):
+    script = f"import sys, {modules}; print(*sys.modules)"
+    loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout
+    assert set(loaded.split()) & set(absent.split()) == set()

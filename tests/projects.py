@@ -1,0 +1,83 @@
+"""A project folder, driven as a user drives one."""
+
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+from ruamel.yaml import YAML
+
+from medreport.project.create import init_project
+
+ENVIRONMENT = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+QUICK = {"metrics": ["bleu", "cider", "clinical"], "resamples": 100, "protocols": ["strict"]}
+
+
+class Project:
+    def __init__(self, folder):
+        self.folder = folder
+        init_project(folder)
+
+    def edit(self, changes):
+        """Sets dotted keys of params.yaml. Its anchors are written out, so an edit touches one place."""
+        yaml, path = YAML(typ="safe"), self.folder / "params.yaml"
+        yaml.representer.ignore_aliases = lambda data: True
+        yaml.dump(yaml.load(path), path.with_suffix(".flat"))
+        params = yaml.load(path.with_suffix(".flat"))
+        path.with_suffix(".flat").unlink()
+        for key, value in changes.items():
+            *parents, last = key.split(".")
+            place = params
+            for parent in parents:
+                place = place.setdefault(parent, {})
+            place[last] = value
+        yaml.dump(params, path)
+
+    def keep(self, *names):
+        experiments = YAML(typ="safe").load(self.folder / "params.yaml")["experiments"]
+        self.edit({"experiments": {name: experiments[name] for name in names}})
+
+    def run(self, *command, check=True):
+        """Everything that the command printed."""
+        done = subprocess.run(
+            command,
+            cwd=self.folder,
+            env=ENVIRONMENT,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            encoding="utf-8",
+        )
+        assert (done.returncode == 0) == check, done.stdout
+        return done.stdout
+
+    def repro(self):
+        return self.run("dvc", "repro")
+
+    def mlflow(self):
+        from mlflow import MlflowClient
+
+        return MlflowClient(f"sqlite:///{self.folder / 'mlflow.db'}")
+
+    def runs(self, **tags):
+        client = self.mlflow()
+        condition = " and ".join(f"tags.{key} = '{value}'" for key, value in tags.items())
+        return client.search_runs([client.get_experiment_by_name("medreport").experiment_id], condition)
+
+    def shared_files(self):
+        """What could leave the machine: MLflow's records, and every file that git does not ignore."""
+        names = self.run("git", "ls-files", "-z", "--cached", "--others", "--exclude-standard").split("\0")
+        paths = [self.folder / name for name in names if name]
+        return [
+            p
+            for p in (*paths, *self.folder.glob("mlflow.db*"), *self.folder.glob("mlartifacts/**/*"))
+            if p.is_file()
+        ]
+
+
+def stages_run(output):
+    """The stages whose command ran, as against those skipped or restored from DVC's cache."""
+    return [
+        " ".join([name, *rest.split()[1:]])
+        for name, rest in re.findall(r"^> medreport stage (\w+)(.*)", output, re.M)
+    ]

@@ -1,0 +1,77 @@
+import socket
+import subprocess
+import time
+
+import pytest
+import requests
+from mlflow import MlflowClient
+from projects import ENVIRONMENT
+
+from medreport.errors import MedreportError
+from medreport.project import recording
+from medreport.project.layout import Layout
+from medreport.tracking import Tracker
+
+
+def record(seed=0):
+    recipe = {"method": "token_mixer", "model": {"mixing_ratio": 0.25, "unset": None}}
+    return {"dataset": "demo", "experiment": "a", "seed": seed, "fingerprint": f"f{seed}", "data": "d", "code": "c",
+            "commit": None, "recipe": recipe}  # fmt: skip
+
+
+def runs(uri):
+    client = MlflowClient(uri)
+    return client.search_runs([client.get_experiment_by_name("medreport").experiment_id])
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def test_seeds_are_nested_under_one_summary_even_as_seeds_are_added(tmp_path):
+    (tmp_path / "mlflow.db").write_text("what a kill left half made")
+    (tmp_path / "mlflow.db.creating").touch()
+    tracker = Tracker(tmp_path)
+    for count in (2, 3, 3):
+        children = [tracker.open_run(record(seed), {}) for seed in range(count)]
+        parent = tracker.group(children, record(), {}, {"bleu4": 0.2, "bleu4.std": 0.01})
+    found = {run.info.run_id: run.data for run in runs(tracker.uri)}
+    assert set(found) == {parent, *children}
+    assert {found[child].tags["mlflow.parentRunId"] for child in children} == {parent}
+    assert found[parent].metrics == {"bleu4": 0.2, "bleu4.std": 0.01}
+    assert found[parent].params == {"method": "token_mixer", "model.mixing_ratio": "0.25"}
+
+
+def test_the_ui_serves_on_loopback_and_a_project_can_log_to_such_a_server(tmp_path, monkeypatch):
+    team, mine, port = tmp_path / "team", tmp_path / "mine", free_port()
+    team.mkdir()
+    store, address = Tracker(team).uri, f"http://127.0.0.1:{port}"
+    with subprocess.Popen(["medreport", "ui", "--port", str(port)], cwd=team, env=ENVIRONMENT) as server:
+        try:
+            for _ in range(240):
+                try:
+                    requests.get(f"{address}/health", timeout=5)
+                    break
+                except requests.ConnectionError:
+                    time.sleep(0.5)
+            monkeypatch.setenv("MLFLOW_TRACKING_URI", address)
+            tracker = Tracker(mine)
+            tracker.log_history(tracker.open_run(record(), {}), [{"epoch": 1, "loss": 2.5}])
+        finally:
+            server.terminate()
+    assert [run.data.metrics["loss"] for run in runs(store)] == [2.5]
+    assert not (mine / "mlflow.db").exists()
+
+
+def test_an_unreachable_server_does_not_stop_training(tmp_path, monkeypatch, caplog):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"http://127.0.0.1:{free_port()}")
+    monkeypatch.setenv("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "0")
+    with pytest.raises(MedreportError, match="MLFLOW_TRACKING_URI"):
+        Tracker(tmp_path)
+    with recording.recording(Layout("demo"), record()) as watch:
+        watch([{"epoch": 1}])
+        watch([{"epoch": 1}, {"epoch": 2}])
+    assert caplog.text.count("Training goes on") == 1
