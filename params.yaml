@@ -83,8 +83,12 @@ groups:
         method: jima
         tables: [jima]
         sizes:
-          tiny: {model: {pretraining_epochs: 3, max_memory_weights: 0, bottleneck: 32}, train: {epochs: 5}}
-          small: {model: {pretraining_epochs: 6, max_memory_weights: 0, bottleneck: 64}, train: {epochs: 6}}
+          tiny:
+            model: {pretraining_epochs: 3, alpha: 0.02, max_memory_weights: 0, bottleneck: 32}
+            train: {epochs: 6, lr: 0.004}
+          small:
+            model: {pretraining_epochs: 6, alpha: 0.003, max_memory_weights: 0, bottleneck: 64}
+            train: {epochs: 6}
           paper:
             trunk: {name: timm/resnet101.tv_in1k}
             model: {pretraining_epochs: 30, layers: 3, encoder_feed_forward: 512}

@@ -139,6 +139,9 @@ def test_a_trial_with_dvc_exp_reaches_mlflow(project):
     )
     (run,) = project.runs(dvc_experiment="trial", experiment="constant")
     assert run.data.params["model.candidates"] == "2"
+    committed = project.run("git", "log", "--all", "--name-only", "--format=").split()
+    assert "reports/demo/results.csv" in committed
+    assert [name for name in committed if name.startswith("data/")] == []
     assert project.mlflow().list_artifacts(run.info.run_id)
     assert run.info.run_id not in [each.info.run_id for each in project.runs(current="true")]
 

@@ -71,8 +71,8 @@ def test_a_setting_reaches_only_the_stages_that_use_it(project, edit, expected):
         ("reporting/write.py", {"tables"}),
         ("reporting/published.csv", {"tables"}),
         ("tracking.py", {"track"}),
-        ("metrics/meteor.py", {"score"}),
-        ("metrics/labelling/rules.py", {"vocab", "score", "train/jima"}),
+        ("metrics/meteor.py", {"score", "track", "tables"}),
+        ("metrics/labelling/rules.py", {"vocab", "score", "track", "tables", "train/jima"}),
     ],
 )
 def test_code_reaches_only_the_stages_that_use_it(project, tmp_path, monkeypatch, file, expected):
@@ -162,12 +162,14 @@ def test_init_overwrites_nothing(project):
 def test_a_wheel_gives_the_same_pipeline_and_the_same_plans(project, tmp_path):
     build = [sys.executable, "-m", "build", "--wheel", "--no-isolation", "--outdir", tmp_path, ROOT]
     subprocess.run(build, check=True, capture_output=True)
+    made = tmp_path / "made"
+    site = made / ".venv" / "site"
     with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
-        wheel.extractall(tmp_path / "site")
-    environment, made = ENVIRONMENT | {"PYTHONPATH": str(tmp_path / "site")}, tmp_path / "made"
+        wheel.extractall(site)
+    environment = ENVIRONMENT | {"PYTHONPATH": str(site)}
     subprocess.run(["medreport", "init", made], env=environment, check=True)
     subprocess.run(["dvc", "repro", "plan"], cwd=made, env=environment, check=True)
-    assert str(tmp_path / "site") in (made / "dvc.yaml").read_text()
+    assert 'package: ".venv/site/medreport"' in (made / "dvc.yaml").read_text()
     assert (made / "params.yaml").read_bytes() == (ROOT / "params.yaml").read_bytes()
     assert {name: (made / f"data/demo/plan/{name}.json").read_bytes() for name in plans()} == plans()
 

@@ -7,6 +7,7 @@ import toys
 from safetensors.torch import load_file
 
 from medreport.errors import MedreportError, NonFiniteLossError
+from medreport.methods.base import Method, Report
 from medreport.project.clinic import make_clinic
 from medreport.training import run
 from medreport.training.hardware import claim, compute_type
@@ -125,14 +126,20 @@ def test_a_nan_loss_stops_with_a_named_error(train, tmp_path):
     assert not (tmp_path / "model").exists()
 
 
-def test_a_collapsed_checkpoint_is_warned_of_and_a_clinical_metric_can_select(
-    train, phantoms, tmp_path, caplog
+def test_a_clinical_metric_can_select_and_a_collapse_is_warned_of(
+    train, phantoms, tmp_path, caplog, monkeypatch
 ):
+    monkeypatch.setattr(
+        Method, "write", lambda self, batch, search: [Report("no effusion.")] * len(batch.rows)
+    )
     studies = phantoms[0].replace({"split": {"test": "val"}})
-    recipe = toys.recipe(train={"epochs": 1, "select": "clinical_f1_micro"}, objective="v")
+    normal = studies.loc[studies["split"] == "val", "drawn"].isin(["", "left pacemaker", "right pacemaker"])
+    recipe = toys.recipe(train={"epochs": 1, "select": "clinical_f1_macro"})
     (row,) = train(recipe, tmp_path, studies=studies).history
-    assert {"val_clinical_f1_micro", "val_distinct", "val_repetitive", "val_cut_off"} <= set(row)
-    assert "collapse" in caplog.text
+    no_finding = 2 * normal.sum() / (normal.sum() + len(normal))  # the one class of 14 that it ever names
+    assert row["val_clinical_f1_macro"] == pytest.approx(no_finding / 14)
+    assert (row["val_distinct"], row["val_repetitive"], row["val_cut_off"]) == (1 / len(normal), 0, 0)
+    assert "collapsed" in caplog.text
 
 
 @pytest.mark.parametrize("method", ["token_mixer", "jima"])

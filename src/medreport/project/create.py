@@ -15,13 +15,10 @@ FILES = ("dvc.yaml", "params.yaml", ".dvcignore", ".gitignore", ".dvc/config", "
 
 def init_project(folder: Path) -> None:
     """Refuses to overwrite anything."""
-    template = PACKAGE / "template" if (PACKAGE / "template").is_dir() else PACKAGE.parents[1]
-    pipeline = [path for path in (template / "pipeline").rglob("*") if "__pycache__" not in path.parts]
-    names = [*FILES, *(path.relative_to(template).as_posix() for path in pipeline if path.is_file())]
-    texts = {name: (template / name).read_text(encoding="utf-8") for name in names}
+    texts = {name: path.read_text(encoding="utf-8") for name, path in _sources().items()}
     if folder.is_file():
         raise MedreportError(f"{folder} is a file. Name a folder.")
-    if taken := [name for name in names if name != ".gitignore" and (folder / name).exists()]:
+    if taken := [name for name in texts if name != ".gitignore" and (folder / name).exists()]:
         raise MedreportError(
             f"{folder} already has {', '.join(taken)}. Nothing was changed; name a new folder."
         )
@@ -40,3 +37,14 @@ def init_project(folder: Path) -> None:
         write_text(folder / name, text)
     if has_git and not (folder / ".git").exists():
         subprocess.run(["git", "init", "--quiet"], cwd=folder, check=True)
+
+
+def _sources() -> dict[str, Path]:
+    """A project's files by name: from the wheel's template, or else from the clone that we run in."""
+    root = PACKAGE / "template"
+    sources = {name: root / f"{name.lstrip('.').replace('/.', '/')}.in" for name in FILES}
+    if not root.is_dir():
+        root = PACKAGE.parents[1]
+        sources = {name: root / name for name in FILES}
+    pipeline = (path for path in (root / "pipeline").rglob("*") if "__pycache__" not in path.parts)
+    return sources | {path.relative_to(root).as_posix(): path for path in pipeline if path.is_file()}
