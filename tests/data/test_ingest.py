@@ -11,7 +11,9 @@ import pytest
 from PIL import Image
 
 from medreport.data import digests
+from medreport.data.finder import Finder
 from medreport.data.ingest import ingest
+from medreport.data.readers import iu
 from medreport.data.readers.base import Study
 from medreport.data.source import Source
 from medreport.data.splits import split_by_patient
@@ -252,3 +254,25 @@ def test_the_command_prints_a_summary_and_explains_a_mistake(rows, tmp_path, cli
     failed = cli("ingest", "t.csv", "--views", "side", cwd=tmp_path)
     assert (failed.returncode, failed.stdout, failed.stderr.count("\n")) == (2, "", 1)
     assert "frontal" in failed.stderr
+
+
+def test_a_missing_image_is_not_replaced_by_its_namesake_in_another_folder(tmp_path):
+    for name in ("scans/1.jpg", "scans/later/2.png", "masks/3.png", "masks/4.png"):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).touch()
+    names = ["scans/1.png", "scans/2.png", "scans/3.png", "gone/4.png"]
+    found = [file and Path(file).name for file in Finder([tmp_path], names).find(names).values()]
+    assert found == ["1.jpg", "2.png", None, "4.png"]
+
+
+def test_an_unknown_patient_column_is_pointed_out_and_placeholders_are_no_reports(read, tmp_path, caplog):
+    for number in range(3):
+        Image.fromarray(layouts.pixels(number, 16)).save(tmp_path / f"{number}.png")
+    texts = ["Clear.", "#NAME?", "nan"]
+    read([{"person": "A", "image": f"{n}.png", "report": text} for n, text in enumerate(texts)])
+    assert read.summary.skipped == {"no report": 2}
+    assert "--column patient=NAME" in caplog.text
+
+
+def test_a_mesh_term_in_full_width_letters_is_normal():
+    assert iu.study("1", 1, "findings", "Clear.", "", ["ｎｏｒｍａｌ"]).normal

@@ -26,6 +26,9 @@ FORMS = {
     "separator line": f"sep=|\n{FRAME.to_csv(index=False, sep='|')}".encode(),
     "json": FRAME.to_json(orient="records", indent=2).encode(),
     "json lines": FRAME.to_json(orient="records", lines=True).encode(),
+    "fenced": f"```csv\n{CSV}```\n".encode(),
+    "fenced json lines": f"```json\n{FRAME.to_json(orient='records', lines=True)}```\n".encode(),
+    "commented json lines": f"# Export\n// March\n{FRAME.to_json(orient='records', lines=True)}".encode(),
     "parquet": FRAME.to_parquet(),
 }
 
@@ -62,6 +65,19 @@ def test_rows_keep_their_numbers_and_lists_stay_lists(read):
     assert frame.to_dict("index") == {1: {"id": "1", "report": ["a", "b"]}, 3: {"id": "2", "report": ""}}
 
 
+@pytest.mark.parametrize(("between", "rows"), [("\r\r", [1, 3]), ("\r\n", [1, 2]), (" ", [1, 2])])
+def test_json_records_get_their_own_numbers(between, rows, read):
+    assert read(between.join(['{"id": 1, "report": "a"}'] * 2)).index.tolist() == rows
+
+
+def test_half_an_emoji_is_replaced_and_a_whole_one_kept(read):
+    assert read(json.dumps({"id": "a\ud83d", "report": "😀"})).values.tolist() == [["a?", "😀"]]
+
+
+def test_an_exact_name_beats_one_in_another_case(read):
+    assert find_column(read("id,report,Report\n1,a,b\n"), ["Report"]) == "Report"
+
+
 def test_columns_are_found_in_order_of_preference_in_any_spelling(read):
     frame = read("ID, Study-Id ,TEXT\n1,2,a\n")
     assert [find_column(frame, names) for names in (["study_id", "id"], ["x"])] == ["Study-Id", None]
@@ -95,6 +111,8 @@ def test_older_encodings_keep_their_words(encoding, text, read, caplog):
         ('id,report\n1,a\n2,"secret\n3,b\n', "row 3: a quoted cell"),
         ("id,report,report\n1,secret,b\n", "two columns"),
         ('{"id": 1, "report": "a"}\n{"id": "secret', "line 2"),
+        (FRAME.to_json(), "row 1: 'id' holds an object"),
+        ('{"id": 1, "report": [{"text": "secret"}]}', "row 1: 'report' holds an object"),
         (FORMS["gzip"][:-9], "cut short"),
         (FORMS["parquet"][:-9], "damaged"),
         (b"PK\x03\x04 secret", "Excel"),

@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+from pathlib import Path
 
 import pandas as pd
 import pytest
@@ -74,3 +75,12 @@ def test_the_reports_are_never_overwritten(reports):
 def test_a_stray_report_in_another_language_is_pointed_out(cli, tmp_path):
     (tmp_path / "in.csv").write_text("id,report\n1,Clear lungs.\n2,Kein Pneumothorax.\n")
     assert "does not recognise: 1, the first in row 3" in cli("label", tmp_path / "in.csv").stderr
+
+
+@pytest.mark.parametrize(
+    ("out", "message"), [(".", "is a folder"), ("l.xlsx", "as in l.csv"), ("x" * 300, "Cannot write")]
+)
+def test_an_unfit_output_name_is_refused(reports, out, message, monkeypatch):
+    monkeypatch.chdir(reports.parent)
+    with pytest.raises(MedreportError, match=message):
+        label_file(reports, Path(out))

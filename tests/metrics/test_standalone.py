@@ -143,3 +143,31 @@ def test_published_scores_of_a_collapsed_model(shared_data, cli):
     published = [0.47341, 0.30362, 0.22399, 0.17524, 0.19991, 0.37611, 0.69411]
     assert [found[name] for name in names] == pytest.approx(published, abs=1e-5)
     assert "collapsed: 4 distinct reports" in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (HEADER + "1,a b,x\n2,#N/A,x\n3,nan,x\n", "rows 3, 4: the reference is empty"),
+        ('{"id": 1, "reference": ["a", "b", "c", "d", "."], "prediction": "a b"}', "a list of words"),
+        ('{"id": [1, 2], "reference": ["a b", "c d"], "prediction": ["x", "x"]}', "the id is a list"),
+    ],
+)
+def test_what_only_looks_like_references_is_refused(write, text, message):
+    with pytest.raises(MedreportError, match=message):
+        read_predictions(write(text))
+
+
+def test_r2gens_annotation_gives_the_training_vocabulary(write):
+    train = write(json.dumps({"train": [{"report": "a b."}] * 3, "test": [{"report": "c."}] * 3}), "a.json")
+    recipe = Recipe(protocol="r2gen", metrics=["bleu"], train=train, resamples=0)
+    signature = score_file(write(HEADER + "1,a b,a\n"), recipe)["signature"][0]
+    assert "vocabulary:3|" in signature
+    assert "training:3|" in signature
+
+
+def test_predictions_without_full_stops_draw_a_warning_about_their_labels(write, caplog):
+    text = "no effusion is seen. " * 4
+    score_file(write(f"{HEADER}1,{text},{text.replace('.', '')}\n"), Recipe(metrics=["clinical"]))
+    assert "predictions have no full stops" in caplog.text
+    assert "references have no" not in caplog.text

@@ -31,7 +31,7 @@ Metrics = Annotated[
 References = Annotated[Path | None, typer.Option(help="Take the references from this file, joined by id.")]
 Train = Annotated[
     Path | None,
-    typer.Option(help="Training reports (a studies file, or a `report` column), for r2gen and token F1."),
+    typer.Option(help="For r2gen and token F1: a studies file, annotation.json, or a `report` column."),
 ]
 Labeller = Annotated[
     str | None,
@@ -71,10 +71,13 @@ def score(
 ) -> None:
     """Score a predictions file, with intervals and a shuffled floor."""
     recipe = _recipe(locals())
+    from medreport.data.outputs import check_output
     from medreport.errors import MedreportError
     from medreport.metrics.results import write_results
     from medreport.metrics.standalone import score_file
 
+    if out:
+        check_output(out, "results.csv")
     if out and out.resolve() in [path.resolve() for path in (file, references, train) if path]:
         raise MedreportError(f"--out would overwrite the input {out}. Choose another name.")
     results = score_file(file, recipe, by=by or ())

@@ -1,7 +1,7 @@
 """Finds the file that a table means, though its folder, case or extension may differ."""
 
 # Over hundreds of thousands of files, pathlib costs several times as much as os.path.
-# ruff: noqa: PTH100, PTH113, PTH116, PTH118, PTH122
+# ruff: noqa: PTH100, PTH112, PTH113, PTH116, PTH118, PTH120, PTH121, PTH122
 
 import functools
 import os
@@ -55,8 +55,18 @@ class Finder:
                 break
             whole = length == len(parts)
             if _alike(files) and (whole or _alike(self._ending("names", length)[ending])):
-                return min(files, key=lambda file: _rank(file, name))
+                file = min(files, key=lambda file: _rank(file, name))
+                return None if self._is_elsewhere(file, name) else file
         return None
+
+    def _is_elsewhere(self, file: str, name: str) -> bool:
+        """If the name's own folder is there, a namesake in another is another picture, such as a mask."""
+        parts = _parts(name)
+        if len(parts) == 1 or parts[-2] in _parts(file)[:-1]:
+            return False
+        named = (os.path.dirname(os.path.join(folder, name.replace("\\", "/"))) for folder in self._folders)
+        homes = [home for home in named if os.path.isdir(home)]
+        return bool(homes) and not any(os.path.samefile(home, os.path.dirname(file)) for home in homes)
 
     @functools.cached_property
     def files(self) -> list[str]:

@@ -4,7 +4,7 @@ import io
 import os
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +19,7 @@ TOO_LARGE = f"image larger than {MAX_PIXELS // 10**6} megapixels or {MAX_IMAGE_B
 MISSING = "image missing"
 
 _FORMATS = ("JPEG", "PNG", "TIFF", "BMP", "WEBP")
+_TIFF_PHOTOMETRIC = 262
 _DAMAGED = "image truncated or damaged"
 
 
@@ -43,9 +44,12 @@ def load_image(path: Path) -> Image.Image:
         data = _read(path)
         if _is_dicom(data):
             return _eight_bit(_dicom_pixels(_open_dicom(data)))
-        image = ImageOps.exif_transpose(_open(data))
+        stored = _open(data)
+        image = ImageOps.exif_transpose(stored)
         if image.mode not in ("L", "I", "F") and not image.mode.startswith("I;16"):
             image = image.convert("RGB")
+        elif image.mode != "L" and getattr(stored, "tag_v2", {}).get(_TIFF_PHOTOMETRIC) == 0:
+            return _eight_bit(-np.asarray(image, np.float32))  # zero is white; Pillow inverts only 8 bits
         return _eight_bit(np.asarray(image))
 
 
@@ -136,6 +140,8 @@ def _check_dicom(dataset: Any) -> None:
         _dicom_pixels(dataset)  # only decoding shows whether the installed decoders take this file
     elif len(dataset.PixelData) < get_expected_length(dataset):
         raise _UnusableError(_DAMAGED)
+    elif dataset.PhotometricInterpretation.startswith("MONOCHROME"):
+        _displayed(np.zeros((1, 1), np.uint16), dataset)  # a bad lookup table shows on any pixel
 
 
 def _dicom_pixels(dataset: Any) -> np.ndarray:
@@ -148,11 +154,22 @@ def _dicom_pixels(dataset: Any) -> np.ndarray:
         raise _UnusableError(f"DICOM that is damaged or needs another decoder for {syntax}") from None
     if dataset.PhotometricInterpretation == "PALETTE COLOR":
         return np.asarray(dicom.apply_color_lut(pixels, dataset))
-    if pixels.ndim == 3:
-        return pixels
-    pixels = dicom.apply_modality_lut(pixels, dataset)
+    return pixels if pixels.ndim == 3 else _displayed(pixels, dataset)
+
+
+def _displayed(pixels: np.ndarray, dataset: Any) -> np.ndarray:
+    """Anonymisers and converters leave blank, zero or stale display settings. Those are passed over."""
+    from pydicom import pixels as dicom
+
+    if not dataset.get("RescaleSlope") or dataset.get("RescaleIntercept") is None:
+        dataset.pop("RescaleSlope", None)
+    if not dataset.get("VOILUTFunction"):
+        dataset.pop("VOILUTFunction", None)
+    pixels = shown = dicom.apply_modality_lut(pixels, dataset)
     if dataset.get("VOILUTSequence"):
-        pixels = dicom.apply_voi(np.rint(pixels).astype(np.int32), dataset)
+        shown = dicom.apply_voi(np.rint(pixels).astype(np.int32), dataset)
     elif dataset.get("WindowWidth") and dataset.get("WindowCenter") is not None:
-        pixels = dicom.apply_windowing(pixels, dataset)
+        with suppress(ValueError):
+            shown = dicom.apply_windowing(pixels, dataset)
+    pixels = shown if shown.min() < shown.max() else pixels
     return -pixels.astype(np.float32) if dataset.PhotometricInterpretation == "MONOCHROME1" else pixels

@@ -15,6 +15,7 @@ from medreport.data.archives import is_archive, unpack
 from medreport.data.digests import inspect_images
 from medreport.data.finder import Finder
 from medreport.data.images import MISSING, TOO_LARGE
+from medreport.data.outputs import check_output
 from medreport.data.readers.base import MAX_REPORT_CHARACTERS, Reading, Study
 from medreport.data.readers.formats import read_source
 from medreport.data.readers.split_file import impose_split
@@ -62,8 +63,9 @@ def ingest(source: Source, out: Path, *, restricted: bool = True) -> Summary:
 
     Messages name no study or image if the data is `restricted`; the lists do.
     """
-    lists = _Lists(out, restricted)
+    check_output(out, "studies.parquet")
     source = _checked(source, out)
+    lists = _Lists(out, restricted)
     name, reading = read_source(source, out.with_suffix(".unpacked"))
     studies = reading.studies
     try:
@@ -93,10 +95,6 @@ class _Lists:
     """The two files that name studies and images, so that messages need not."""
 
     def __init__(self, out: Path, restricted: bool) -> None:
-        if out.is_dir():
-            raise MedreportError(
-                f"{out} is a folder. Name the file to write, as in {out / 'studies.parquet'}."
-            )
         self.skipped, self.problems = out.with_suffix(".skipped.csv"), out.with_suffix(".problems.csv")
         self._restricted = restricted
         self._rows: list[tuple[object, ...]] = []

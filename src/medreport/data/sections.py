@@ -49,17 +49,29 @@ def parse_sections(report: str) -> tuple[str, str]:
     impression, a view's title stands for FINDINGS, misspellings count, and the last repeat wins.
     """
     found = {"findings": "", "impression": "", "view": ""}
-    section = "other"
+    section, in_findings = "other", False
     body: list[str] = []
     # Addenda come first. The last line closes the last section.
     for line in [*_FINAL.split(report)[-1].splitlines(), _RULE]:
         start = 0
         for opens, header in _headers(line):
-            if text := " ".join(" ".join([*body, line[start : header[0]]]).split()):
+            text = " ".join(" ".join([*body, line[start : header[0]]]).split())
+            if in_findings and text and _divides(section, opens, line[slice(*header)]):
+                continue
+            if text:
                 found[section] = text
+            in_findings = opens == "findings" or (in_findings and opens == "view")
             section, body, start = opens, [], header[1]
         body.append(line[start:])
     return found["findings"] or found["view"], found["impression"]
+
+
+def _divides(section: str, opens: str, header: str) -> bool:
+    """Whether a header under FINDINGS is a subheading: CHEST WALL, OTHER FINDINGS, or a second view."""
+    words = re.findall("[A-Z]+", header.upper())
+    if opens == "view":
+        return section == "view" or _VIEW_WORDS.intersection(words) == {"CHEST"}
+    return opens == "findings" and len(words) > 1
 
 
 def _headers(line: str) -> list[tuple[str, tuple[int, int]]]:

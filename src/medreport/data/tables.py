@@ -25,6 +25,9 @@ log = logging.getLogger(__name__)
 MAX_TABLE_BYTES = 2**30  # after unpacking
 _HEADER_WITHIN = 30  # rows
 _SEPARATORS = ",\t;|"
+_JSON_GAP = re.compile(r"(?:[\s\ufeff]|(?:#|//|```)[^\r\n]*)*+")  # space, comments and Markdown fences
+_JSON_START = re.compile(_JSON_GAP.pattern + r'(\[\s*)?\{\s*["}]')
+_PLACEHOLDER = re.compile(r"nan|null|<na>|\\N|#?n/a|#(name\?|(value|ref|null|num|div/0)!)", re.IGNORECASE)
 
 _Expect = Sequence[Collection[str]]
 _Row = tuple[int, list[Any]]  # the row's number in the file, and its cells
@@ -47,7 +50,7 @@ def read_table(path: Path, *, expect: _Expect = (), encoding: str | None = None)
     if data.startswith(b"\xd0\xcf\x11\xe0"):
         raise MedreportError(f"{path} is an old or password-protected Excel file. Save it as .xlsx or .csv.")
     text = decode(data, str(path), encoding)
-    if path.suffix.lower() in (".json", ".jsonl") or re.match(r'\s*(\[\s*)?\{\s*["}]', text):
+    if path.suffix.lower() in (".json", ".jsonl") or _JSON_START.match(text):
         return _from_records(_json_records(text, path), expect, path)
     return _from_rows(_delimited_rows(text, expect, path), expect, path)
 
@@ -56,7 +59,13 @@ def find_column(frame: pd.DataFrame, names: Iterable[str]) -> str | None:
     """The column called by the earliest of `names`, whatever its case, spacing or punctuation."""
     columns = {_plain(column): column for column in reversed(frame.columns)}
     ordered = sorted(names) if isinstance(names, set | frozenset) else names
-    return next((columns[_plain(name)] for name in ordered if _plain(name) in columns), None)
+    name = next((name for name in ordered if _plain(name) in columns), None)
+    return name if name is None or name in frame.columns else columns[_plain(name)]
+
+
+def real_text(cell: str) -> str:
+    """The trimmed text, or nothing for what programs write in an empty or failed cell, such as #N/A."""
+    return "" if _PLACEHOLDER.fullmatch(cell.strip()) else cell.strip()
 
 
 def read_columns(path: Path, names: Sequence[str], encoding: str | None = None) -> Iterator[tuple[Any, ...]]:
@@ -88,7 +97,7 @@ def decode(data: bytes, name: str, encoding: str | None = None) -> str:
         text = data.decode(encoding or "utf-8")
         if encoding or "\0" not in text:
             return text.lstrip("\ufeff")
-    except UnicodeError:
+    except (UnicodeError, LookupError):
         if encoding:
             raise MedreportError(f"{name} is not {encoding} text. Correct or remove `encoding`.") from None
     matches = charset_normalizer.from_bytes(data)
@@ -162,7 +171,7 @@ def _split(text: str, separator: str, quoted: bool, strict: bool) -> Iterator[_R
     number = 0
     try:
         for number, cells in enumerate(reader, 1):
-            if "".join(cells).strip():
+            if "".join(cells).strip() not in ("", "```"):
                 yield number, cells
     except csv.Error:
         raise csv.Error(number + 1) from None
@@ -227,17 +236,20 @@ def _from_rows(rows: list[_Row], expect: _Expect, path: Path) -> pd.DataFrame:
 
 def _json_records(text: str, path: Path) -> list[tuple[int, Any]]:
     decoder, records, position, line = json.JSONDecoder(), [], 0, 1
-    gap = re.compile(r"[^\s\ufeff]")
+    text = text.replace("\r\n", "\n").replace("\r", "\n")
     try:
-        while found := gap.search(text, position):
-            value, end = decoder.raw_decode(text, found.start())
-            records.append((line + text.count("\n", position, found.start()), value))
+        while (gap := _JSON_GAP.match(text, position)) and gap.end() < len(text):
+            value, end = decoder.raw_decode(text, gap.end())
+            if "\\ud" in text[position:end].lower():  # half of an emoji cannot be stored
+                value = json.loads(json.dumps(value, ensure_ascii=False).encode(errors="replace"))
+            records.append((line + text.count("\n", position, gap.end()), value))
             line, position = line + text.count("\n", position, end), end
     except (ValueError, RecursionError) as error:
         raise MedreportError(f"{path} is not valid JSON: {error}.") from None
-    if len(records) == 1 and isinstance(records[0][1], list):
-        return list(enumerate(records[0][1], 1))
-    return records
+    values = [value for _, value in records]
+    if len(values) == 1 and isinstance(values[0], list):
+        return list(enumerate(values[0], 1))
+    return records if len(dict(records)) == len(records) else list(enumerate(values, 1))
 
 
 def _parquet_records(data: bytes, path: Path) -> list[tuple[int, Any]]:
@@ -258,6 +270,14 @@ def _from_records(records: list[tuple[int, Any]], expect: _Expect, path: Path) -
             raise MedreportError(f'{path}, row {number}: expected an object, as in {{"id": ...}}.')
     names = dict.fromkeys(key for _, record in records for key in record if key != "__index_level_0__")
     _require(names, expect, path)
+    for name in (find_column(pd.DataFrame(columns=list(names)), accepted) for accepted in expect):
+        for number, record in records:
+            cell = record.get(name)
+            if any(isinstance(item, dict) for item in (cell if isinstance(cell, list) else [cell])):
+                raise MedreportError(
+                    f"{path}, row {number}: {name!r} holds an object, not text. Write one flat record "
+                    'for each row, as pandas does with to_json(orient="records").'
+                )
     columns = {name.strip(): [_cell(record.get(name)) for _, record in records] for name in names}
     return _frame(columns, [number for number, _ in records])
 

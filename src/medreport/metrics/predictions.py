@@ -10,7 +10,8 @@ from typing import Any
 
 import pandas as pd
 
-from medreport.data.tables import find_column, read_table
+from medreport.data.readers import r2gen
+from medreport.data.tables import find_column, read_table, real_text
 from medreport.errors import MedreportError
 from medreport.settings import unknown
 
@@ -18,6 +19,7 @@ log = logging.getLogger(__name__)
 
 MAX_WORDS = 2000  # in one report; METEOR's time grows with the product of two reports' lengths
 
+_FEWEST_TOKENS = 5  # so many single words in a list are one report, not several
 _ID = ("id", "study_id", "image_id", "uid")
 _REFERENCE = ("reference", "references", "ground_truth", "target")
 _PREDICTION = ("prediction", "predictions", "hypothesis", "generated")
@@ -77,11 +79,14 @@ def read_predictions(path: Path, *, references: Path | None = None, by: Sequence
 
 
 def read_training_reports(path: Path) -> list[str]:
-    """The `report` column of a table, or the reports of a studies file; only `train` if it has splits."""
-    table = read_table(path, expect=[_REPORT + _REFERENCE])
-    if split := find_column(table, ["split"]):
-        table = table[[str(cell).strip().lower() in ("train", "training") for cell in table[split]]]
-    cells = table[find_column(table, _REPORT + _REFERENCE)] if len(table) else []
+    """The reports of a table, a studies file or R2Gen's annotation; only `train` if it has splits."""
+    if r2gen.is_annotation(path):
+        cells = [entry.get("report") or "" for split, _, entry in r2gen.entries(path) if split == "train"]
+    else:
+        table = read_table(path, expect=[_REPORT + _REFERENCE])
+        if split := find_column(table, ["split"]):
+            table = table[[str(cell).strip().lower() in ("train", "training") for cell in table[split]]]
+        cells = list(table[find_column(table, _REPORT + _REFERENCE)]) if len(table) else []
     if not (reports := [report for cell in cells for report in _listed(cell)]):
         raise MedreportError(f"{path} holds no training reports.")
     return reports
@@ -106,12 +111,12 @@ class _Studies:
     def __init__(self, path: Path, table: pd.DataFrame) -> None:
         if table.empty:
             raise MedreportError(f"{path} has a header but no studies.")
-        if not table.index.is_unique:  # JSON records that share a line
-            table = table.set_axis(range(1, len(table) + 1))
         self.path, self.table = path, table
         rows: dict[str, list[int]] = {}
         for row, cell in self._column(_ID).items():
-            rows.setdefault(str(cell).strip(), []).append(row)
+            if isinstance(cell, list):
+                raise MedreportError(f"{path}, row {row}: the id is a list. Write one record for each study.")
+            rows.setdefault(cell.strip(), []).append(row)
         if "" in rows:
             raise MedreportError(
                 f"{path}, {_rows(rows[''])}: the id is empty. Give every row its study's id."
@@ -170,6 +175,11 @@ class _Studies:
 
     def _reports(self, cell: Any, row: int) -> list[str]:
         texts = _listed(cell)
+        if len(texts) >= _FEWEST_TOKENS and all(re.fullmatch("[!-~]+", text) for text in texts):
+            raise MedreportError(
+                f"{self.path}, row {row}: a report is a list of words, and each would count as a whole "
+                "report. Join them with spaces."
+            )
         if any(len(text) > 2 * MAX_WORDS and len(text.split()) > MAX_WORDS for text in texts):
             raise MedreportError(
                 f"{self.path}, row {row}: a report has more than {MAX_WORDS} words, the limit. "
@@ -182,7 +192,7 @@ def _listed(cell: Any) -> list[str]:
     """The texts in a cell. Saved as CSV, a list becomes its JSON, Python or NumPy spelling."""
     if isinstance(cell, list):
         return [text for item in cell for text in _listed(item)]
-    text = cell.strip()
+    text = real_text(cell)
     if _WRITTEN_LIST.fullmatch(text):
         for parse in (json.loads, ast.literal_eval):
             try:

@@ -10,6 +10,7 @@ import pandas as pd
 from medreport.errors import MedreportError
 from medreport.metrics.diversity import collapse_warning
 from medreport.metrics.labellers import Labeller, check_recognises, get_labeller
+from medreport.metrics.labelling.table import warn_if_unpunctuated
 from medreport.metrics.measures import BLEU, CLINICAL_F1, HEADLINE
 from medreport.metrics.meteor import Meteor
 from medreport.metrics.predictions import check_same_ids, read_predictions, read_training_reports
@@ -125,6 +126,9 @@ def _split(frames: Sequence[pd.DataFrame], recipe: Recipe, scoring: Scoring) -> 
     reports = read_training_reports(Path(recipe.train)) if recipe.train else None
     training = Training(reports, recipe.r2gen_max_length, recipe.r2gen_min_count)
     labeller = _labeller(frames[0], recipe) if "clinical" in scoring.metrics else None
+    warn_if_unpunctuated(labeller, [text for each in frames[0]["reference"] for text in each], "references")
+    for frame in frames:
+        warn_if_unpunctuated(labeller, list(frame["prediction"]), "predictions")
     runs = {("", number): frame for number, frame in enumerate(frames)}
     return Split(frames[0], runs, scoring, labeller, training, recipe.sections)
 

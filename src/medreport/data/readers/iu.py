@@ -1,6 +1,7 @@
 """What the three forms of IU X-Ray share, so that they agree."""
 
 import re
+import unicodedata
 
 from medreport.data.readers.base import Study, pick
 
@@ -13,7 +14,8 @@ def study_id(name: str) -> str:
 
 def study(name: str, row: int, sections: str, findings: str, impression: str, mesh: list[str]) -> Study:
     """Each report is from a different patient. It is normal if its only MeSH term says so."""
-    terms = [" ".join(term.split()) for term in mesh if term.strip()]
+    parts = unicodedata.normalize("NFKC", ";".join(mesh)).split(";")
+    terms = [" ".join(term.split()) for term in parts if term.strip()]
     return Study(
         id=study_id(name),
         patient=study_id(name),

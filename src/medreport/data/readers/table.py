@@ -1,6 +1,7 @@
 """A user's own table, with a row per study or per image."""
 
 import ast
+import logging
 import re
 from collections import defaultdict
 from pathlib import Path
@@ -14,8 +15,10 @@ from medreport.data.sections import parse_sections
 from medreport.data.source import Source
 from medreport.data.splits import checked_split
 from medreport.data.studies import COLUMNS, is_studies
-from medreport.data.tables import MissingColumnError, find_column, read_table
+from medreport.data.tables import MissingColumnError, find_column, read_table, real_text
 from medreport.errors import MedreportError
+
+log = logging.getLogger(__name__)
 
 _USUAL = {
     "id": "study_id study study_uid study_instance_uid accession accession_number exam_id report_id id uid",
@@ -53,6 +56,13 @@ def locate(files: list[Path]) -> Path | None:
 def read(path: Path, source: Source) -> Reading:
     frame = _read(path, source)
     table = _Table(path, frame, source)
+    if "patient" not in table.columns:
+        log.warning(
+            "%s has no column that is known to name the patient, so each study counts as its own and one "
+            "person can land in both train and test. Name it with `columns: {patient: NAME}` in "
+            "params.yaml, or with --column patient=NAME.",
+            path,
+        )
     groups: dict[str, list[_Row]] = defaultdict(list)
     for number, cells in zip(frame.index.tolist(), frame.to_numpy().tolist(), strict=True):
         row = dict(zip(frame.columns, cells, strict=True))
@@ -176,9 +186,9 @@ class _Table:
 
     def _row_reports(self, row: dict[str, Any]) -> list[str]:
         if self.sections != "report" and not self.parse:
-            return pick(self.sections, self._text(row, "findings"), self._text(row, "impression"))
+            return pick(self.sections, *(real_text(self._text(row, r)) for r in ("findings", "impression")))
         cell = row[self.columns["report"]]
-        texts = [_joined(text) for text in (cell if isinstance(cell, list) else [cell])]
+        texts = [real_text(_joined(text)) for text in (cell if isinstance(cell, list) else [cell])]
         if self.parse:
             return [part for text in texts for part in pick(self.sections, *parse_sections(text))]
         return [text for text in texts if text]

@@ -1,19 +1,23 @@
 """Labels a file of reports, and writes the labels as CheXpert does."""
 
 import logging
+from collections.abc import Sequence
 from pathlib import Path
 
 import pandas as pd
 
-from medreport.data.tables import find_column, read_table
+from medreport.data.outputs import check_output
+from medreport.data.tables import find_column, read_table, real_text
 from medreport.errors import MedreportError
 from medreport.files import write_text
-from medreport.metrics.labellers import check_labeller_name, check_recognises, get_labeller
+from medreport.metrics.labellers import Labeller, check_labeller_name, check_recognises, get_labeller
+from medreport.metrics.labelling.rules import RuleLabeller
 
 log = logging.getLogger(__name__)
 
 _ID = ("id", "study_id", "uid")
 _REPORT = ("report", "reports", "report_text", "text", "prediction", "findings")
+_LONG_SENTENCE = 15  # words
 
 
 def label_file(
@@ -24,6 +28,8 @@ def label_file(
     `column` names the column of text, where that is not `report`. With `out`, also writes CSV there.
     """
     check_labeller_name(labeller)
+    if out:
+        check_output(out, "labels.csv")
     if out and out.exists() and path.exists() and out.samefile(path):
         raise MedreportError(f"Writing the labels to {out} would replace the reports. Name another file.")
     ids, rows = _read(path, (column,) if column else _REPORT)
@@ -32,6 +38,7 @@ def label_file(
     if reader is None:
         raise MedreportError("The labeller `none` gives no labels. Name another, such as `rules`.")
     check_recognises(reader, reports)
+    warn_if_unpunctuated(reader, reports, "reports")
     if hasattr(reader, "recognises") and (
         unread := [row for row, text in rows.items() if text.strip() and not reader.recognises(text)]
     ):
@@ -46,6 +53,16 @@ def label_file(
         write_text(out, as_csv(labels))
     log.info("Labelled %d report%s with %s.", len(labels), "s" * (len(labels) != 1), reader.name)
     return labels
+
+
+def warn_if_unpunctuated(labeller: Labeller | None, reports: Sequence[str], what: str) -> None:
+    long = [text for text in reports if len(text.split()) > _LONG_SENTENCE]
+    if isinstance(labeller, RuleLabeller) and long and not any("." in text for text in reports):
+        log.warning(
+            "The %s have no full stops, so a denial can run on into later sentences and hide their "
+            "findings. Use the text as it was before its punctuation was removed.",
+            what,
+        )
 
 
 def as_csv(labels: pd.DataFrame) -> str:
@@ -69,7 +86,7 @@ def _read(path: Path, names: tuple[str, ...]) -> tuple[list[str], dict[int, str]
         if not study.strip():
             raise MedreportError(f"{path}, row {row} has no id. Give it one, or remove the row.")
         ids.append(study.strip())
-        reports[row] = text
+        reports[row] = real_text(text)
     if empty := [row for row, text in reports.items() if not text.strip()]:
         log.warning("Empty reports get blank labels: %d, the first in row %d.", len(empty), empty[0])
     if repeats := len(ids) - len(set(ids)):
