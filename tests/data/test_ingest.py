@@ -276,3 +276,15 @@ def test_an_unknown_patient_column_is_pointed_out_and_placeholders_are_no_report
 
 def test_a_mesh_term_in_full_width_letters_is_normal():
     assert iu.study("1", 1, "findings", "Clear.", "", ["ｎｏｒｍａｌ"]).normal
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "warned"), [("p4", "P4", True), ("04", "4", True), ("4", "40", False)]
+)
+def test_one_patient_spelt_two_ways_draws_a_warning(first, second, warned, read, tmp_path, caplog):
+    rows = [{"patient": first, "split": "train"}, {"patient": second, "split": "test"}]
+    for number, row in enumerate(rows):
+        Image.fromarray(layouts.pixels(number, 16)).save(tmp_path / f"{number}.png")
+        row |= {"image": f"{number}.png", "report": "Clear."}
+    read(rows)
+    assert ("differ only in case or zeros: 1" in caplog.text) == warned

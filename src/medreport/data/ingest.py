@@ -77,6 +77,7 @@ def ingest(source: Source, out: Path, *, restricted: bool = True) -> Summary:
         if not kept:
             reasons = "; ".join(f"{n:,} {why}" for why, n in Counter(s.skip for s in studies).most_common())
             raise MedreportError(f"{source.path} has no usable study: {reasons or 'it has no rows'}.")
+        _warn_of_alike_patients(kept, lists)
         _warn_of_shared_images(kept, digests, lists)
     finally:
         lists.write(studies)
@@ -209,6 +210,19 @@ def _refuse_shared_patients(studies: Sequence[Study], lists: _Lists) -> None:
         repeated = {name for name, count in Counter(study.id for study in studies).items() if count > 1}
         where = lists.note([(s, "", "id used twice") for s in studies if s.id in repeated])
         raise MedreportError(f"Study ids used twice: {len(repeated):,}. {where} Give each study its own.")
+
+
+def _warn_of_alike_patients(studies: Sequence[Study], lists: _Lists) -> None:
+    """A spreadsheet drops leading zeros, and people type ids in either case."""
+    keys = [(study.patient.casefold().lstrip("0").removesuffix(".0"), study.split) for study in studies]
+    if shared := splits.across_splits(keys):
+        alike = (study for study, (key, _) in zip(studies, keys, strict=True) if key in shared)
+        log.warning(
+            "Patient ids in more than one split that differ only in case or zeros: %d. %s "
+            "If they are one person, spell them alike.",
+            len(shared),
+            lists.note([(study, "", "a like patient id in another split") for study in alike]),
+        )
 
 
 def _find_images(reading: Reading, source: Source, out: Path) -> dict[str, str | None]:

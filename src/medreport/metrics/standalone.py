@@ -129,6 +129,7 @@ def _split(frames: Sequence[pd.DataFrame], recipe: Recipe, scoring: Scoring) -> 
     warn_if_unpunctuated(labeller, [text for each in frames[0]["reference"] for text in each], "references")
     for frame in frames:
         warn_if_unpunctuated(labeller, list(frame["prediction"]), "predictions")
+        _warn_of_unread(labeller, frame)
     runs = {("", number): frame for number, frame in enumerate(frames)}
     return Split(frames[0], runs, scoring, labeller, training, recipe.sections)
 
@@ -144,6 +145,18 @@ def _labeller(frame: pd.DataFrame, recipe: Recipe) -> Labeller | None:
         log.warning("Clinical scores are left out. %s", error)
         return None
     return labeller
+
+
+def _warn_of_unread(labeller: Labeller | None, frame: pd.DataFrame) -> None:
+    if recognises := getattr(labeller, "recognises", None):
+        unread = {text for text in set(frame["prediction"]) if text and not recognises(text)}
+        if len(rows := frame.loc[frame["prediction"].isin(unread), "file row"]):
+            log.warning(
+                "Predictions that the labeller does not recognise: %d, the first in row %d. "
+                "They can count as normal and raise the clinical scores.",
+                len(rows),
+                rows.min(),
+            )
 
 
 def _picked(table: pd.DataFrame, recipe: Recipe) -> pd.DataFrame:
