@@ -34,7 +34,7 @@ sizes:
   small:
     trunk: {name: facebook/dinov2-small}
     model: {width: 128, heads: 4, layers: 3, feed_forward: 256, encoder_layers: 1, encoder_feed_forward: 256, dropout: 0.1}
-    train: {epochs: 16, batch_size: 32, lr: 0.001, clip: 1.0, schedule: cosine, patience: 1.0, search: {length_penalty: 1.0}}
+    train: {epochs: 16, batch_size: 32, lr: 0.002, clip: 1.0, schedule: cosine, patience: 1.0, search: {length_penalty: 1.0}}
   paper:
     trunk: {name: timm/resnet50.a1_in1k, fine_tune: true}
     model: {width: 512, heads: 8, layers: 12, feed_forward: 512, encoder_layers: 3, encoder_feed_forward: 2048, dropout: 0.1}

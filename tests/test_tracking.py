@@ -15,8 +15,8 @@ from medreport.tracking import Tracker
 
 def record(seed=0):
     recipe = {"method": "token_mixer", "model": {"mixing_ratio": 0.25, "unset": None}}
-    return {"dataset": "demo", "experiment": "a", "seed": seed, "fingerprint": f"f{seed}", "data": "d", "code": "c",
-            "commit": None, "recipe": recipe}  # fmt: skip
+    about = {"dataset": "demo", "experiment": "a", "data": "d", "code": "c", "commit": None, "device": "cpu"}
+    return about | {"seed": seed, "fingerprint": f"f{seed}", "recipe": recipe}
 
 
 def runs(uri):
@@ -75,3 +75,14 @@ def test_an_unreachable_server_does_not_stop_training(tmp_path, monkeypatch, cap
         watch([{"epoch": 1}])
         watch([{"epoch": 1}, {"epoch": 2}])
     assert caplog.text.count("Training goes on") == 1
+
+
+@pytest.mark.parametrize(
+    ("losses", "kept"), [([3, 2], True), ([3, 2, 1], True), ([3, 2.5], False), ([3], False)]
+)
+def test_a_retrain_that_took_another_course_replaces_its_run(tmp_path, losses, kept):
+    tracker = Tracker(tmp_path)
+    first = tracker.open_run(record(), {})
+    tracker.log_history(first, [{"epoch": 1, "loss": 3}, {"epoch": 2, "loss": 2}])
+    tracker.drop_if_retrained(record(), [{"epoch": n, "loss": loss} for n, loss in enumerate(losses, 1)])
+    assert (tracker.open_run(record(), {}) == first) == kept

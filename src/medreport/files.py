@@ -15,6 +15,10 @@ from medreport.errors import MedreportError
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yield a scratch path, file or folder, that takes the place of `path` if the block succeeds."""
+    if path.is_symlink() or not path.name:
+        path = path.resolve()
+    if path.exists() and not (path.is_file() or path.is_dir()):
+        raise MedreportError(f"Cannot write {path}: it is not an ordinary file.")
     scratch = path.with_name(f".{os.getpid()}.partial.{path.name}")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)

@@ -2,6 +2,7 @@
 
 import functools
 import logging
+import math
 import os
 import sqlite3
 import sys
@@ -89,7 +90,11 @@ class Tracker:
     def open_run(self, record: Mapping[str, Any], tags: Mapping[str, str]) -> str:
         """The id of the run that `record` (a `run.json`) describes, made if need be."""
         own = {key: str(record[key]) for key in ("dataset", "experiment", "seed")}
-        own |= {"data_fingerprint": record["data"], "code_fingerprint": record["code"]}
+        own |= {
+            "data_fingerprint": record["data"],
+            "code_fingerprint": record["code"],
+            "device": record["device"],
+        }
         first = {
             "mlflow.source.git.commit": record["commit"],
             "dvc_experiment": os.environ.get("DVC_EXP_NAME"),
@@ -99,6 +104,20 @@ class Tracker:
         return self._open(
             record["fingerprint"], name, {**tags, **own}, params, {k: v for k, v in first.items() if v}
         )
+
+    @_explained
+    def tag(self, record: Mapping[str, Any], key: str) -> str | None:
+        run = self._find(record["fingerprint"])
+        return run.data.tags.get(key) if run else None
+
+    @_explained
+    def drop_if_retrained(self, record: Mapping[str, Any], history: History) -> None:
+        """A forced retrain can take another course, as on a GPU. Its scores must not join the old curves."""
+        run = self._find(record["fingerprint"])
+        if run and (epoch := int(run.data.metrics.get("epoch", 0))):
+            loss = history[epoch - 1]["loss"] if epoch <= len(history) else math.nan
+            if not math.isclose(loss, run.data.metrics["loss"], rel_tol=1e-9):
+                self._client.delete_run(run.info.run_id)
 
     @_explained
     def group(
@@ -172,14 +191,18 @@ class Tracker:
         from mlflow.entities import Param, RunTag
 
         with self._lock:
-            found = self._search(f"tags.fingerprint = '{fingerprint}'")
             every = {**tags, **first, "fingerprint": fingerprint}
-            run = found[0] if found else self._client.create_run(self._experiment, tags=every, run_name=name)
+            run = self._find(fingerprint) or self._client.create_run(
+                self._experiment, tags=every, run_name=name
+            )
         new_params = [Param(key, value) for key, value in params.items() if key not in run.data.params]
         new_tags = [RunTag(key, value) for key, value in tags.items() if run.data.tags.get(key) != value]
         if new_params or new_tags:
             self._client.log_batch(run.info.run_id, params=new_params, tags=new_tags)
         return run.info.run_id
+
+    def _find(self, fingerprint: str) -> "Run | None":
+        return next(iter(self._search(f"tags.fingerprint = '{fingerprint}'")), None)
 
     def _search(self, condition: str) -> "list[Run]":
         runs, token = [], None

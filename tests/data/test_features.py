@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from medreport.data.features import BATCH, FeatureCache
-from medreport.data.samples import select
+from medreport.data.samples import read_ahead, select
 from medreport.data.transforms import Variant, load_pixels
 from medreport.errors import MedreportError
 from medreport.nn.trunks import TrunkSettings
@@ -90,3 +90,17 @@ def test_an_image_lost_after_ingest_is_named_by_its_digest_alone(tmp_path):
     with pytest.raises(MedreportError, match="image_digests is abc") as caught:
         load_pixels([Variant(str(tmp_path / "patient17.png"), "abc")], 56)
     assert "patient17" not in str(caught.value)
+
+
+def test_rows_that_the_code_no_longer_gives_are_refused(tmp_path):
+    cache = FeatureCache(tmp_path, (2, 3))
+    cache.fill(IMAGES[:50], compute)
+    cache.verify(IMAGES, lambda batch: compute(batch) * 1.001)
+    with pytest.raises(MedreportError, match="Delete that folder"):
+        cache.verify(IMAGES, lambda batch: compute(batch) * 1.1)
+
+
+def test_reading_ahead_keeps_the_order_and_passes_errors_on():
+    assert list(read_ahead(iter(range(5)))) == [0, 1, 2, 3, 4]
+    with pytest.raises(ZeroDivisionError):
+        list(read_ahead(1 / number for number in (1, 0)))

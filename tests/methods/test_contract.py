@@ -3,13 +3,14 @@
 import shutil
 from pathlib import Path
 
+import plain
 import pytest
 import torch
 import toys
 
 from medreport.data.samples import select
 from medreport.data.transforms import load_pixels
-from medreport.decoding.search import Search
+from medreport.decoding.search import Search, beam_search
 from medreport.errors import MedreportError
 from medreport.methods.base import Method
 from medreport.methods.registry import get_method, method_names
@@ -71,6 +72,27 @@ def test_contract(method, settings, phantoms, tmp_path, monkeypatch):
             torch.testing.assert_close(
                 stepwise, model(model.start(batch), batch.tokens), atol=1e-4, rtol=1e-4
             )
+
+
+@pytest.mark.parametrize("method", [m for m in method_names() if get_method(m).forward is not Method.forward])
+@torch.no_grad()
+def test_the_batched_cached_search_equals_a_plain_one_on_each_study_alone(method, phantoms, tmp_path):
+    studies, vocabulary = phantoms
+    place = toys.workplace(tmp_path)
+    with torch.enable_grad():
+        run.train(toys.recipe(method, train={"epochs": 6}), 0, studies, vocabulary, tmp_path / "m", place)
+    model, batch = load_model(tmp_path / "m")[0], toys.batch(views=[1, 3, 2, 1, 2, 1])
+    batch.images = model.vision.centre + 8 * model.vision.spread * batch.images  # so that the studies differ
+
+    def alone(row):
+        single = toys.alone(batch, row)
+        return plain.beam_search(
+            lambda tokens: model(model.start(single), torch.tensor([tokens]))[0, -1], 3, 30, 1.0
+        )
+
+    expected = [alone(row) for row in range(6)]
+    assert len({tuple(tokens) for tokens in expected}) > 1
+    assert beam_search(model, model.start(batch), 6, Search(3, 1.0), 30) == expected
 
 
 @pytest.mark.parametrize("method", ["token_mixer", "jima"])

@@ -76,7 +76,13 @@ def test_each_task_moves_only_its_own_module(task, moved, limit):
 
 @pytest.mark.parametrize(
     ("share", "before", "now", "expected"),
-    [(1, 0.5, 0.6, 0.8), (0.5, 0.5, 0.4, 0.6), (0.9, 0.5, 0.1, 1), (0.7, 0, 0.3, 0.7), (1, 0.1, 0.9, 0.25)],
+    [
+        (1, 0.5, 0.6, 0.8),
+        (0.5, 0.5, 0.4, 0.6),
+        (0.9, 0.5, 0.1, 1),
+        (0.7, 3e-16, 0.3, 0.7),
+        (1, 0.1, 0.9, 0.25),
+    ],
 )
 def test_the_scheduler_is_equation_1_with_its_guards(share, before, now, expected):
     assert next_share(share, before, now, floor=0.25) == pytest.approx(expected)

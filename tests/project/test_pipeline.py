@@ -1,4 +1,4 @@
-"""Real `dvc repro` runs on four dozen synthetic studies. The tests share one project, and each leaves it built."""
+"""Real `dvc repro` runs on four dozen synthetic studies. They share one project, and each leaves it built."""
 
 import os
 import signal
@@ -133,17 +133,19 @@ def test_restricted_data_stays_private_and_switching_back_reruns_nothing(project
     assert stages_run(project.repro()) == ["plan"]  # params.yaml has gained a data set
 
 
-def test_a_trial_with_dvc_exp_reaches_mlflow(project):
-    project.run(
-        "dvc", "exp", "run", "--temp", "--name", "trial", "-S", "+experiments.constant.model.candidates=2"
-    )
+def test_a_trial_with_dvc_exp_reaches_mlflow_and_leaves_the_projects_runs_alone(project):
+    before = {run.info.run_id: run.data.metrics for run in project.runs(current="true")}
+    changes = ["-S", "+experiments.constant.model.candidates=2", "-S", "+decode.beam=1"]
+    project.run("dvc", "exp", "run", "--temp", "--name", "trial", *changes)
+    (redecoded,) = project.runs(dvc_experiment="trial", experiment="token_mixer")
+    assert redecoded.data.tags["decode"].startswith("beam=1")
     (run,) = project.runs(dvc_experiment="trial", experiment="constant")
     assert run.data.params["model.candidates"] == "2"
     committed = project.run("git", "log", "--all", "--name-only", "--format=").split()
     assert "reports/demo/results.csv" in committed
     assert [name for name in committed if name.startswith("data/")] == []
     assert project.mlflow().list_artifacts(run.info.run_id)
-    assert run.info.run_id not in [each.info.run_id for each in project.runs(current="true")]
+    assert {run.info.run_id: run.data.metrics for run in project.runs(current="true")} == before
 
 
 def test_a_moved_project_reruns_nothing_and_loses_no_artifact(project):

@@ -14,6 +14,7 @@ from projects import ENVIRONMENT, Project
 from medreport.errors import MedreportError
 from medreport.project import code
 from medreport.project.create import init_project
+from medreport.project.links import linked_digest
 from medreport.project.params import read_params
 from medreport.project.stages import plan
 
@@ -47,12 +48,12 @@ def changed_by(change):
     [
         ({"experiments.baseline.train.lr": 0.5}, {"train/baseline"}),
         ({"experiments.baseline.title": "Other"}, {"track", "tables"}),
-        ({"scoring.resamples": 200}, {"score"}),
+        ({"scoring.resamples": 200}, {"score", "track"}),
         ({"scoring.splits": ["val"]}, {"predict", "score", "track"}),
         ({"tables.digits": 2}, {"tables"}),
-        ({"decode.beam": 5}, {"predict"}),
+        ({"decode.beam": 5}, {"predict", "track"}),
         ({"hardware.decode_batch": 7}, {"hardware"}),  # which no stage depends on
-        ({"datasets.demo.labeller": "none"}, {"vocab", "score", "train/jima"}),
+        ({"datasets.demo.labeller": "none"}, {"vocab", "score", "track", "train/jima"}),
         ({"datasets.iu_xray.min_count": 9, "sizes.paper.train.epochs": 9}, set()),
         ({"train.epochs": 2}, TRAIN),
     ],
@@ -109,6 +110,9 @@ def test_code_reaches_only_the_stages_that_use_it(project, tmp_path, monkeypatch
         ({"experiments.baseline.model.heads": 5}, "multiple of heads"),
         ({"experiments.baseline.method": "bert"}, "baseline.method.*Valid: constant, jima"),
         ({"experiments.baseline.trunk.weights": "absent.bin"}, "no file absent.bin"),
+        ({"experiments.baseline.trunk.name": "resnet50"}, "trunk.name must be tiny, timm/NAME"),
+        ({"experiments.baseline.trunk.grid": 3}, "grid of at least 5"),
+        ({"experiments.token_mixer.model.text_encoder": "scrach"}, "must be scratch, training_reports"),
         ({"experiments.a/b.method": "constant"}, "names a folder"),
         ({"scoring.protocols": ["coco"]}, "strict, r2gen"),
         ({"scoring.baseline": "basline"}, "Did you mean 'baseline'"),
@@ -150,6 +154,24 @@ def test_the_method_in_the_docs_trains_and_reruns_when_its_file_changes(project)
 
     Path("my_file.py").unlink()
     assert type(load_model(Path("data/demo/runs/mine/0/model"))[0]).__name__ == "ShowAndTell"
+
+
+def test_a_users_files_are_watched_through_links_and_not_through_the_plan(project):
+    Path("mine.py").write_text("from medreport.methods.constant import Constant as Mine\n")
+    Path("vit").mkdir()
+    Path("vit/config.json").write_text("{}")
+    project.edit({"experiments": {"mine": {"method": "mine.py:Mine", "trunk": {"name": "vit"}}}})
+    for file in (Path("mine.py"), Path("vit/config.json")):
+        before, linked = plans(), linked_digest(Path("data/demo/links/train/mine"))
+        file.write_text(file.read_text() + "\n")
+        assert linked_digest(Path("data/demo/links/train/mine")) != linked
+        assert plans() == before
+
+
+def test_ones_own_data_is_restricted_even_under_the_name_demo(project):
+    assert not read_params(Path("params.yaml")).restricted
+    project.edit({"datasets.demo.path": "mine"})
+    assert read_params(Path("params.yaml")).restricted
 
 
 def test_init_overwrites_nothing(project):

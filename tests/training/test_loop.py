@@ -1,6 +1,7 @@
 import json
 import logging
 
+import numpy as np
 import pytest
 import torch
 import toys
@@ -9,7 +10,8 @@ from safetensors.torch import load_file
 from medreport.errors import MedreportError, NonFiniteLossError
 from medreport.methods.base import Method, Report
 from medreport.project.clinic import make_clinic
-from medreport.training import run
+from medreport.training import loop, run
+from medreport.training.checkpoints import Progress
 from medreport.training.hardware import claim, compute_type
 from medreport.training.loop import Trainer
 from medreport.training.model_folder import load_model
@@ -208,3 +210,27 @@ def test_a_model_folder_holds_no_pickle_and_a_newer_one_is_refused(train, tmp_pa
     (folder / "settings.json").write_text(json.dumps(stored | {"format": 2}))
     with pytest.raises(MedreportError, match="model of format 2"):
         load_model(folder)
+
+
+def test_a_checkpoint_of_full_precision_resumes_with_scaled_float16(train, tmp_path, monkeypatch):
+    def stop(history):
+        raise Killed
+
+    recipe = toys.recipe(train={"epochs": 3}, objective="v")
+    with pytest.raises(Killed):
+        train(recipe, tmp_path, watch=stop)
+    monkeypatch.setattr(loop, "compute_type", lambda *args: torch.float16)
+    progress = train(recipe, tmp_path)
+    assert progress.scaler["scale"] > 1
+    assert progress.history[2]["loss"] < 0.9 * progress.history[0]["loss"]
+
+
+def test_numpy_values_of_a_method_do_not_spoil_its_checkpoint(train, tmp_path, monkeypatch):
+    def steps(self, epoch, inherited=Method.steps):
+        epoch.log["mean"], epoch.memory["mean"] = np.float32(0.5), np.mean([1, 2])
+        return inherited(self, epoch)
+
+    monkeypatch.setattr(Method, "steps", steps)
+    train(toys.recipe(train={"epochs": 1}), tmp_path)
+    stored = Progress.load(next((tmp_path / "checkpoints").glob("*.pt")))
+    assert (stored.history[0]["mean"], stored.memory) == (0.5, {"mean": 1.5})

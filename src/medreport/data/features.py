@@ -21,6 +21,7 @@ from medreport.files import check_version, read_json, write_json
 
 FORMAT = 1
 BATCH = 32
+CHECKED, TOLERANCE = 4, 0.02  # rows, and their relative error: a CPU and a GPU differ by less
 
 log = logging.getLogger(__name__)
 
@@ -52,6 +53,21 @@ class FeatureCache:
         """The file is mapped for this call alone, so that a process never grows with the cache."""
         mapped = np.memmap(self._data, np.float16, "r", shape=(len(self._rows), *self.shape))
         return np.asarray(mapped[[self._rows[_key(variant)] for variant in variants]])
+
+    def verify(self, variants: Sequence[Variant], compute: Callable[[list[Variant]], np.ndarray]) -> None:
+        """Recomputes a few cached rows, since a cache's name cannot show that the code behind it changed."""
+        with FileLock(self.folder / "lock"):
+            self._recover()
+        held = [variant for variant in variants if _key(variant) in self._rows]
+        if not (sample := held[:: 1 + len(held) // CHECKED]):
+            return
+        stored, fresh = self.read(sample).astype(np.float32), compute(sample).astype(np.float32)
+        errors, sizes = (np.linalg.norm(rows, axis=(1, 2)) for rows in (stored - fresh, fresh))
+        if (errors > TOLERANCE * sizes).any():
+            raise MedreportError(
+                f"The features in {self.folder} are not those that the code now gives for the same images. "
+                "Delete that folder, and it will be built again."
+            )
 
     def _recover(self) -> None:
         """Reads the index, and drops whatever a stopped build left half written."""

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -14,6 +14,7 @@ from torch import Tensor
 from medreport.data.transforms import Variant
 from medreport.data.vocabulary import PAD
 
+T = TypeVar("T")
 Views = Literal["first", "each", "fused"]
 MAX_FUSED = 3
 POOL = 8  # batches whose reports are sorted by length together, to spare padding
@@ -100,17 +101,13 @@ class Loader:
         return self._load([batches[i] for i in rng.permutation(len(batches))], rng.spawn(1)[0])
 
     def _load(self, batches: list[np.ndarray], rng: np.random.Generator | None) -> Iterator[Batch]:
-        if self.device.type == "cpu" or not batches:
-            yield from (self._batch(rows, rng) for rows in batches)
-            return
-        with ThreadPoolExecutor(1) as reader:  # reads the next batch while the accelerator works
-            coming = reader.submit(self._batch, batches[0], rng)
-            for rows in batches[1:]:
-                ready, coming = coming, reader.submit(self._batch, rows, rng)
-                yield ready.result()
-            yield coming.result()
+        arrays = (self._arrays(rows, rng) for rows in batches)
+        for rows, each in zip(
+            batches, arrays if self.device.type == "cpu" else read_ahead(arrays), strict=True
+        ):
+            yield Batch(rows, *(torch.from_numpy(array).to(self.device) for array in each))
 
-    def _batch(self, rows: np.ndarray, rng: np.random.Generator | None) -> Batch:
+    def _arrays(self, rows: np.ndarray, rng: np.random.Generator | None) -> tuple[np.ndarray, ...]:
         samples = [self.samples[row] for row in rows]
         images = [image for sample in samples for image in sample.images]
         if rng is not None:
@@ -119,5 +116,13 @@ class Loader:
         tokens = np.full((len(rows), max(len(sample.tokens) for sample in samples)), PAD)
         for row, sample in zip(tokens, samples, strict=True):
             row[: len(sample.tokens)] = sample.tokens
-        arrays = self.read(images), np.arange(counts.max()) < counts[:, None], tokens
-        return Batch(rows, *(torch.from_numpy(array).to(self.device) for array in arrays))
+        return self.read(images), np.arange(counts.max()) < counts[:, None], tokens
+
+
+def read_ahead(items: Iterator[T]) -> Iterator[T]:
+    """Makes the next item in a thread while an accelerator works on this one."""
+    with ThreadPoolExecutor(1) as reader:
+        coming = reader.submit(lambda: next(items, None))
+        while (item := coming.result()) is not None:
+            coming = reader.submit(lambda: next(items, None))
+            yield item

@@ -108,6 +108,10 @@ class Method(nn.Module):
     # Facts about settings, asked before any model exists
 
     @classmethod
+    def check(cls, settings: Any, trunk: TrunkSettings) -> None:
+        """Raises `MedreportError` for settings that no run could start with."""
+
+    @classmethod
     def pretraining_settings(cls, settings: Any) -> Any:
         """`settings` less what pretraining ignores. Runs that agree in the rest share one pretraining."""
         return settings

@@ -25,6 +25,7 @@ from medreport.nn.state import State
 from medreport.settings import Count, Natural, NonNegative, Range
 
 TASKS = (1, 2, 3)
+ZERO = 1e-6  # smoothing keeps the BLEU of a report with no match just above 0
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,7 @@ class JimaSettings(Dimensions):
 
 def next_share(share: float, before: float, now: float, floor: float) -> float:
     """Eq. 1: c(p_t) from c(p_t-1), p_t-1 and p_t. From a score of zero there is no relative change."""
-    change = (now - before) / before if before > 0 else 0.0
+    change = (now - before) / before if before > ZERO else 0.0
     return min(1.0, max(floor, (1 - change) * share))
 
 
@@ -89,7 +90,8 @@ class Memory(nn.Module):
 
     def forward(self, state: State, log_q: Tensor) -> Tensor:
         """log K, before it is normalised."""
-        h, last = self.gru(log_q.exp(), state.own[self].float()[None].contiguous())  # eq. 7
+        with torch.autocast(log_q.device.type, enabled=False):  # cuDNN's GRU would take unscaled float16
+            h, last = self.gru(log_q.exp(), state.own[self].float()[None].contiguous())  # eq. 7
         state.own[self] = last[0]
         return log_q + F.logsigmoid(self.leave(h))  # eq. 8
 

@@ -15,12 +15,15 @@ from medreport.data.samples import Batch
 from medreport.errors import MedreportError
 from medreport.methods.base import Epoch, Losses, Method, Parts, nll
 from medreport.nn.decoders import CrossAttentionDecoder, Decoder, PrefixDecoder
+from medreport.nn.hub import check_name
 from medreport.nn.layers import DecoderLayer, Dimensions
 from medreport.nn.state import State
 from medreport.nn.text_encoders import HubEncoder, WordEncoder
+from medreport.nn.trunks import TrunkSettings
 from medreport.settings import Count, Range, Share
 
 KERNEL = 5  # a 7×7 grid becomes 3×3, so a prompt has N = 9 tokens
+OWN_TEXT_ENCODERS = ("scratch", "training_reports")
 
 
 @dataclass(frozen=True)
@@ -134,8 +137,6 @@ class TokenMixer(Method):
     def __init__(self, settings: MixerSettings, parts: Parts) -> None:
         super().__init__(settings, parts)
         s, grid = self.settings, self.vision.grid
-        if grid < KERNEL:
-            raise MedreportError(f"Token-Mixer needs a trunk.grid of at least {KERNEL}, not {grid}.")
         self.positions = (grid - KERNEL + 1) ** 2
         self.decoder = DECODERS[s.decoder](len(self.vocabulary), s)
         self.dropout = nn.Dropout(s.prompt_dropout)
@@ -184,6 +185,12 @@ class TokenMixer(Method):
         return s.text_pretraining_epochs if s.text_encoder == "training_reports" and s.objective != "v" else 0
 
     @classmethod
+    def check(cls, settings: MixerSettings, trunk: TrunkSettings) -> None:
+        check_name("model.text_encoder", settings.text_encoder, *OWN_TEXT_ENCODERS)
+        if trunk.grid < KERNEL:
+            raise MedreportError(f"Token-Mixer needs a trunk.grid of at least {KERNEL}, not {trunk.grid}.")
+
+    @classmethod
     def reads_report(cls, settings: MixerSettings) -> bool:
         return settings.objective == "t"
 
@@ -196,7 +203,7 @@ class TokenMixer(Method):
 
     def _word_encoder(self) -> WordEncoder | HubEncoder:
         s = self.settings
-        if s.text_encoder in ("scratch", "training_reports"):
+        if s.text_encoder in OWN_TEXT_ENCODERS:
             return WordEncoder(len(self.vocabulary), s)
         note = self.parts.assets.setdefault("text_encoder", {})
         return HubEncoder(

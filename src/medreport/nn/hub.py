@@ -14,6 +14,13 @@ from torch import nn
 from medreport.errors import MedreportError
 
 
+def check_name(key: str, name: str, *built_in: str) -> None:
+    if name not in built_in and "/" not in name and not Path(name).is_dir():
+        raise MedreportError(
+            f"{key} must be {', '.join(built_in)}, a hub model as in OWNER/NAME, or a folder, not {name!r}."
+        )
+
+
 @contextmanager
 def fetching(name: str) -> Iterator[None]:
     """The hub's clients fail in many ways, and the user needs the same advice for all."""

@@ -28,8 +28,6 @@ class TrunkSettings:
     augmentations: Natural = 0  # random crops cached per training image, beside the whole image
 
     def __post_init__(self) -> None:
-        if self.name != "tiny" and "/" not in self.name and not Path(self.name).is_dir():
-            raise MedreportError(f"name must be tiny, timm/NAME, a hub name or a folder, not {self.name!r}.")
         if self.pixel_std is not None and self.pixel_std <= 0:
             raise MedreportError("pixel_std must be above 0.")
 

@@ -10,8 +10,9 @@ PACKAGE = Path(__file__).parents[1]
 
 
 def code_digest(*roots: Path, skip: Collection[str] = ()) -> str:
-    """Line ends do not count, and neither does where the package is installed."""
-    contents = sorted(file.read_bytes().replace(b"\r\n", b"\n") for file in files_used(*roots, skip=skip))
+    """Line ends and the package's place do not count, nor does a user's own file, which a link watches."""
+    ours = (file for file in files_used(*roots, skip=skip) if PACKAGE in file.parents)
+    contents = sorted(file.read_bytes().replace(b"\r\n", b"\n") for file in ours)
     return hashlib.sha256(b"\0".join(contents)).hexdigest()[:16]
 
 

@@ -1,5 +1,7 @@
 """Reads and checks `params.yaml`, and resolves each experiment's settings."""
 
+import difflib
+import logging
 import re
 from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
@@ -12,6 +14,7 @@ from medreport.decoding.search import Search
 from medreport.errors import MedreportError
 from medreport.methods.registry import get_method
 from medreport.metrics.settings import Scoring
+from medreport.nn.hub import check_name
 from medreport.nn.layers import Dimensions
 from medreport.nn.trunks import TrunkSettings
 from medreport.reporting.settings import Tables
@@ -19,14 +22,16 @@ from medreport.settings import Count, Natural, build, unknown
 from medreport.training.settings import Hardware, Recipe, Training
 
 Values = dict[str, Any]
-OPEN_DATA = ("demo", "iu_xray")
+GROUPS = ("floors", "table4", "table5", "table8", "jima", "peers")
 RESERVED = ("cache", "joined")  # folders of their own under data/ and reports/
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class Dataset(Source):
     labeller: str = "rules"
-    restricted: bool | None = None  # null: true for all but demo and iu_xray
+    restricted: bool | None = None  # null: true for all but iu_xray and the drawn demo
     max_length: Count = 60  # tokens of a report that are taught and written
     min_count: Count = 3  # rarer training words are unknown
     watch: bool = True  # false: DVC does not hash the raw files, and so misses changes to them
@@ -77,7 +82,8 @@ class Params:
 
     @property
     def restricted(self) -> bool:
-        return self.dataset not in OPEN_DATA if self.data.restricted is None else self.data.restricted
+        is_open = self.dataset == "iu_xray" or (self.dataset == "demo" and not self.data.path)
+        return not is_open if self.data.restricted is None else self.data.restricted
 
     def resolve(self, name: str) -> Values:
         """Later layers win: the size, the experiment at that size, the top level, the experiment."""
@@ -154,6 +160,14 @@ def _check_experiment(params: Params, name: str) -> None:
             raise unknown(f"size in {where}.sizes:", size, params.sizes)
         _check_layer(layer, method.Settings, f"{where}.sizes.{size}")
     recipe = params.recipe(name)
+    try:
+        check_name("trunk.name", recipe.trunk.name, "tiny", "timm/NAME")
+        method.check(recipe.model, recipe.trunk)
+    except MedreportError as error:
+        raise MedreportError(f"{where}: {error}") from None
+    for word in set(experiment.tables) - set(GROUPS):
+        if meant := difflib.get_close_matches(word, GROUPS, n=1, cutoff=0.8):
+            log.warning("%s.tables: %r gets a table of its own. Did you mean %r?", where, word, meant[0])
     if recipe.train.select.startswith("clinical") and params.data.labeller == "none":
         raise MedreportError(
             f"{where} selects on {recipe.train.select}, but {params.dataset} has no labeller."

@@ -1,5 +1,6 @@
 """Where a run stands after each epoch. A file is named by a fingerprint, so no other run can pick it up."""
 
+import json
 import logging
 import os
 import pickle
@@ -10,6 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from medreport.errors import MedreportError
 from medreport.files import replacing
 
 log = logging.getLogger(__name__)
@@ -49,3 +51,11 @@ def changing_weights(model: nn.Module) -> dict[str, Tensor]:
     return {
         name: value.to("cpu", copy=True) for name, value in model.state_dict().items() if name not in frozen
     }
+
+
+def plain(memory: dict[str, Any]) -> dict[str, Any]:
+    """A method's memory as it will come back from a checkpoint, which loads no objects."""
+    try:
+        return json.loads(json.dumps(memory))
+    except TypeError as error:
+        raise MedreportError(f"epoch.memory may hold only numbers, text, lists and dicts: {error}.") from None

@@ -1,7 +1,7 @@
 """Connects studies to a trunk: through the feature cache when it is frozen, as pixels when it trains."""
 
 import hashlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -43,13 +43,10 @@ def variants_of(samples: Sequence[Sample], count: int) -> Iterator[Variant]:
     return (image._replace(number=n) for sample in samples for image in sample.images for n in range(count))
 
 
-def fill(cache: FeatureCache, vision: Vision, variants: Iterable[Variant]) -> int:
-    @torch.no_grad()
-    def compute(batch: list[Variant]) -> np.ndarray:
-        pixels = torch.from_numpy(load_pixels(batch, vision.settings.image_size))
-        return vision.eval().cacheable(pixels.to(vision.centre.device)).cpu().numpy()
-
-    return cache.fill(variants, compute)
+@torch.no_grad()
+def features_of(vision: Vision, batch: list[Variant]) -> np.ndarray:
+    pixels = torch.from_numpy(load_pixels(batch, vision.settings.image_size))
+    return vision.eval().cacheable(pixels.to(vision.centre.device)).cpu().numpy()
 
 
 def loader(
@@ -61,5 +58,5 @@ def loader(
         read = partial(load_pixels, size=trunk.image_size)
         return Loader(samples, read, ANY_CROP if augment else 1, batch_size, device)
     cache, count = open_cache(vision, cache_root), 1 + augment * trunk.augmentations
-    fill(cache, vision, variants_of(samples, count))
+    cache.fill(variants_of(samples, count), partial(features_of, vision))
     return Loader(samples, cache.read, count, batch_size, device)

@@ -15,7 +15,7 @@ from tqdm import tqdm
 from medreport.errors import NonFiniteLossError
 from medreport.methods.base import Course, Epoch, Method
 from medreport.metrics.diversity import diversity
-from medreport.training.checkpoints import Progress, changing_weights
+from medreport.training.checkpoints import Progress, changing_weights, plain
 from medreport.training.hardware import compute_type
 from medreport.training.optimiser import make_optimiser, rate_factor
 from medreport.training.settings import Training
@@ -46,6 +46,8 @@ class Trainer:
             with FileLock(pretraining.with_suffix(".lock")):
                 self._resume(pretraining)
                 self._run(0, before, pretraining)
+        if len(self.progress.history) == before:
+            self.optimiser.state.clear()  # AMSGrad would hold pretraining's larger gradients against the rest
         self._run(before, self.train.epochs, checkpoint)
         self.model.load_state_dict(self.progress.best_weights, strict=False)
         return self.progress
@@ -57,7 +59,8 @@ class Trainer:
         self.progress = progress
         self.model.load_state_dict(progress.weights, strict=False)
         self.optimiser.load_state_dict(progress.optimiser)
-        self.scaler.load_state_dict(progress.scaler)
+        if progress.scaler:  # empty where the checkpoint was made at another precision
+            self.scaler.load_state_dict(progress.scaler)
         log.info("Resuming after epoch %d.", len(progress.history))
         self.watch(progress.history)
         return True
@@ -120,7 +123,9 @@ class Trainer:
                 bar.update()
         means = {name: float(np.mean(values)) for name, values in seen.items()}
         loss = float(np.mean(list(means.values())))
-        return {"epoch": overall, "loss": loss, **means, "lr": self.train.lr * factor, **epoch.log}
+        self.progress.memory = plain(epoch.memory)
+        own = {name: float(value) for name, value in epoch.log.items()}
+        return {"epoch": overall, "loss": loss, **means, "lr": self.train.lr * factor, **own}
 
     def _descend(self, loss: torch.Tensor) -> None:
         self.optimiser.zero_grad()  # to None, so that AdamW leaves alone what this step does not reach

@@ -8,7 +8,7 @@ from tqdm import tqdm
 
 from medreport.data.samples import Batch, Views, select
 from medreport.data.vocabulary import PAD
-from medreport.decoding.search import Search
+from medreport.decoding.search import NEVER_WRITTEN, Search
 from medreport.methods.base import Method
 from medreport.training.inputs import loader
 
@@ -34,7 +34,9 @@ def predict(
 
 def teacher_forced(model: Method, batch: Batch) -> list[str]:
     """The likeliest word at each position, given the true words before it."""
-    words = model(model.start(batch), batch.tokens[:, :-1]).argmax(-1)
+    logits = model(model.start(batch), batch.tokens[:, :-1])
+    logits[:, :, NEVER_WRITTEN] = -torch.inf  # as in the search, so that the two differ by the prefix alone
+    words = logits.argmax(-1)
     return [
         model.vocabulary.decode(row) for row in words.masked_fill(batch.tokens[:, 1:] == PAD, PAD).tolist()
     ]

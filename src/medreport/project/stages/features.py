@@ -1,5 +1,6 @@
 """Fills the feature cache for training and validation, and writes each experiment its trunk's manifest."""
 
+from functools import partial
 from itertools import chain
 from typing import Any
 
@@ -11,7 +12,7 @@ from medreport.nn.trunks import TrunkSettings
 from medreport.nn.vision import Vision
 from medreport.project.layout import Layout
 from medreport.training.hardware import claim
-from medreport.training.inputs import fill, open_cache, read_encoded, variants_of
+from medreport.training.inputs import features_of, open_cache, read_encoded, variants_of
 from medreport.training.settings import Hardware
 
 
@@ -34,6 +35,8 @@ def _cache(layout: Layout, studies: pd.DataFrame, trunk: TrunkSettings, views: V
     training = select(studies[studies["split"] == "train"], views, training=True)
     validation = select(studies[studies["split"] == "val"], views, training=False)
     variants = list(chain(variants_of(training, 1 + trunk.augmentations), variants_of(validation, 1)))
-    rows, computed = len({(v.digest, v.number) for v in variants}), fill(cache, vision, variants)
+    compute = partial(features_of, vision)
+    cache.verify(variants, compute)
+    rows, computed = len({(v.digest, v.number) for v in variants}), cache.fill(variants, compute)
     print(f"Features of {trunk.name}: {computed:,} computed, {rows - computed:,} already cached.")
     return {"cache": cache.folder.name, "shape": cache.shape, "rows": rows}

@@ -5,16 +5,17 @@ A stage's plan file changes only when something that the stage uses does, and DV
 
 import inspect
 import logging
+import shutil
 from dataclasses import asdict
 from pathlib import Path
 
 from medreport.errors import MedreportError
-from medreport.files import replacing, write_json
+from medreport.files import digest, replacing, write_json
 from medreport.methods.registry import get_method
 from medreport.metrics.labellers import check_labeller_name
 from medreport.plugins import file_of
 from medreport.project.code import code_digest
-from medreport.project.layout import Layout
+from medreport.project.layout import Layout, home
 from medreport.project.links import write_links
 from medreport.project.params import Params, Values, read_params
 from medreport.training.hardware import claim, compute_type
@@ -66,10 +67,16 @@ def _plans(params: Params, layout: Layout) -> dict[str, Values]:
         "features": {"trunks": trunks},
         "predict": {**runs, "splits": params.scoring.splits, "decode": params.decode},
         "score": {**runs, **text, "scoring": asdict(params.scoring)},
-        "track": {**about, "restricted": params.restricted, "splits": params.scoring.splits,
-                  "changes": {name: params.experiments[name].model or {} for name in names}},
+        "track": {
+            **about,
+            "restricted": params.restricted,
+            "splits": params.scoring.splits,
+            "changes": {name: _changes(params, name) for name in names},
+            "decode": params.decode,
+            "evaluation": digest([params.decode, asdict(params.scoring), data.labeller]),
+        },
         "tables": {**about, "tables": asdict(params.tables)},
-    }  # fmt: skip
+    }
 
 
 def _training_plan(params: Params, name: str) -> Values:
@@ -94,6 +101,15 @@ def _row(params: Params, name: str) -> Values:
         "ceiling": method.reads_report(recipe.model),
         "note": f"{experiment.note} {method.footnote(recipe.model)}".strip(),
     }
+
+
+def _changes(params: Params, name: str) -> Values:
+    """The model settings in which an experiment differs from the one named after its method, if that runs."""
+    method, own = params.experiments[name].method, asdict(params.recipe(name).model)
+    if method not in params.experiments:
+        return params.experiments[name].model or {}
+    full = asdict(params.recipe(method).model)
+    return {key: value for key, value in own.items() if value != full.get(key)}
 
 
 def _raw_paths(params: Params) -> dict[str, Path | None]:
@@ -124,6 +140,7 @@ def _link(params: Params, layout: Layout, raw: dict[str, Path | None]) -> None:
     name = params.data.labeller
     labeller = file_of(name) or (Path(name.partition(":")[2]).expanduser() if ":" in name else None)
     write_links(layout.links, {"labeller": labeller})
+    shutil.rmtree(layout.links / "train", ignore_errors=True)
     for experiment in params.experiments:
         recipe = params.recipe(experiment)
         used = {
@@ -131,11 +148,20 @@ def _link(params: Params, layout: Layout, raw: dict[str, Path | None]) -> None:
             "weights": recipe.trunk.file,
             "labeller": labeller if recipe.needs_labeller else None,
         }
+        for name in (recipe.trunk.name, *asdict(recipe.model).values()):
+            if isinstance(name, str) and Path(name, "config.json").is_file():  # a local copy of a hub model
+                used |= {
+                    f"{digest(name)}.{file.name}": file for file in Path(name).iterdir() if file.is_file()
+                }
         write_links(layout.links / "train" / experiment, used)
 
 
 def _expanded(path: str | None) -> str | None:
-    return Path(path).expanduser().as_posix() if path else None
+    """A relative path leads from the project itself, also while a trial runs in a copy of it."""
+    if not path:
+        return None
+    given = Path(path).expanduser()
+    return (given if given.exists() else home() / given).as_posix()
 
 
 def _stage(name: str) -> Path:

@@ -34,7 +34,7 @@ def run(layout: Layout) -> None:
             scores = {**spread["mean"], **spread["std"].dropna().add_suffix(".std")}
             record = read_json(layout.run(experiment, plan["seeds"][0]) / "run.json")
             current.append(tracker.group(run_ids, record, tags, scores))
-    if home().samefile("."):  # a trial in a copy of the project leaves the project's own runs current
+    if not _in_a_copy():
         tracker.mark_current(layout.dataset, current)
     print(
         f"MLflow holds the {len(plan['rows']) * len(plan['seeds'])} current runs. `medreport ui` shows them."
@@ -46,9 +46,15 @@ def _log_run(
 ) -> str:
     folder, plan = layout.run(experiment, seed), layout.plan("track")
     record = read_json(folder / "run.json")
-    run_id = tracker.open_run(record, tags)
-    history = pd.read_csv(folder / "history.csv")
-    tracker.log_history(run_id, [row.dropna().to_dict() for _, row in history.iterrows()])
+    history = [row.dropna().to_dict() for _, row in pd.read_csv(folder / "history.csv").iterrows()]
+    if _in_a_copy() and tracker.tag(record, "evaluation") not in (None, plan["evaluation"]):
+        # The same weights, decoded or scored another way: the project's own run keeps its scores.
+        record["fingerprint"] += plan["evaluation"]
+    tracker.drop_if_retrained(record, history)
+    search = record["recipe"]["train"]["search"] | plan["decode"]
+    decode = ", ".join(f"{key}={value}" for key, value in search.items())
+    run_id = tracker.open_run(record, tags | {"evaluation": plan["evaluation"], "decode": decode})
+    tracker.log_history(run_id, history)
     scores = results[results["seed"] == seed].set_index("name")["value"]
     tracker.log_scores(run_id, {"best_epoch": record["best_epoch"], **scores})
     if not plan["restricted"]:
@@ -62,3 +68,8 @@ def _log_run(
         tracker.log_text(run_id, "\n".join([title, *lines]), "sample_reports.txt")
     tracker.set_status(run_id, "FINISHED")
     return run_id
+
+
+def _in_a_copy() -> bool:
+    """Whether this is a trial of `dvc exp run --temp`, which must leave the project's own runs as they are."""
+    return not home().samefile(".")

@@ -7,6 +7,7 @@ from medreport.files import digest, file_digest, replacing, write_json
 from medreport.project.layout import Layout
 from medreport.project.links import linked_digest
 from medreport.project.recording import git_commit, recording
+from medreport.training.hardware import claim
 from medreport.training.inputs import read_encoded
 from medreport.training.run import Workplace, checkpoint_path, train
 from medreport.training.settings import Hardware, Recipe
@@ -30,6 +31,7 @@ def run(layout: Layout, experiment: str, seed: int) -> None:
         "data": data,
         "code": plan["code"],
         "commit": git_commit(),
+        "device": claim(place.hardware).type,
         "checkpoint": checkpoint,
         "recipe": recipe.to_dict(),
     }
