@@ -71,5 +71,5 @@ def _log_run(
 
 
 def _in_a_copy() -> bool:
-    """Whether this is a trial of `dvc exp run --temp`, which must leave the project's own runs as they are."""
+    """Whether this is a trial of `dvc exp run --temp`, which must leave the project's own runs alone."""
     return not home().samefile(".")
