@@ -1,4 +1,4 @@
-"""Measures `medreport ingest` on a synthetic tree with MIMIC-CXR-JPG's layout and number of files.
+"""Measures ingest and the vocabulary on a synthetic tree with MIMIC-CXR-JPG's layout and number of files.
 
     python benchmarks/mimic_scale.py FOLDER [--fraction 0.1]
 
@@ -21,6 +21,14 @@ from PIL import Image
 
 IMAGES, STUDIES, PATIENTS = 377_110, 227_835, 65_379
 WITH_FINDINGS = 0.66
+VOCABULARY = """
+import sys
+from pathlib import Path
+from medreport.data.encoding import build_vocabulary
+from medreport.data.studies import read_studies
+studies = Path(sys.argv[1])
+build_vocabulary(read_studies(studies), studies.with_suffix(".text"), min_count=10, max_length=100)
+"""
 CLASSES = (
     "Atelectasis,Cardiomegaly,Consolidation,Edema,Enlarged Cardiomediastinum,Fracture,Lung Lesion,"
     "Lung Opacity,No Finding,Pleural Effusion,Pleural Other,Pneumonia,Pneumothorax,Support Devices"
@@ -82,12 +90,11 @@ def generate(folder: Path, fraction: float) -> None:
                 print(f"{name},{subject},{study},{exam}", file=tables["metadata"])
 
 
-def measure(title: str, folder: Path, out: Path, sections: str) -> None:
-    command = [sys.executable, "-m", "medreport", "ingest", folder, "--out", out, "--sections", sections]
+def measure(title: str, *arguments: str | Path) -> None:
     start = time.perf_counter()
-    _, status, usage = os.wait4(subprocess.Popen(command).pid, 0)
+    _, status, usage = os.wait4(subprocess.Popen([sys.executable, *arguments]).pid, 0)
     if status:
-        sys.exit("Ingest failed.")
+        sys.exit(f"{title} failed.")
     peak = usage.ru_maxrss / (2**30 if sys.platform == "darwin" else 2**20)
     wall, cpu = time.perf_counter() - start, usage.ru_utime + usage.ru_stime
     print(
@@ -111,8 +118,10 @@ def main() -> None:
         done.touch()
     out = folder.with_name(f"{folder.name}.parquet")
     out.with_name(f".{out.stem}.checked").unlink(missing_ok=True)
-    measure("First run", folder, out, arguments.sections)
-    measure("Second run", folder, out, arguments.sections)
+    ingest = ["-m", "medreport", "ingest", folder, "--out", out, "--sections", arguments.sections]
+    measure("Ingest", *ingest)
+    measure("Vocabulary", "-c", VOCABULARY, out)
+    measure("Ingest again", *ingest)
 
 
 if __name__ == "__main__":

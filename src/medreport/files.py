@@ -22,6 +22,7 @@ def replacing(path: Path) -> Iterator[Path]:
     scratch = path.with_name(f".{os.getpid()}.partial.{path.name}")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
+        _remove(scratch)  # a killed process may have had the same id
         yield scratch
         if scratch.is_dir() and path.is_dir():
             shutil.rmtree(path)
@@ -29,10 +30,14 @@ def replacing(path: Path) -> Iterator[Path]:
     except OSError as error:
         raise MedreportError(f"Cannot write {path}: {error.strerror or error}.") from error
     finally:
-        if scratch.is_dir():
-            shutil.rmtree(scratch)
-        elif scratch.exists():
-            scratch.unlink()
+        _remove(scratch)
+
+
+def _remove(path: Path) -> None:
+    if path.is_dir():
+        shutil.rmtree(path)
+    elif path.exists():
+        path.unlink()
 
 
 def write_text(path: Path, text: str) -> None:

@@ -1,5 +1,7 @@
 import json
 import shutil
+import subprocess
+import sys
 from collections import namedtuple
 
 import numpy as np
@@ -104,3 +106,28 @@ def test_reading_ahead_keeps_the_order_and_passes_errors_on():
     assert list(read_ahead(iter(range(5)))) == [0, 1, 2, 3, 4]
     with pytest.raises(ZeroDivisionError):
         list(read_ahead(1 / number for number in (1, 0)))
+
+
+READ_AN_EPOCH = """
+import sys, numpy as np, psutil, torch
+from pathlib import Path
+from medreport.data.features import FeatureCache
+from medreport.data.samples import Loader, Sample
+from medreport.data.transforms import Variant
+
+images = [Variant("", f"{number:x}") for number in range(2000)]
+cache = FeatureCache(Path(sys.argv[1]), (49, 2048))
+cache.fill(images, lambda batch: np.ones((len(batch), 49, 2048), np.float16))
+samples = [Sample((image,), np.ones(3), [""], None) for image in images]
+batches = Loader(samples, cache.read, 1, 16, torch.device("cpu")).shuffled(np.random.default_rng(0))
+sizes = [psutil.Process().memory_info().rss for batch in batches if batch.images.all()]
+print(len(sizes), max(sizes) - sizes[0])
+"""
+
+
+def test_memory_does_not_grow_with_the_cache(tmp_path):
+    done = subprocess.run([sys.executable, "-c", READ_AN_EPOCH, tmp_path], capture_output=True, check=True)
+    batches, growth = map(int, done.stdout.split())
+    assert (batches, (tmp_path / "features.f16").stat().st_size) == (125, 401_408_000)
+    assert growth < 30_000_000
+    (tmp_path / "features.f16").unlink()

@@ -48,9 +48,14 @@ def get_labeller(name: str) -> Labeller | None:
     return CheXbert(_checkpoint(name))
 
 
+def labeller_file(name: str) -> Path | None:
+    """The user's code or checkpoint that a labeller's name points to."""
+    return file_of(name) or _checkpoint(name)
+
+
 def check_labeller_name(name: str) -> None:
     """Refuse an unknown name or a missing file, without loading weights or running the user's code."""
-    if file := file_of(name) or _checkpoint(name):
+    if file := labeller_file(name):
         if not file.is_file():
             raise MedreportError(f"Cannot load the labeller {name}: there is no file {file}.")
     elif name not in _NAMES:

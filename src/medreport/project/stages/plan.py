@@ -5,22 +5,19 @@ A stage's plan file changes only when something that the stage uses does, and DV
 
 import inspect
 import logging
-import shutil
 from dataclasses import asdict
+from itertools import chain
 from pathlib import Path
 
-from medreport.errors import MedreportError
 from medreport.files import digest, replacing, write_json
 from medreport.methods.registry import get_method
 from medreport.metrics.labellers import check_labeller_name
 from medreport.plugins import file_of
 from medreport.project.code import code_digest
-from medreport.project.layout import Layout, home
-from medreport.project.links import write_links
+from medreport.project.layout import Layout
 from medreport.project.params import Params, Values, read_params
+from medreport.project.watching import raw_paths, watch
 from medreport.training.hardware import claim, compute_type
-
-RAW = ("path", "images", "reports", "split_file")
 
 log = logging.getLogger(__name__)
 
@@ -31,16 +28,16 @@ def run() -> None:
     device = claim(params.hardware)
     for name in params.experiments:
         compute_type(params.recipe(name).train.precision, device)
-    raw = _raw_paths(params)
 
     layout = Layout(params.dataset)
+    plans = _plans(params, layout)
     with replacing(layout.plans) as folder:
         write_json(folder / "hardware.json", asdict(params.hardware))
-        for stage, plan in _plans(params, layout).items():
+        for stage, plan in plans.items():
             write_json(folder / f"{stage}.json", {**plan, "code": code_digest(_stage(stage))})
         for name in params.experiments:
             write_json(folder / "train" / f"{name}.json", _training_plan(params, name))
-    _link(params, layout, raw)
+    watch(params, layout.links)
     runs = len(params.experiments) * len(params.seeds)
     log.info(
         "params.yaml is valid: %d runs on %s at size %s, on %s.", runs, params.dataset, params.size, device
@@ -48,7 +45,10 @@ def run() -> None:
 
 
 def _plans(params: Params, layout: Layout) -> dict[str, Values]:
-    data, names = params.data, list(params.experiments)
+    data = params.data
+    # In the order that they are written in, which YAML's merge of groups does not keep.
+    written = dict.fromkeys(chain(*params.groups.values(), params.experiments))
+    names = [name for name in written if name in params.experiments]
     recipes = {name: params.recipe(name) for name in names}
     trunks = {name: [asdict(recipe.trunk), recipe.train.views] for name, recipe in sorted(recipes.items())}
     fetch = None if data.path else params.dataset
@@ -56,7 +56,7 @@ def _plans(params: Params, layout: Layout) -> dict[str, Values]:
     rows = [_row(params, name) for name in names]
     about = {"size": params.size, "synthetic": fetch == "demo", "rows": rows, "seeds": runs["seeds"]}
     text = {"min_count": data.min_count, "max_length": data.max_length, "labeller": data.labeller}
-    source = {key: _expanded(value) if key in RAW else value for key, value in data.source.items()}
+    source = data.source | {key: path and path.as_posix() for key, path in raw_paths(params).items()}
     return {
         "fetch": {"fetch": fetch, "studies": data.studies if fetch == "demo" else None},
         "ingest": {
@@ -110,58 +110,6 @@ def _changes(params: Params, name: str) -> Values:
         return params.experiments[name].model or {}
     full = asdict(params.recipe(method).model)
     return {key: value for key, value in own.items() if value != full.get(key)}
-
-
-def _raw_paths(params: Params) -> dict[str, Path | None]:
-    where = f"datasets.{params.dataset}"
-    if not params.data.path and params.dataset not in ("demo", "iu_xray"):
-        raise MedreportError(f"Set {where}.path to where the data lies. Only demo and iu_xray need none.")
-    paths = {key: Path(path) if (path := _expanded(params.data.source[key])) else None for key in RAW}
-    for key, value in paths.items():
-        if value and not value.exists():
-            raise MedreportError(f"{where}.{key}: {value} does not exist.")
-    return paths
-
-
-def _link(params: Params, layout: Layout, raw: dict[str, Path | None]) -> None:
-    if (table := raw["path"]) and table.is_file() and not raw["images"]:
-        raw["images"] = table.parent
-    for key, path in raw.items():
-        if not params.data.watch:
-            raw[key] = None
-        elif path and Path.cwd().is_relative_to(path.resolve()):
-            raw[key] = None
-            log.warning(
-                "%s holds the project itself, so DVC will miss changes to the data in it. "
-                "Set datasets.%s.%s to a folder of its own.", path, params.dataset, key,
-            )  # fmt: skip
-    write_links(layout.links, raw)
-
-    name = params.data.labeller
-    labeller = file_of(name) or (Path(name.partition(":")[2]).expanduser() if ":" in name else None)
-    write_links(layout.links, {"labeller": labeller})
-    shutil.rmtree(layout.links / "train", ignore_errors=True)
-    for experiment in params.experiments:
-        recipe = params.recipe(experiment)
-        used = {
-            "method": file_of(recipe.method),
-            "weights": recipe.trunk.file,
-            "labeller": labeller if recipe.needs_labeller else None,
-        }
-        for name in (recipe.trunk.name, *asdict(recipe.model).values()):
-            if isinstance(name, str) and Path(name, "config.json").is_file():  # a local copy of a hub model
-                used |= {
-                    f"{digest(name)}.{file.name}": file for file in Path(name).iterdir() if file.is_file()
-                }
-        write_links(layout.links / "train" / experiment, used)
-
-
-def _expanded(path: str | None) -> str | None:
-    """A relative path leads from the project itself, also while a trial runs in a copy of it."""
-    if not path:
-        return None
-    given = Path(path).expanduser()
-    return (given if given.exists() else home() / given).as_posix()
 
 
 def _stage(name: str) -> Path:

@@ -1,0 +1,70 @@
+"""Which of the user's own files each stage depends on."""
+
+import logging
+import shutil
+from dataclasses import asdict
+from pathlib import Path
+
+from medreport.errors import MedreportError
+from medreport.files import digest
+from medreport.metrics.labellers import labeller_file
+from medreport.plugins import file_of
+from medreport.project.layout import home
+from medreport.project.links import write_links
+from medreport.project.params import Params
+from medreport.training.settings import Recipe
+
+Targets = dict[str, Path | None]
+
+log = logging.getLogger(__name__)
+
+
+def raw_paths(params: Params) -> Targets:
+    """Checked to exist. A relative path leads from the project itself, also while a trial runs in a copy."""
+    where, paths = f"datasets.{params.dataset}", Targets()
+    if not params.data.path and params.dataset not in ("demo", "iu_xray"):
+        raise MedreportError(f"Set {where}.path to where the data lies. Only demo and iu_xray need none.")
+    for key in ("path", "images", "reports", "split_file"):
+        paths[key] = None
+        if given := getattr(params.data, key):
+            path = Path(given).expanduser()
+            paths[key] = next((each for each in (path, home() / path) if each.exists()), None)
+            if paths[key] is None:
+                raise MedreportError(f"{where}.{key}: {path} does not exist.")
+    return paths
+
+
+def watch(params: Params, links: Path) -> None:
+    labeller = labeller_file(params.data.labeller)
+    write_links(links, _data(params) | {"labeller": labeller})
+    shutil.rmtree(links / "train", ignore_errors=True)
+    for name in params.experiments:
+        write_links(links / "train" / name, _training(params.recipe(name), labeller))
+
+
+def _data(params: Params) -> Targets:
+    raw = raw_paths(params)
+    if not params.data.watch:
+        return dict.fromkeys(raw)
+    if (table := raw["path"]) and table.is_file() and not raw["images"]:
+        raw["images"] = table.parent
+    for key, path in raw.items():
+        if path and Path.cwd().is_relative_to(path.resolve()):
+            raw[key] = None
+            log.warning(
+                "%s holds the project itself, so DVC will miss changes to the data in it. "
+                "Set datasets.%s.%s to a folder of its own.", path, params.dataset, key,
+            )  # fmt: skip
+    return raw
+
+
+def _training(recipe: Recipe, labeller: Path | None) -> Targets:
+    used = {
+        "method": file_of(recipe.method),
+        "weights": recipe.trunk.file,
+        "labeller": labeller if recipe.needs_labeller else None,
+    }
+    for name in (recipe.trunk.name, *asdict(recipe.model).values()):
+        if isinstance(name, str) and Path(name, "config.json").is_file():  # a local copy of a hub model
+            used |= {f"{digest(name)}.{file.name}": file for file in Path(name).iterdir() if file.is_file()}
+    return used
