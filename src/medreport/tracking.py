@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 
 History = list[dict[str, float]]
 EXPERIMENT = "medreport"
+KIND = {"mlflow.experimentKind": "custom_model_development"}  # the UI otherwise takes it for a GenAI app
 ARTIFACT_COLUMNS = {
     "experiments": "artifact_location",
     "runs": "artifact_uri",
@@ -78,11 +79,11 @@ class Tracker:
                 unfinished.unlink(missing_ok=True)
             if experiment is None:
                 location = artifacts if self.uri.startswith("sqlite:") else None
-                self._experiment = self._client.create_experiment(EXPERIMENT, location)
+                self.experiment_id = self._client.create_experiment(EXPERIMENT, location, KIND)
                 return
-            self._experiment = experiment.experiment_id
+            self.experiment_id = experiment.experiment_id
             if experiment.lifecycle_stage == "deleted":
-                self._client.restore_experiment(self._experiment)
+                self._client.restore_experiment(self.experiment_id)
             if not chosen and experiment.artifact_location != artifacts:
                 _follow_move(database, experiment.artifact_location, artifacts)
 
@@ -193,7 +194,7 @@ class Tracker:
         with self._lock:
             every = {**tags, **first, "fingerprint": fingerprint}
             run = self._find(fingerprint) or self._client.create_run(
-                self._experiment, tags=every, run_name=name
+                self.experiment_id, tags=every, run_name=name
             )
         new_params = [Param(key, value) for key, value in params.items() if key not in run.data.params]
         new_tags = [RunTag(key, value) for key, value in tags.items() if run.data.tags.get(key) != value]
@@ -207,7 +208,7 @@ class Tracker:
     def _search(self, condition: str) -> "list[Run]":
         runs, token = [], None
         while True:
-            page = self._client.search_runs([self._experiment], condition, page_token=token)
+            page = self._client.search_runs([self.experiment_id], condition, page_token=token)
             runs += list(page)
             if not (token := page.token):
                 return runs
@@ -220,10 +221,20 @@ def serve_ui(home: Path, port: int) -> NoReturn:
         raise MedreportError("MLFLOW_TRACKING_URI names a server, which has its own UI. Open that address.")
     if not uri and not (home / "mlflow.db").exists():
         raise MedreportError("There is no mlflow.db here. Run `dvc repro` in a project folder first.")
-    store = Tracker(home).uri
+    tracker = Tracker(home)
+    address = f"http://127.0.0.1:{port}/#/experiments/{tracker.experiment_id}/runs"
     os.environ.setdefault("MLFLOW_SERVER_ENABLE_JOB_EXECUTION", "false")  # seven times less memory
-    print(f"MLflow will be at http://127.0.0.1:{port} in a few seconds. Ctrl-C stops it.", flush=True)
-    options = ["--backend-store-uri", store, "--host", "127.0.0.1", "--port", str(port), "--workers", "1"]
+    print(f"The runs will be at {address} in a few seconds. Ctrl-C stops it.", flush=True)
+    options = [
+        "--backend-store-uri",
+        tracker.uri,
+        "--host",
+        "127.0.0.1",
+        "--port",
+        str(port),
+        "--workers",
+        "1",
+    ]
     os.execv(sys.executable, [sys.executable, "-m", "mlflow", "server", *options])
 
 

@@ -25,10 +25,24 @@ class _Formatter(logging.Formatter):
         return ("Warning: " if record.levelno >= logging.WARNING else "") + record.getMessage()
 
 
+class _Once(logging.Filter):
+    """A stage that handles many runs gives each warning once."""
+
+    def __init__(self) -> None:
+        self.said: set[str] = set()
+
+    def filter(self, record: logging.LogRecord) -> bool:
+        message = record.getMessage()
+        repeated = record.levelno >= logging.WARNING and message in self.said
+        self.said.add(message)
+        return not repeated
+
+
 def main() -> None:
     telemetry.switch_off()
     handler = logging.StreamHandler()
     handler.setFormatter(_Formatter())
+    handler.addFilter(_Once())
     log = logging.getLogger("medreport")
     log.addHandler(handler)
     log.setLevel(logging.INFO)
