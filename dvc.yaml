@@ -38,6 +38,14 @@ stages:
       # Not cached, so that a deleted data folder is ingested again, with any archives unpacked.
       - data/${item.data}/studies.skipped.csv: {cache: false}
 
+  check:
+    matrix: {data: ["${dataset}"]}
+    cmd: medreport stage check ${item.data}
+    deps:
+      - data/${item.data}/plan/check.json
+      - data/${item.data}/links/labeller
+      - data/${item.data}/studies.parquet
+
   vocab:
     matrix: {data: ["${dataset}"]}
     cmd: medreport stage vocab ${item.data}

@@ -1,7 +1,7 @@
 # Every setting of the pipeline. docs/settings.md lists the keys that are left at their defaults here.
 dataset: demo  # one of `datasets`
 size: tiny     # one of `sizes`
-seeds: [0]     # the papers' protocol is [0, 1, 2]
+seeds: [0]     # always a list; the papers' protocol is [0, 1, 2]
 
 datasets:
   demo: {studies: 1000, max_length: 48, labeller: rules}  # synthetic chest phantoms, drawn here
@@ -31,81 +31,77 @@ sizes:
     trunk: {name: tiny, image_size: 56}
     model: {width: 48, heads: 2, layers: 2, feed_forward: 96, encoder_layers: 1, encoder_feed_forward: 96, dropout: 0.0}
     train: {epochs: 12, batch_size: 16, lr: 0.003, trunk_lr: 0.001, clip: 1.0, schedule: cosine, patience: 1.0}
+    methods:
+      token_mixer: {model: {prompt_dropout: 0.1}}
+      jima:
+        model: {pretraining_epochs: 3, alpha: 0.02, max_memory_weights: 0, bottleneck: 32}
+        train: {epochs: 6, lr: 0.004}
   small:
     trunk: {name: facebook/dinov2-small}
     model: {width: 128, heads: 4, layers: 3, feed_forward: 256, encoder_layers: 1, encoder_feed_forward: 256, dropout: 0.1}
     train: {epochs: 16, batch_size: 32, lr: 0.002, clip: 1.0, schedule: cosine, patience: 1.0, search: {length_penalty: 1.0}}
+    methods:
+      jima:
+        model: {pretraining_epochs: 6, alpha: 0.003, max_memory_weights: 0, bottleneck: 64}
+        train: {epochs: 6}
   paper:
     trunk: {name: timm/resnet50.a1_in1k, fine_tune: true}
     model: {width: 512, heads: 8, layers: 12, feed_forward: 512, encoder_layers: 3, encoder_feed_forward: 2048, dropout: 0.1}
     train: {epochs: 60, batch_size: 64, lr: 1.0e-4, trunk_lr: 2.0e-5, schedule: step, decay: 0.1, decay_stages: 3}
+    methods:
+      jima:
+        trunk: {name: timm/resnet101.tv_in1k}
+        model: {pretraining_epochs: 30, layers: 3, encoder_feed_forward: 512}
+        train: {epochs: 70, batch_size: 16, trunk_lr: 5.0e-5}
 
+# Keep this a list, and share no values between experiments through anchors: otherwise
+# `dvc exp run -S` silently changes none of them, or all.
 groups:
-  floors: &floors
+  - &floors
     constant: {method: constant, title: Constant report, tables: [floors], trunk: {fine_tune: false}}
     nearest_neighbour: {method: nearest_neighbour, title: Nearest neighbour, tables: [floors], trunk: {fine_tune: false}}
 
-  table4: &table4
-    text_to_text:
-      <<: &mixer
-        method: token_mixer
-        tables: [table4]
-        sizes:
-          tiny: {model: {prompt_dropout: 0.1}}
-      title: Text-to-text
-      model: {decoder: first_layer, objective: t}
-    baseline: {<<: *mixer, title: Baseline, model: {decoder: first_layer, objective: v}}
-    tailored_decoder: {<<: *mixer, title: + tailored decoder, model: {objective: v}}
-    alternative_training: {<<: *mixer, title: + alternative training, model: {decoder: first_layer}}
-    token_mixer: {<<: *mixer, title: Token-Mixer, tables: [table4, table5]}
+  - &table4
+    text_to_text: {method: token_mixer, title: Text-to-text, tables: [table4], model: {decoder: first_layer, objective: t}}
+    baseline: {method: token_mixer, title: Baseline, tables: [table4], model: {decoder: first_layer, objective: v}}
+    tailored_decoder: {method: token_mixer, title: + tailored decoder, tables: [table4], model: {objective: v}}
+    alternative_training: {method: token_mixer, title: + alternative training, tables: [table4], model: {decoder: first_layer}}
+    token_mixer: {method: token_mixer, title: Token-Mixer, tables: [table4, table5]}
 
-  table5: &table5
+  - &table5
     tm_pretrained_text:
-      <<: &ablation {<<: *mixer, tables: [table5]}
+      method: token_mixer
       title: Pretrained text encoder
+      tables: [table5]
       sizes:
-        tiny: {model: {prompt_dropout: 0.1, text_encoder: training_reports}}
+        tiny: {model: {text_encoder: training_reports}}
         small: {model: {text_encoder: sentence-transformers/all-MiniLM-L6-v2}}
         paper: {model: {text_encoder: google-bert/bert-base-uncased}}
-    tm_cross_attention: {<<: *ablation, title: Transformer decoder, model: {decoder: cross_attention}}
-    tm_v_or_t: {<<: *ablation, title: L(V) or L(T), model: {objective: v_or_t}}
-    tm_v_plus_t: {<<: *ablation, title: L(V) + L(T), model: {objective: v_plus_t}}
-    tm_mixed_only: {<<: *ablation, title: L(Yv) + L(Yt), model: {objective: mixed_only}}
-    tm_lambda_0: {<<: *ablation, title: λ = 0%, model: {mixing_ratio: 0.0}}
-    tm_lambda_25: {<<: *ablation, title: λ = 25%, model: {mixing_ratio: 0.25}}
-    tm_lambda_50: {<<: *ablation, title: λ = 50%, model: {mixing_ratio: 0.5}}
-    tm_lambda_75: {<<: *ablation, title: λ = 75%, model: {mixing_ratio: 0.75}}
-    tm_lambda_100: {<<: *ablation, title: λ = 100%, model: {mixing_ratio: 1.0}}
+    tm_cross_attention: {method: token_mixer, title: Transformer decoder, tables: [table5], model: {decoder: cross_attention}}
+    tm_v_or_t: {method: token_mixer, title: L(V) or L(T), tables: [table5], model: {objective: v_or_t}}
+    tm_v_plus_t: {method: token_mixer, title: L(V) + L(T), tables: [table5], model: {objective: v_plus_t}}
+    tm_mixed_only: {method: token_mixer, title: L(Yv) + L(Yt), tables: [table5], model: {objective: mixed_only}}
+    tm_lambda_0: {method: token_mixer, title: λ = 0%, tables: [table5], model: {mixing_ratio: 0.0}}
+    tm_lambda_25: {method: token_mixer, title: λ = 25%, tables: [table5], model: {mixing_ratio: 0.25}}
+    tm_lambda_50: {method: token_mixer, title: λ = 50%, tables: [table5], model: {mixing_ratio: 0.5}}
+    tm_lambda_75: {method: token_mixer, title: λ = 75%, tables: [table5], model: {mixing_ratio: 0.75}}
+    tm_lambda_100: {method: token_mixer, title: λ = 100%, tables: [table5], model: {mixing_ratio: 1.0}}
 
-  jima: &jima
-    jima:
-      <<: &curriculum
-        method: jima
-        tables: [jima]
-        sizes:
-          tiny:
-            model: {pretraining_epochs: 3, alpha: 0.02, max_memory_weights: 0, bottleneck: 32}
-            train: {epochs: 6, lr: 0.004}
-          small:
-            model: {pretraining_epochs: 6, alpha: 0.003, max_memory_weights: 0, bottleneck: 64}
-            train: {epochs: 6}
-          paper:
-            trunk: {name: timm/resnet101.tv_in1k}
-            model: {pretraining_epochs: 30, layers: 3, encoder_feed_forward: 512}
-            train: {epochs: 70, batch_size: 16, trunk_lr: 5.0e-5}
-      title: JIMA
-    jima_no_task1: {<<: *curriculum, title: JIMA without task 1, model: {without_task: 1}}
-    jima_no_task2: {<<: *curriculum, title: JIMA without task 2, model: {without_task: 2}}
-    jima_no_task3: {<<: *curriculum, title: JIMA without task 3, model: {without_task: 3}}
+  - &jima
+    jima: {method: jima, title: JIMA, tables: [jima]}
+    jima_no_task1: {method: jima, title: JIMA without task 1, tables: [jima], model: {without_task: 1}}
+    jima_no_task2: {method: jima, title: JIMA without task 2, tables: [jima], model: {without_task: 2}}
+    jima_no_task3: {method: jima, title: JIMA without task 3, tables: [jima], model: {without_task: 3}}
 
-  table8: &table8
-    image_to_text: {<<: *mixer, title: Image-to-text, tables: [table8], model: {decoder: cross_attention, objective: v}}
-    text_to_text_cross: {<<: *mixer, title: Text-to-text, tables: [table8], model: {decoder: cross_attention, objective: t}}
+  - &table8
+    image_to_text: {method: token_mixer, title: Image-to-text, tables: [table8], model: {decoder: cross_attention, objective: v}}
+    text_to_text_cross: {method: token_mixer, title: Text-to-text, tables: [table8], model: {decoder: cross_attention, objective: t}}
 
-  printed_rates: &printed_rates
+  - &printed_rates
     jima_printed_rates:
-      <<: *curriculum
+      method: jima
       title: JIMA, printed rates
+      tables: [jima]
       model: {alpha: 4.0e-4}
       train: {lr: 1.0e-5, trunk_lr: 4.0e-4, schedule: step, decay: 0.8, decay_stages: null}
 

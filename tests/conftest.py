@@ -9,6 +9,7 @@ from medreport import telemetry
 
 # Two workers share the machine, and no test may reach a developer's own MLflow server.
 os.environ["OMP_NUM_THREADS"] = "1"
+os.environ["COLUMNS"] = "120"
 os.environ.pop("MLFLOW_TRACKING_URI", None)
 telemetry.switch_off()
 

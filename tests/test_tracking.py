@@ -86,3 +86,11 @@ def test_a_retrain_that_took_another_course_replaces_its_run(tmp_path, losses, k
     tracker.log_history(first, [{"epoch": 1, "loss": 3}, {"epoch": 2, "loss": 2}])
     tracker.drop_if_retrained(record(), [{"epoch": n, "loss": loss} for n, loss in enumerate(losses, 1)])
     assert (tracker.open_run(record(), {}) == first) == kept
+
+
+def test_the_ui_refuses_a_taken_port(tmp_path, cli):
+    (tmp_path / "mlflow.db").touch()
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        done = cli("ui", "--port", taken.getsockname()[1], cwd=tmp_path)
+    assert (done.returncode, done.stdout) == (2, "")
+    assert "--port" in done.stderr

@@ -93,7 +93,8 @@ def _check(kind: Any, value: Any, where: str) -> Any:
             }
     elif _is_a(kind, value):
         return None if value is None else kind(value)
-    raise MedreportError(f"{where} must be {_describe(kind)}, not {value!r}.")
+    hint = " Put it in quotes." if kind is str and isinstance(value, int | float) else ""
+    raise MedreportError(f"{where} must be {_describe(kind)}, not {value!r}.{hint}")
 
 
 def _is_a(kind: type, value: object) -> bool:

@@ -4,6 +4,7 @@ import functools
 import logging
 import math
 import os
+import socket
 import sqlite3
 import sys
 import time
@@ -221,6 +222,12 @@ def serve_ui(home: Path, port: int) -> NoReturn:
         raise MedreportError("MLFLOW_TRACKING_URI names a server, which has its own UI. Open that address.")
     if not uri and not (home / "mlflow.db").exists():
         raise MedreportError("There is no mlflow.db here. Run `dvc repro` in a project folder first.")
+    try:
+        socket.create_server(("127.0.0.1", port)).close()
+    except OSError as error:
+        raise MedreportError(
+            f"Cannot listen on port {port}: {error.strerror}. Choose one with --port."
+        ) from None
     tracker = Tracker(home)
     address = f"http://127.0.0.1:{port}/#/experiments/{tracker.experiment_id}/runs"
     os.environ.setdefault("MLFLOW_SERVER_ENABLE_JOB_EXECUTION", "false")  # seven times less memory

@@ -24,7 +24,7 @@ from medreport.training.model_folder import load_model
 GROUPS = read_params(Path(__file__).parents[2] / "params.yaml").groups
 VARIANTS = {name: (name, {}) for name in method_names()} | {
     name: (experiment.method, experiment.model)
-    for group in GROUPS.values()
+    for group in GROUPS
     for name, experiment in group.items()
     if experiment.model and "lambda" not in name and "no_task" not in name
 }

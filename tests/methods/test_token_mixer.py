@@ -20,7 +20,7 @@ IMAGE, TEXT = {"image_encoder", "decoder"}, {"text_encoder", "decoder"}
 
 def shipped(name):
     """The settings by which a row of params.yaml differs from Token-Mixer."""
-    return next(group[name] for group in PARAMS.groups.values() if name in group).model or {}
+    return next(group[name] for group in PARAMS.groups if name in group).model or {}
 
 
 def epoch(number, total=8):

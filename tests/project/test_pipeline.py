@@ -65,6 +65,14 @@ def test_a_wrong_key_stops_everything(project):
     assert "Traceback" not in output
 
 
+def test_an_unknown_column_is_refused_before_any_training(project):
+    project.edit({"scoring.by": ["drwan"], "train": {"epochs": 1}})
+    output = project.run("dvc", "repro", check=False)
+    project.edit({"scoring.by": [], "train": {}})
+    assert stages_run(output) == ["plan", "check"]
+    assert "Did you mean 'drawn'" in output
+
+
 def test_an_edit_reruns_one_experiment_and_a_restored_run_appears_once(project):
     project.edit({"experiments.token_mixer.train": {"epochs": 1}})
     output = project.repro()

@@ -9,6 +9,7 @@ import zipfile
 from pathlib import Path
 
 import pytest
+from dvc.utils.hydra import apply_overrides
 from projects import ENVIRONMENT, Project
 
 from medreport.errors import MedreportError
@@ -49,11 +50,11 @@ def changed_by(change):
         ({"experiments.baseline.train.lr": 0.5}, {"train/baseline"}),
         ({"experiments.baseline.title": "Other"}, {"track", "tables"}),
         ({"scoring.resamples": 200}, {"score", "track"}),
-        ({"scoring.splits": ["val"]}, {"predict", "score", "track"}),
+        ({"scoring.splits": ["val"]}, {"check", "predict", "score", "track"}),
         ({"tables.digits": 2}, {"tables"}),
         ({"decode.beam": 5}, {"predict", "track"}),
         ({"hardware.decode_batch": 7}, {"hardware"}),  # which no stage depends on
-        ({"datasets.demo.labeller": "none"}, {"vocab", "score", "track", "train/jima"}),
+        ({"datasets.demo.labeller": "none"}, {"check", "score", "track", "tables", "train/jima"}),
         ({"datasets.iu_xray.min_count": 9, "sizes.paper.train.epochs": 9}, set()),
         ({"train.epochs": 2}, TRAIN),
     ],
@@ -73,7 +74,7 @@ def test_a_setting_reaches_only_the_stages_that_use_it(project, edit, expected):
         ("reporting/published.csv", {"tables"}),
         ("tracking.py", {"track"}),
         ("metrics/meteor.py", {"score", "track", "tables"}),
-        ("metrics/labelling/rules.py", {"vocab", "score", "track", "tables", "train/jima"}),
+        ("metrics/labelling/rules.py", {"check", "score", "track", "tables", "train/jima"}),
     ],
 )
 def test_code_reaches_only_the_stages_that_use_it(project, tmp_path, monkeypatch, file, expected):
@@ -137,7 +138,7 @@ def test_every_shipped_group_is_valid_at_every_size(project, size):
     text = params.read_text().replace("*table5, *jima]", "*table5, *jima, *table8, *printed_rates]")
     params.write_text(text.replace("size: tiny", f"size: {size}"))
     read = read_params(params)
-    assert set(read.experiments) == {name for group in read.groups.values() for name in group}
+    assert set(read.experiments) == {name for group in read.groups for name in group}
     assert read.recipe("token_mixer").trunk.fine_tune == (size == "paper")
 
 
@@ -172,6 +173,23 @@ def test_ones_own_data_is_restricted_even_under_the_name_demo(project):
     assert not read_params(Path("params.yaml")).restricted
     project.edit({"datasets.demo.path": "mine"})
     assert read_params(Path("params.yaml")).restricted
+
+
+@pytest.mark.parametrize(
+    ("override", "expected"),
+    [
+        ("+experiments.token_mixer.train.lr=0.001", {"token_mixer"}),
+        ("+experiments.baseline.model.width=64", {"baseline"}),
+        ("experiments.tm_lambda_25.model.mixing_ratio=0.3", {"tm_lambda_25"}),
+        ("experiments.tm_pretrained_text.sizes.tiny.model.text_encoder=scratch", {"tm_pretrained_text"}),
+        ("sizes.tiny.methods.jima.model.alpha=0.05", {"jima", *(f"jima_no_task{n}" for n in (1, 2, 3))}),
+    ],
+)
+def test_dvcs_override_of_the_shipped_file_changes_what_it_names(project, override, expected):
+    before = read_params(Path("params.yaml"))
+    apply_overrides("params.yaml", [override])  # what `dvc exp run -S` calls
+    after = read_params(Path("params.yaml"))
+    assert {name for name in before.experiments if before.recipe(name) != after.recipe(name)} == expected
 
 
 def test_init_overwrites_nothing(project):

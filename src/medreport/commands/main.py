@@ -20,31 +20,28 @@ for module in (ingest, scores, label, pipeline):
     app.add_typer(module.app)
 
 
-class _Formatter(logging.Formatter):
-    def format(self, record: logging.LogRecord) -> str:
-        return ("Warning: " if record.levelno >= logging.WARNING else "") + record.getMessage()
-
-
-class _Once(logging.Filter):
-    """A stage that handles many runs gives each warning once."""
+class _Messages(logging.Handler):
+    """Writes to stderr around any progress bar. A stage that handles many runs gives each warning once."""
 
     def __init__(self) -> None:
-        self.said: set[str] = set()
+        super().__init__()
+        self.warned: set[str] = set()
 
-    def filter(self, record: logging.LogRecord) -> bool:
+    def emit(self, record: logging.LogRecord) -> None:
+        from tqdm import tqdm
+
         message = record.getMessage()
-        repeated = record.levelno >= logging.WARNING and message in self.said
-        self.said.add(message)
-        return not repeated
+        if record.levelno < logging.WARNING:
+            tqdm.write(message, sys.stderr)
+        elif message not in self.warned:
+            self.warned.add(message)
+            tqdm.write(f"Warning: {message}", sys.stderr)
 
 
 def main() -> None:
     telemetry.switch_off()
-    handler = logging.StreamHandler()
-    handler.setFormatter(_Formatter())
-    handler.addFilter(_Once())
     log = logging.getLogger("medreport")
-    log.addHandler(handler)
+    log.addHandler(_Messages())
     log.setLevel(logging.INFO)
     log.propagate = False
     try:

@@ -13,6 +13,7 @@ app.add_typer(stage, name="stage")
 STAGES = {
     "fetch": "Draw the demo set or download IU X-Ray.",
     "ingest": "Read and split the raw data.",
+    "check": "Check the settings against the studies.",
     "vocab": "Tokenise the reports and build the vocabulary.",
     "features": "Fill the feature cache.",
     "predict": "Write every run's reports.",
@@ -28,7 +29,7 @@ def init(folder: Annotated[Path, typer.Argument(metavar="DIR")]) -> None:
     from medreport.project.create import init_project
 
     init_project(folder)
-    print(f"Made {folder}. Edit params.yaml there if you like, then run `dvc repro`.")
+    print(f"Made {folder}. Edit params.yaml there if you like, commit the files, and run `dvc repro`.")
 
 
 @app.command()
@@ -54,7 +55,11 @@ def train(dataset: str, experiment: str, seed: Annotated[int, typer.Argument(min
     from medreport.project.layout import Layout
     from medreport.project.stages.train import run
 
-    run(Layout(dataset), experiment, seed)
+    try:
+        run(Layout(dataset), experiment, seed)
+    except KeyboardInterrupt:
+        typer.echo("Stopped. `dvc repro` goes on from the last finished epoch.", err=True)
+        raise
 
 
 def _add_stage(name: str, summary: str) -> None:

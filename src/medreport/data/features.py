@@ -86,7 +86,12 @@ class FeatureCache:
                 f"{free / 1e9:.3g} GB free. Free some space, lower trunk.augmentations or trunk.grid, "
                 "or set trunk.fine_tune."
             )
-        log.info("Caching features of %s images: %.3g GB in %s", f"{rows:,}", needed / 1e9, self.folder)
+        log.info(
+            "Caching features of %s images: %s in %s",
+            f"{rows:,}",
+            tqdm.format_sizeof(needed, "B"),
+            self.folder,
+        )
 
     def _append(self, missing: list[Variant], compute: Callable[[list[Variant]], np.ndarray]) -> None:
         progress = tqdm(total=len(missing), desc="Features", unit="image", disable=None)

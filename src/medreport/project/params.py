@@ -52,6 +52,11 @@ class Layer:
 
 
 @dataclass(frozen=True)
+class Size(Layer):
+    methods: dict[str, Layer] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
 class Experiment(Layer):
     method: str = ""
     title: str = ""  # in tables; the experiment's name by default
@@ -66,9 +71,9 @@ class Params:
     size: str
     seeds: tuple[Natural, ...]
     datasets: dict[str, Dataset]
-    sizes: dict[str, Layer]
+    sizes: dict[str, Size]
     experiments: dict[str, Experiment]
-    groups: dict[str, dict[str, Experiment]] = field(default_factory=dict)
+    groups: tuple[dict[str, Experiment], ...] = ()
     trunk: Values | None = None
     train: Values | None = None
     decode: dict[Literal["beam", "length_penalty"], Any] = field(default_factory=dict)
@@ -86,12 +91,13 @@ class Params:
         return not is_open if self.data.restricted is None else self.data.restricted
 
     def resolve(self, name: str) -> Values:
-        """Later layers win: the size, the experiment at that size, the top level, the experiment."""
+        """Later layers win: the size, the method and the experiment at it, the top level, the experiment."""
         experiment, size = self.experiments[name], self.sizes[self.size]
         own = {each.name for each in fields(get_method(experiment.method).Settings)}
         shared = {key: value for key, value in (size.model or {}).items() if key in own}
         layers = (
             Layer(size.trunk, shared, size.train),
+            size.methods.get(experiment.method, Layer()),
             experiment.sizes.get(self.size, Layer()),
             Layer(self.trunk, None, self.train),
             Layer(experiment.trunk, experiment.model, experiment.train),
@@ -116,6 +122,8 @@ def read_params(path: Path) -> Params:
     _check_choices(params)
     for name, size in params.sizes.items():
         _check_layer(size, Dimensions, f"sizes.{name}")
+        for method, layer in size.methods.items():
+            _check_layer(layer, get_method(method).Settings, f"sizes.{name}.methods.{method}")
     build(Training, params.train, "train")
     build(TrunkSettings, params.trunk, "trunk")
     build(Search, params.decode, "decode")
@@ -138,7 +146,7 @@ def _check_choices(params: Params) -> None:
             raise MedreportError(f"{name!r} names a folder, so use only a-z, A-Z, digits, _, . and -.")
     if params.dataset in RESERVED:
         raise MedreportError(f"A data set cannot be called {' or '.join(RESERVED)}.")
-    known = {*params.experiments, *(name for group in params.groups.values() for name in group)}
+    known = {*params.experiments, *(name for group in params.groups for name in group)}
     if params.scoring.baseline not in (None, Scoring().baseline, *known):
         raise unknown("scoring.baseline", params.scoring.baseline, params.experiments)
     if params.tables.split not in (None, *params.scoring.splits):
@@ -151,6 +159,11 @@ def _check_choices(params: Params) -> None:
 
 def _check_experiment(params: Params, name: str) -> None:
     experiment, where = params.experiments[name], f"experiments.{name}"
+    if not experiment.method:
+        raise MedreportError(
+            f"{where} names no method. An entry here replaces a group's whole, so to change one, edit it "
+            "under `groups`."
+        )
     try:
         method = get_method(experiment.method)
     except MedreportError as error:

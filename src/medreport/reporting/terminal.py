@@ -1,5 +1,6 @@
 """A score table as text for a terminal."""
 
+import shutil
 import textwrap
 from collections.abc import Sequence
 from itertools import zip_longest
@@ -22,7 +23,7 @@ def as_text(table: Table, digits: int) -> str:
     for count in range(len(_COLUMNS), 0, -1):
         columns = [column for column in table.columns if column.key in _COLUMNS[:count]]
         grid = _grid(table, columns, digits)
-        if max(map(len, grid)) <= _WIDTH:
+        if max(map(len, grid)) <= _width():
             break
     notes = [note.replace("Bold is", "* marks") for note in panels.notes(table)]
     return "\n".join(
@@ -30,8 +31,12 @@ def as_text(table: Table, digits: int) -> str:
     )
 
 
-def _wrap(text: str, indent: str = "", width: int = _WIDTH) -> list[str]:
-    return textwrap.wrap(plain(text), width, subsequent_indent=indent, break_on_hyphens=False)
+def _width() -> int:
+    return min(_WIDTH, shutil.get_terminal_size((_WIDTH, 24)).columns)
+
+
+def _wrap(text: str, indent: str = "", width: int | None = None) -> list[str]:
+    return textwrap.wrap(plain(text), width or _width(), subsequent_indent=indent, break_on_hyphens=False)
 
 
 def _grid(table: Table, columns: Sequence[Column], digits: int) -> list[str]:

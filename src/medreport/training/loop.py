@@ -61,7 +61,7 @@ class Trainer:
         self.optimiser.load_state_dict(progress.optimiser)
         if progress.scaler:  # empty where the checkpoint was made at another precision
             self.scaler.load_state_dict(progress.scaler)
-        log.info("Resuming after epoch %d.", len(progress.history))
+        log.info("Resuming after epoch %d, counting any pretraining.", len(progress.history))
         self.watch(progress.history)
         return True
 

@@ -47,7 +47,7 @@ def run() -> None:
 def _plans(params: Params, layout: Layout) -> dict[str, Values]:
     data = params.data
     # In the order that they are written in, which YAML's merge of groups does not keep.
-    written = dict.fromkeys(chain(*params.groups.values(), params.experiments))
+    written = dict.fromkeys(chain(*params.groups, params.experiments))
     names = [name for name in written if name in params.experiments]
     recipes = {name: params.recipe(name) for name in names}
     trunks = {name: [asdict(recipe.trunk), recipe.train.views] for name, recipe in sorted(recipes.items())}
@@ -55,7 +55,7 @@ def _plans(params: Params, layout: Layout) -> dict[str, Values]:
     runs = {"experiments": sorted(names), "seeds": sorted(params.seeds)}
     rows = [_row(params, name) for name in names]
     about = {"size": params.size, "synthetic": fetch == "demo", "rows": rows, "seeds": runs["seeds"]}
-    text = {"min_count": data.min_count, "max_length": data.max_length, "labeller": data.labeller}
+    text = {"min_count": data.min_count, "max_length": data.max_length}
     source = data.source | {key: path and path.as_posix() for key, path in raw_paths(params).items()}
     return {
         "fetch": {"fetch": fetch, "studies": data.studies if fetch == "demo" else None},
@@ -63,10 +63,11 @@ def _plans(params: Params, layout: Layout) -> dict[str, Values]:
             "source": {**source, "path": source["path"] or layout.fetched.as_posix()},
             "restricted": params.restricted,
         },
+        "check": {"labeller": data.labeller, "splits": params.scoring.splits, "by": params.scoring.by},
         "vocab": text,
         "features": {"trunks": trunks},
         "predict": {**runs, "splits": params.scoring.splits, "decode": params.decode},
-        "score": {**runs, **text, "scoring": asdict(params.scoring)},
+        "score": {**runs, **text, "labeller": data.labeller, "scoring": asdict(params.scoring)},
         "track": {
             **about,
             "restricted": params.restricted,
@@ -94,12 +95,16 @@ def _training_plan(params: Params, name: str) -> Values:
 def _row(params: Params, name: str) -> Values:
     experiment, recipe = params.experiments[name], params.recipe(name)
     method = get_method(recipe.method)
+    notes = [experiment.note, method.footnote(recipe.model)]
+    if method.uses_labeller and params.data.labeller == "none":
+        notes.append("Trained without a labeller, so JIMA's task 1 has no curriculum.")
+        log.warning("%s: %s", name, notes[-1])
     return {
         "name": name,
         "title": experiment.title or name,
         "tables": experiment.tables,
         "ceiling": method.reads_report(recipe.model),
-        "note": f"{experiment.note} {method.footnote(recipe.model)}".strip(),
+        "note": " ".join(filter(None, notes)),
     }
 
 

@@ -5,7 +5,6 @@ from itertools import product
 
 from tqdm import tqdm
 
-from medreport.errors import MedreportError
 from medreport.files import digest, file_digest, read_json, replacing, write_text
 from medreport.project.layout import Layout
 from medreport.training.hardware import claim
@@ -18,11 +17,6 @@ from medreport.training.settings import Hardware
 def run(layout: Layout) -> None:
     plan, hardware = layout.plan("predict"), Hardware(**layout.plan("hardware"))
     device, studies = claim(hardware), read_encoded(layout.studies, layout.tokens)
-    for split in plan["splits"]:
-        if not (studies["split"] == split).any():
-            raise MedreportError(
-                f"The {split} split is empty. Take it out of scoring.splits, or add studies."
-            )
     runs, predicted = list(product(plan["experiments"], plan["seeds"])), 0
     for experiment, seed in tqdm(runs, "Predicting", unit="run", disable=None):
         folder, model = layout.run(experiment, seed), None

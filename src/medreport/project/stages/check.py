@@ -1,0 +1,24 @@
+"""Refuses, before any training, the settings that only the studies can show to be wrong."""
+
+from medreport.data.studies import read_studies
+from medreport.errors import MedreportError
+from medreport.metrics.labellers import check_recognises, get_labeller
+from medreport.project.layout import Layout
+from medreport.settings import unknown
+
+
+def run(layout: Layout) -> None:
+    plan, studies = layout.plan("check"), read_studies(layout.studies)
+    for split in ("train", "val", *plan["splits"]):
+        if not (studies["split"] == split).any():
+            other = ", or take it out of scoring.splits" if split == "test" else ""
+            raise MedreportError(
+                f"The {split} split is empty. Add studies or change how they are split{other}."
+            )
+    for column in plan["by"]:
+        if column not in studies:
+            raise unknown("column in scoring.by:", column, studies.columns)
+    if labeller := get_labeller(plan["labeller"]):
+        check_recognises(
+            labeller, [texts[0] for texts in studies.loc[studies["split"] == "train", "reports"]]
+        )
