@@ -8,16 +8,19 @@ import sys
 import zipfile
 from pathlib import Path
 
+import layouts
 import pytest
 from dvc.utils.hydra import apply_overrides
 from projects import ENVIRONMENT, Project
 
+from medreport.data.studies import read_studies
 from medreport.errors import MedreportError
 from medreport.project import code
 from medreport.project.create import init_project
+from medreport.project.layout import Layout
 from medreport.project.links import linked_digest
 from medreport.project.params import read_params
-from medreport.project.stages import plan
+from medreport.project.stages import fetch, ingest, plan
 
 ROOT = Path(__file__).parents[2]
 NAMES = ("constant", "baseline", "token_mixer", "jima")
@@ -190,6 +193,21 @@ def test_dvcs_override_of_the_shipped_file_changes_what_it_names(project, overri
     apply_overrides("params.yaml", [override])  # what `dvc exp run -S` calls
     after = read_params(Path("params.yaml"))
     assert {name for name in before.experiments if before.recipe(name) != after.recipe(name)} == expected
+
+
+def test_iu_xray_without_a_path_is_ingested_from_the_download(project, monkeypatch):
+    def download(folder):
+        folder.mkdir(parents=True)
+        layouts.iu_openi_packed(folder)
+
+    monkeypatch.setattr("medreport.data.download.download_iu_xray", download)
+    project.edit({"dataset": "iu_xray"})
+    plan.run()
+    for stage in (fetch, ingest):
+        stage.run(Layout("iu_xray"))
+    studies = read_studies(Layout("iu_xray").studies)
+    assert len(studies) == layouts.COUNT
+    assert all(Path(image).is_file() for images in studies["images"] for image in images)
 
 
 def test_init_overwrites_nothing(project):
