@@ -132,9 +132,8 @@ def choose(results: pd.DataFrame, dataset: Dataset, settings: Tables) -> tuple[l
     """The scores that `settings` asks for, and the same split's `r2gen` ones where those are others."""
     if results.empty:
         raise MedreportError(f"The results of {dataset.name} have no rows. Score at least one run first.")
-    split = _pick(results, dataset, "split", settings.split, "test")
+    split, protocol = split_and_protocol(results, dataset.name, settings)
     results = results[results["split"] == split]
-    protocol = _pick(results, dataset, "protocol", settings.protocol, "strict")
     results = results.assign(
         **{name: pd.to_numeric(results[name], errors="coerce") for name in ("value", "low", "high")},
         **{"class": results["class"].astype(object).fillna("")},
@@ -147,13 +146,19 @@ def choose(results: pd.DataFrame, dataset: Dataset, settings: Tables) -> tuple[l
     return by_signature(protocol), [] if protocol == "r2gen" else by_signature("r2gen")
 
 
-def _pick(results: pd.DataFrame, dataset: Dataset, column: str, asked: str | None, preferred: str) -> str:
+def split_and_protocol(results: pd.DataFrame, dataset: str, settings: Tables) -> tuple[str, str]:
+    """The two that the tables show."""
+    split = _pick(results, dataset, "split", settings.split, "test")
+    return split, _pick(results[results["split"] == split], dataset, "protocol", settings.protocol, "strict")
+
+
+def _pick(results: pd.DataFrame, dataset: str, column: str, asked: str | None, preferred: str) -> str:
     scored = sorted(results[column].unique())
     if asked is None:
         return preferred if preferred in scored else scored[0]
     if asked not in scored:
         raise MedreportError(
-            f"The tables are set to show the {column} {asked!r}, but {dataset.name} was scored only with: "
+            f"The tables are set to show the {column} {asked!r}, but {dataset} was scored only with: "
             f"{', '.join(scored)}. Choose one of those, or add it to the scoring settings."
         )
     return asked

@@ -11,6 +11,7 @@ from medreport.files import read_json, replacing, write_json, write_text
 from medreport.metrics.results import read_results
 from medreport.project.layout import Layout
 from medreport.reporting.rows import Row
+from medreport.reporting.scores import split_and_protocol
 from medreport.reporting.settings import Tables
 from medreport.reporting.write import write_joined, write_tables
 
@@ -24,7 +25,7 @@ def run(layout: Layout) -> None:
     rows = [Row(**{**row, "tables": tuple(row["tables"])}) for row in plan["rows"]]
     histories = pd.concat([_history(layout, row.name, seed) for row, seed in product(rows, plan["seeds"])])
     write_text(layout.reports / "curves.csv", histories.reindex(columns=CURVES).round(5).to_csv(index=False))
-    _write_metrics(results, settings, layout.reports / "metrics", synthetic=plan["synthetic"])
+    _write_metrics(results, settings, layout, synthetic=plan["synthetic"])
     text = write_tables(
         results,
         rows,
@@ -57,16 +58,14 @@ def _lowest_shares(histories: pd.DataFrame) -> pd.DataFrame | None:
     return lowest.melt(["experiment", "seed"], var_name="task", value_name="lowest_c").dropna()
 
 
-def _write_metrics(results: pd.DataFrame, settings: Tables, out: Path, *, synthetic: bool) -> None:
+def _write_metrics(results: pd.DataFrame, settings: Tables, layout: Layout, *, synthetic: bool) -> None:
     """One file per experiment, so that `dvc metrics show` gives each a row. Seeds are averaged."""
-    split = settings.split or ("test" if "test" in set(results["split"]) else "val")
-    protocols = list(results["protocol"].unique())
-    protocol = settings.protocol or ("strict" if "strict" in protocols else protocols[0])
+    split, protocol = split_and_protocol(results, layout.dataset, settings)
     shown = results.query(
         "split == @split and protocol == @protocol and subset == 'all' and metric in @HEADLINE"
     )
     scored_on = f"{'synthetic ' if synthetic else ''}{split}, {protocol}"
-    with replacing(out) as folder:
+    with replacing(layout.reports / "metrics") as folder:
         for experiment, own in shown.groupby("experiment"):
             means = own.groupby("metric")["value"].mean().dropna().round(4)
             write_json(folder / f"{experiment}.json", {"scored_on": scored_on, **means})
