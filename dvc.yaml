@@ -121,6 +121,21 @@ stages:
     metrics:
       - reports/${item.data}/metrics: {cache: false, persist: true}
 
+  page:
+    matrix: {data: ["${dataset}"]}
+    cmd: medreport stage page ${item.data}
+    deps:
+      - data/${item.data}/plan/page.json
+      - data/${item.data}/links/labeller
+      - data/${item.data}/studies.parquet
+      - data/${item.data}/runs
+      - data/${item.data}/predictions
+      - reports/${item.data}/results.csv
+      - reports/${item.data}/tables
+      - reports/${item.data}/curves.csv
+    outs:
+      - reports/${item.data}/index.html: {cache: false}
+
 plots:
   - Validation score:
       template: pipeline/curves.vl.json

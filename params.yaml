@@ -20,6 +20,7 @@ scoring:
   baseline: baseline  # the experiment that the others are tested against
 tables: {split: null, protocol: strict, digits: 3}  # null: test where it is scored
 hardware: {device: auto, threads: null}
+retrain: {experiment: token_mixer, cron: "0 2 * * 0", timezone: UTC}  # `python -m pipeline`: Sundays at 02:00
 
 # These three apply to every experiment, over its size's values.
 trunk: {}   # as in {fine_tune: true}

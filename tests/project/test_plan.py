@@ -75,7 +75,7 @@ def test_a_setting_reaches_only_the_stages_that_use_it(project, edit, expected):
         ("training/loop.py", TRAIN),
         ("reporting/write.py", {"tables"}),
         ("reporting/published.csv", {"tables"}),
-        ("tracking.py", {"track"}),
+        ("tracking/runs.py", {"track"}),
         ("metrics/meteor.py", {"score", "track", "tables"}),
         ("metrics/labelling/rules.py", {"check", "score", "track", "tables", "train/jima"}),
     ],

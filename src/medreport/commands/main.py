@@ -6,7 +6,7 @@ import sys
 import typer
 
 from medreport import telemetry
-from medreport.commands import ingest, label, pipeline, scores
+from medreport.commands import bench, ingest, label, models, pipeline, review, scores
 from medreport.errors import MedreportError
 
 app = typer.Typer(
@@ -16,7 +16,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
-for module in (ingest, scores, label, pipeline):
+for module in (models, scores, label, review, ingest, pipeline, bench):
     app.add_typer(module.app)
 
 

@@ -20,6 +20,7 @@ STAGES = {
     "score": "Score every run into results.csv.",
     "track": "Log to MLflow whatever it lacks.",
     "tables": "Draw the tables and print Table IV.",
+    "page": "Draw the report page.",
 }
 
 
@@ -36,7 +37,7 @@ def init(folder: Annotated[Path, typer.Argument(metavar="DIR")]) -> None:
 def ui(port: Annotated[int, typer.Option(min=1, max=65535)] = 5000) -> None:
     """Open this project's MLflow UI on 127.0.0.1."""
     from medreport.project.layout import home
-    from medreport.tracking import serve_ui
+    from medreport.tracking.runs import serve_ui
 
     serve_ui(home(), port)
 

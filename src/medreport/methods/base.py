@@ -1,6 +1,6 @@
 """What the training loop and the search ask of a method, and what they give it."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, NamedTuple
 
@@ -122,7 +122,7 @@ class Method(nn.Module):
         return False
 
     @classmethod
-    def footnote(cls, settings: Any) -> str:
+    def footnote(cls, settings: Any, trunk: TrunkSettings, rewards: Collection[str]) -> str:
         """What a table must say about this row."""
         return ""
 

@@ -4,6 +4,7 @@ Equation numbers are the paper's. Eq. 6-9, attention and the feed-forward block,
 """
 
 import math
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
@@ -195,7 +196,7 @@ class TokenMixer(Method):
         return settings.objective == "t"
 
     @classmethod
-    def footnote(cls, settings: MixerSettings) -> str:
+    def footnote(cls, settings: MixerSettings, trunk: TrunkSettings, rewards: Collection[str]) -> str:
         name = settings.text_encoder
         if name == "training_reports":
             return "The text encoder was pretrained on the training reports, not on outside text."

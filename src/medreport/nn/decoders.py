@@ -22,11 +22,14 @@ class Decoder(nn.Module):
 
     def forward(self, state: State, tokens: Tensor) -> Tensor:
         """Reads (rows, length) further tokens into `state`, and gives the logits that follow each."""
-        x = self.embedding(tokens, state.position)
-        state.position += tokens.shape[1]
+        return self.head(self.read(state, self.embedding(tokens, state.position)))
+
+    def read(self, state: State, x: Tensor) -> Tensor:
+        """Embedded tokens -> the last layer's states."""
+        state.position += x.shape[1]
         for layer in self.layers:
             x = layer(x, state)
-        return self.head(self.norm(x))
+        return self.norm(x)
 
 
 class PrefixDecoder(Decoder):

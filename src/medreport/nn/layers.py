@@ -56,6 +56,18 @@ def final_norm(dims: Dimensions) -> nn.Module:
     return nn.LayerNorm(dims.width) if dims.norm == "pre" else nn.Identity()
 
 
+class Sinusoids(nn.Module):
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.rates: Tensor
+        self.register_buffer("rates", 1e4 ** -(torch.arange(0, width, 2) / width), persistent=False)
+
+    def forward(self, x: Tensor, first: int = 0) -> Tensor:
+        """Adds to (batch, length, width) the positions from `first` on."""
+        angles = torch.arange(first, first + x.shape[1], device=x.device)[:, None] * self.rates
+        return x + torch.stack([angles.sin(), angles.cos()], dim=-1).flatten(1)
+
+
 class WordEmbedding(nn.Module):
     """Embeddings scaled by √width, plus sinusoidal positions."""
 
@@ -66,13 +78,10 @@ class WordEmbedding(nn.Module):
         self.scale = math.sqrt(dims.width)
         with torch.no_grad():
             self.table.weight /= self.scale
-        self.rates: Tensor
-        self.register_buffer("rates", 1e4 ** -(torch.arange(0, dims.width, 2) / dims.width), persistent=False)
+        self.positions = Sinusoids(dims.width)
 
     def forward(self, tokens: Tensor, first: int = 0) -> Tensor:
-        angles = torch.arange(first, first + tokens.shape[1], device=tokens.device)[:, None] * self.rates
-        positions = torch.stack([angles.sin(), angles.cos()], dim=-1).flatten(1)
-        return self.dropout(self.table(tokens) * self.scale + positions)
+        return self.dropout(self.positions(self.table(tokens) * self.scale, first))
 
 
 class EncoderLayer(nn.Module):

@@ -17,6 +17,8 @@ from medreport.metrics.settings import Scoring
 from medreport.nn.hub import check_name
 from medreport.nn.layers import Dimensions
 from medreport.nn.trunks import TrunkSettings
+from medreport.project.retraining.settings import Retrain
+from medreport.reporting.page.settings import Page
 from medreport.reporting.settings import Tables
 from medreport.settings import Count, Natural, build, unknown
 from medreport.training.settings import Hardware, Recipe, Training
@@ -79,6 +81,8 @@ class Params:
     decode: dict[Literal["beam", "length_penalty"], Any] = field(default_factory=dict)
     scoring: Scoring = field(default_factory=Scoring)
     tables: Tables = field(default_factory=Tables)
+    page: Page = field(default_factory=Page)
+    retrain: Retrain = field(default_factory=Retrain)
     hardware: Hardware = field(default_factory=Hardware)
 
     @property

@@ -8,7 +8,7 @@ from typing import Any
 
 from medreport.errors import MedreportError
 from medreport.project.layout import Layout, home
-from medreport.tracking import History, Tracker
+from medreport.tracking.runs import History, Tracker
 
 log = logging.getLogger(__name__)
 

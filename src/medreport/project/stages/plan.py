@@ -77,6 +77,15 @@ def _plans(params: Params, layout: Layout) -> dict[str, Values]:
             "evaluation": digest([params.decode, asdict(params.scoring), data.labeller]),
         },
         "tables": {**about, "tables": asdict(params.tables)},
+        "page": {
+            **about,
+            "restricted": params.restricted,
+            "labeller": data.labeller,
+            "uncertain": params.scoring.uncertain,
+            "decode": params.decode,
+            "tables": asdict(params.tables),
+            "page": asdict(params.page),
+        },
     }
 
 
@@ -95,7 +104,7 @@ def _training_plan(params: Params, name: str) -> Values:
 def _row(params: Params, name: str) -> Values:
     experiment, recipe = params.experiments[name], params.recipe(name)
     method = get_method(recipe.method)
-    notes = [experiment.note, method.footnote(recipe.model)]
+    notes = [experiment.note, method.footnote(recipe.model, recipe.trunk, ())]
     if method.uses_labeller and params.data.labeller == "none":
         notes.append("Trained without a labeller, so JIMA's task 1 has no curriculum.")
         log.warning("%s: %s", name, notes[-1])

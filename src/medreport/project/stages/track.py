@@ -6,7 +6,7 @@ from medreport.files import read_json
 from medreport.metrics.results import read_results
 from medreport.project.layout import Layout, home
 from medreport.project.recording import labels_of
-from medreport.tracking import Tracker
+from medreport.tracking.runs import Tracker
 
 SAMPLES = 20
 LOGGED = (

@@ -10,7 +10,7 @@ from projects import ENVIRONMENT
 from medreport.errors import MedreportError
 from medreport.project import recording
 from medreport.project.layout import Layout
-from medreport.tracking import Tracker
+from medreport.tracking.runs import Tracker
 
 
 def record(seed=0):

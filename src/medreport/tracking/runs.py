@@ -1,4 +1,4 @@
-"""The one module that knows MLflow. Runs are found by their fingerprint, so logging twice adds nothing."""
+"""Runs in MLflow. They are found by their fingerprint, so logging twice adds nothing."""
 
 import functools
 import logging
@@ -36,7 +36,7 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 
-def _explained(method: Callable[P, T]) -> Callable[P, T]:
+def explained(method: Callable[P, T]) -> Callable[P, T]:
     """MLflow, SQLAlchemy and the network each fail in their own way."""
 
     @functools.wraps(method)
@@ -56,7 +56,7 @@ def _explained(method: Callable[P, T]) -> Callable[P, T]:
 class Tracker:
     """The store is `mlflow.db` in the project `home`, or what `MLFLOW_TRACKING_URI` names."""
 
-    @_explained
+    @explained
     def __init__(self, home: Path) -> None:
         telemetry.switch_off()
         os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "2")
@@ -74,21 +74,21 @@ class Tracker:
             if not chosen and (unfinished.exists() or not database.exists()):
                 unfinished.touch()
                 database.unlink(missing_ok=True)
-            self._client = MlflowClient(self.uri)
-            experiment = self._client.get_experiment_by_name(EXPERIMENT)
+            self.client = MlflowClient(self.uri)
+            experiment = self.client.get_experiment_by_name(EXPERIMENT)
             if not chosen:
                 unfinished.unlink(missing_ok=True)
             if experiment is None:
                 location = artifacts if self.uri.startswith("sqlite:") else None
-                self.experiment_id = self._client.create_experiment(EXPERIMENT, location, KIND)
+                self.experiment_id = self.client.create_experiment(EXPERIMENT, location, KIND)
                 return
             self.experiment_id = experiment.experiment_id
             if experiment.lifecycle_stage == "deleted":
-                self._client.restore_experiment(self.experiment_id)
+                self.client.restore_experiment(self.experiment_id)
             if not chosen and experiment.artifact_location != artifacts:
                 _follow_move(database, experiment.artifact_location, artifacts)
 
-    @_explained
+    @explained
     def open_run(self, record: Mapping[str, Any], tags: Mapping[str, str]) -> str:
         """The id of the run that `record` (a `run.json`) describes, made if need be."""
         own = {key: str(record[key]) for key in ("dataset", "experiment", "seed")}
@@ -107,21 +107,21 @@ class Tracker:
             record["fingerprint"], name, {**tags, **own}, params, {k: v for k, v in first.items() if v}
         )
 
-    @_explained
+    @explained
     def tag(self, record: Mapping[str, Any], key: str) -> str | None:
         run = self._find(record["fingerprint"])
         return run.data.tags.get(key) if run else None
 
-    @_explained
+    @explained
     def drop_if_retrained(self, record: Mapping[str, Any], history: History) -> None:
         """A forced retrain can take another course, as on a GPU. Its scores must not join the old curves."""
         run = self._find(record["fingerprint"])
         if run and (epoch := int(run.data.metrics.get("epoch", 0))):
             loss = history[epoch - 1]["loss"] if epoch <= len(history) else math.nan
             if not math.isclose(loss, run.data.metrics["loss"], rel_tol=1e-9):
-                self._client.delete_run(run.info.run_id)
+                self.client.delete_run(run.info.run_id)
 
-    @_explained
+    @explained
     def group(
         self,
         run_ids: Sequence[str],
@@ -135,56 +135,56 @@ class Tracker:
         parent = self._open(digest(sorted(run_ids)), name, {**tags, **own}, dict(_flat(record["recipe"])), {})
         self.log_scores(parent, scores)
         self.set_status(parent, "FINISHED")
-        former = {self._client.get_run(run_id).data.tags.get("mlflow.parentRunId") for run_id in run_ids}
+        former = {self.client.get_run(run_id).data.tags.get("mlflow.parentRunId") for run_id in run_ids}
         for run_id in run_ids:
-            self._client.set_tag(run_id, "mlflow.parentRunId", parent)
+            self.client.set_tag(run_id, "mlflow.parentRunId", parent)
         for run_id in filter(None, former - {parent}):
             if not self._search(
                 f"tags.`mlflow.parentRunId` = '{run_id}'"
             ):  # a summary of seeds that all moved
-                self._client.delete_run(run_id)
+                self.client.delete_run(run_id)
         return parent
 
-    @_explained
+    @explained
     def log_history(self, run_id: str, history: History) -> None:
         """Logs the epochs that the run lacks."""
         from mlflow.entities import Metric
 
-        logged = self._client.get_run(run_id).data.metrics.get("epoch", 0)
+        logged = self.client.get_run(run_id).data.metrics.get("epoch", 0)
         now = int(1000 * time.time())
         rows = [row for row in history if row["epoch"] > logged]
         metrics = [Metric(key, value, now, int(row["epoch"])) for row in rows for key, value in row.items()]
         if metrics:
-            self._client.log_batch(run_id, sorted(metrics, key=lambda metric: metric.key == "epoch"))
+            self.client.log_batch(run_id, sorted(metrics, key=lambda metric: metric.key == "epoch"))
 
-    @_explained
+    @explained
     def log_scores(self, run_id: str, scores: Mapping[str, float]) -> None:
         from mlflow.entities import Metric
 
-        logged, now = self._client.get_run(run_id).data.metrics, int(1000 * time.time())
+        logged, now = self.client.get_run(run_id).data.metrics, int(1000 * time.time())
         if metrics := [Metric(key, float(v), now, 0) for key, v in scores.items() if logged.get(key) != v]:
-            self._client.log_batch(run_id, metrics)
+            self.client.log_batch(run_id, metrics)
 
-    @_explained
+    @explained
     def log_text(self, run_id: str, text: str, name: str) -> None:
-        self._client.log_text(run_id, text, name)
+        self.client.log_text(run_id, text, name)
 
-    @_explained
+    @explained
     def set_status(self, run_id: str, status: str) -> None:
-        if self._client.get_run(run_id).info.status == status:
+        if self.client.get_run(run_id).info.status == status:
             return
         if status == "RUNNING":
-            self._client.update_run(run_id, status)
+            self.client.update_run(run_id, status)
         else:
-            self._client.set_terminated(run_id, status)
+            self.client.set_terminated(run_id, status)
 
-    @_explained
+    @explained
     def mark_current(self, dataset: str, run_ids: Sequence[str]) -> None:
         """Tags the runs behind the data set's latest tables, and no others, `current = true`."""
         for run in self._search(f"tags.dataset = '{dataset}'"):
             current = str(run.info.run_id in run_ids).lower()
             if run.data.tags.get("current") != current:
-                self._client.set_tag(run.info.run_id, "current", current)
+                self.client.set_tag(run.info.run_id, "current", current)
 
     def _open(
         self, fingerprint: str, name: str, tags: dict[str, str], params: dict[str, str], first: dict[str, str]
@@ -194,13 +194,13 @@ class Tracker:
 
         with self._lock:
             every = {**tags, **first, "fingerprint": fingerprint}
-            run = self._find(fingerprint) or self._client.create_run(
+            run = self._find(fingerprint) or self.client.create_run(
                 self.experiment_id, tags=every, run_name=name
             )
         new_params = [Param(key, value) for key, value in params.items() if key not in run.data.params]
         new_tags = [RunTag(key, value) for key, value in tags.items() if run.data.tags.get(key) != value]
         if new_params or new_tags:
-            self._client.log_batch(run.info.run_id, params=new_params, tags=new_tags)
+            self.client.log_batch(run.info.run_id, params=new_params, tags=new_tags)
         return run.info.run_id
 
     def _find(self, fingerprint: str) -> "Run | None":
@@ -209,7 +209,7 @@ class Tracker:
     def _search(self, condition: str) -> "list[Run]":
         runs, token = [], None
         while True:
-            page = self._client.search_runs([self.experiment_id], condition, page_token=token)
+            page = self.client.search_runs([self.experiment_id], condition, page_token=token)
             runs += list(page)
             if not (token := page.token):
                 return runs

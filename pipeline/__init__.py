@@ -1,0 +1,1 @@
+"""Prefect flows. They call DVC and medreport, and hold no model logic."""

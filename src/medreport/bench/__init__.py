@@ -1,0 +1,1 @@
+"""Speed, as ratios against plain code and other libraries."""

@@ -1,0 +1,1 @@
+"""Uses a trained model: reports, scores and explanations for new images."""

@@ -1,0 +1,1 @@
+"""Opens a trained model, from a folder or from the registry."""

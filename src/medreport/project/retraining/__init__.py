@@ -1,0 +1,1 @@
+"""Scheduled retrains: whether one is due, and whether its model is better."""
