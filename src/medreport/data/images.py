@@ -35,13 +35,14 @@ class _UnusableError(Exception):
     pass
 
 
-def load_image(path: Path) -> Image.Image:
+def load_image(path: Path | str, content: bytes | None = None) -> Image.Image:
     """The picture in `path`: "RGB" if it has colour, otherwise "L", stretched to span 0 to 255.
 
     Stretching is what makes 8 bits, 12 bits stored in 16, and a DICOM's own units agree.
+    Given `content`, no file is opened, and `path` is only what messages call the image.
     """
     with _explained(path):
-        data = _read(path)
+        data = _read(Path(path)) if content is None else content
         if _is_dicom(data):
             return _eight_bit(_dicom_pixels(_open_dicom(data)))
         stored = _open(data)

@@ -1,0 +1,25 @@
+"""Pictures as the batches that methods take, with views chosen as in training."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+
+from medreport.data.samples import MAX_FUSED, Batch, Views
+from medreport.data.vocabulary import START
+from medreport.methods.base import Method
+
+
+def chosen(views: Sequence[str], trained_on: Views) -> list[int]:
+    """The places of the images that a model reads, frontal ones first."""
+    order = sorted(range(len(views)), key=lambda place: views[place] != "frontal")
+    return order[: MAX_FUSED if trained_on == "fused" else 1]
+
+
+def batch_of(model: Method, studies: Sequence[Sequence[np.ndarray]]) -> Batch:
+    """Each study is a list of (3, size, size) bytes. The batch holds no report."""
+    counts = np.array([len(study) for study in studies])
+    pixels = np.stack([view for study in studies for view in study])
+    arrays = pixels, np.arange(counts.max()) < counts[:, None], np.full((len(studies), 1), START)
+    device = model.vision.centre.device
+    return Batch(np.arange(len(studies)), *(torch.from_numpy(array).to(device) for array in arrays))

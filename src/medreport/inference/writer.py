@@ -1,0 +1,43 @@
+"""A trained model, ready to write reports for images that it has never seen."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import torch
+from PIL import Image
+
+from medreport.data.transforms import square
+from medreport.errors import MedreportError
+from medreport.inference.batches import batch_of
+from medreport.inference.prose import readable
+from medreport.methods.base import Report
+from medreport.training.hardware import claim
+from medreport.training.model_folder import load_model
+from medreport.training.settings import Hardware
+
+
+class Writer:
+    """`beam` replaces the width of the search that the model was validated with."""
+
+    def __init__(self, folder: Path, device: str = "auto", beam: int | None = None) -> None:
+        if beam is not None and beam < 1:
+            raise MedreportError(f"The beam must be at least 1, not {beam}.")
+        model, self.recipe = load_model(folder)
+        if model.reads_report(self.recipe.model):
+            raise MedreportError(
+                "This is a text-to-text model: it rewrites a true report and never looks at an image. "
+                "Choose a model that reads images, such as token_mixer's."
+            )
+        self.model = model.to(claim(Hardware(device)))
+        self.search = replace(self.recipe.train.search, beam=beam or self.recipe.train.search.beam)
+
+    def pixels(self, image: Image.Image) -> np.ndarray:
+        return square(image, self.recipe.trunk.image_size)
+
+    @torch.no_grad()
+    def write(self, studies: Sequence[Sequence[np.ndarray]]) -> list[Report]:
+        """One report for each study, given as the `pixels` of its chosen views."""
+        reports = self.model.write(batch_of(self.model, studies), self.search)
+        return [report._replace(text=readable(report.text)) for report in reports]

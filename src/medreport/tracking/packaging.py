@@ -1,0 +1,110 @@
+"""Model folders as MLflow models, and back."""
+
+import atexit
+import os
+import re
+import shutil
+import tempfile
+import warnings
+from importlib import metadata
+from pathlib import Path
+from urllib.parse import urlparse
+from urllib.request import url2pathname
+
+from medreport.errors import MedreportError
+from medreport.files import digest, file_digest
+from medreport.inference.writer import Writer
+from medreport.methods.nearest_neighbour import NearestNeighbour
+from medreport.tracking.runs import Tracker, explained
+
+_ADDRESS = re.compile(r"models:/(?P<name>[^/@]+)(?:@(?P<alias>[\w-]+)|/(?P<version>[0-9]+))")
+_FOLDER = "data/model"  # where an MLflow model keeps the model folder
+_FILES = ("settings.json", "assets.json", "vocabulary.json", "weights.safetensors", "method.py")
+# medreport is not on PyPI, so its name must never be a requirement. Its code travels with the model.
+_LIBRARIES = (
+    "filelock", "mlflow", "numpy", "pandas", "pillow", "pyarrow", "pydicom", "pylibjpeg",
+    "pylibjpeg-openjpeg", "safetensors", "scipy", "timm", "tokenizers", "torch", "torchvision", "tqdm",
+    "transformers",
+)  # fmt: skip
+
+
+def check_servable(folder: Path) -> None:
+    """Refuses a folder that does not load, cannot write from images, or holds patients' reports."""
+    if isinstance(Writer(folder, "cpu").model, NearestNeighbour):
+        raise MedreportError(
+            "A nearest_neighbour model holds its training reports, so it is never registered."
+        )
+
+
+@explained
+def log_model(tracker: Tracker, run_id: str, folder: Path) -> str:
+    """Logs a model folder to a run, and returns the source for `create_model_version`."""
+    check_servable(folder)
+    with tempfile.TemporaryDirectory() as scratch:
+        package = _package(folder, Path(scratch))
+        # Named by content, so that logging to a run again never alters a registered version.
+        name = f"model-{digest([file_digest(file) for file in sorted(package.rglob('*')) if _lasts(file)])}"
+        tracker.client.log_artifacts(run_id, str(package), name)
+    return f"{tracker.client.get_run(run_id).info.artifact_uri}/{name}"
+
+
+def _lasts(file: Path) -> bool:
+    return file.is_file() and file.name != "MLmodel"  # which holds the time
+
+
+def _package(folder: Path, scratch: Path) -> Path:
+    from mlflow import pyfunc
+    from mlflow.models import ModelSignature
+    from mlflow.types.schema import Array, ColSpec, DataType, Schema
+
+    (model := scratch / "model").mkdir()
+    for name in _FILES:  # whatever else a user keeps in the folder stays at home
+        if (folder / name).exists():
+            shutil.copyfile(folder / name, model / name)
+    texts = Array(DataType.string)
+    signature = ModelSignature(
+        Schema([ColSpec(texts, "images"), ColSpec(texts, "views", required=False)]),
+        Schema([ColSpec("string", "report"), ColSpec("boolean", "cut_off"), ColSpec("string", "notice")]),
+    )
+    warnings.filterwarnings("ignore", ".*An input example was not provided")
+    pyfunc.save_model(
+        str(scratch / "package"),
+        loader_module="medreport.tracking.served",  # unlike `python_model`, it records no local path
+        data_path=str(model),
+        code_paths=[str(Path(__file__).parents[1])],
+        signature=signature,
+        pip_requirements=[f"{name}=={metadata.version(name).partition('+')[0]}" for name in _LIBRARIES],
+        uv_project_path=scratch,  # or the working folder's uv.lock would be packed
+    )
+    return scratch / "package"
+
+
+def fetch_model(address: str, home: Path) -> Path:
+    """The model folder behind `models:/NAME@alias` or `models:/NAME/3`. A download lasts until exit."""
+    if not (parts := _ADDRESS.fullmatch(address)):
+        raise MedreportError(f"{address} is not of the form models:/NAME@champion or models:/NAME/3.")
+    if not (os.environ.get("MLFLOW_TRACKING_URI") or (home / "mlflow.db").is_file()):
+        raise MedreportError(
+            f"Cannot find {address}: there is no mlflow.db here. "
+            "Run this in the project's folder, or set MLFLOW_TRACKING_URI."
+        )
+    folder = _fetched(Tracker(home), address, **parts.groupdict())
+    if not (folder / "settings.json").is_file():
+        raise MedreportError(f"{address} is not a medreport model, or its files have been deleted.")
+    return folder
+
+
+def _fetched(tracker: Tracker, address: str, name: str, alias: str | None, version: str | None) -> Path:
+    from mlflow.artifacts import download_artifacts
+    from mlflow.exceptions import MlflowException
+
+    try:
+        version = version or tracker.client.get_model_version_by_alias(name, alias).version
+        source = tracker.client.get_model_version_download_uri(name, version)
+        if source.startswith("file:"):
+            return Path(url2pathname(urlparse(source).path)) / _FOLDER
+        scratch = tempfile.mkdtemp(prefix="medreport-")
+        atexit.register(shutil.rmtree, scratch, ignore_errors=True)
+        return Path(download_artifacts(f"{source}/{_FOLDER}", dst_path=scratch, tracking_uri=tracker.uri))
+    except (MlflowException, OSError) as error:
+        raise MedreportError(f"Cannot fetch {address}: {str(error).splitlines()[0][:300]}") from error

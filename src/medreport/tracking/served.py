@@ -1,0 +1,72 @@
+"""What MLflow loads and serves. A request holds the images themselves, never a path or an address."""
+
+import base64
+import threading
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from mlflow.exceptions import MlflowException
+
+from medreport.data.images import load_image
+from medreport.data.readers.base import view_of
+from medreport.errors import MedreportError
+from medreport.inference.batches import chosen
+from medreport.inference.prose import NOTICE
+from medreport.inference.writer import Writer
+
+MAX_IMAGE_BYTES = 32 * 2**20
+MAX_IMAGES = 32  # in one request
+
+
+class _Served:
+    def __init__(self, folder: Path) -> None:
+        self._writer = Writer(folder)
+        self._lock = threading.Lock()  # requests arrive in threads, and each may decode a large picture
+
+    def predict(self, model_input: pd.DataFrame, params: dict[str, Any] | None = None) -> pd.DataFrame:
+        rows = model_input.to_dict("records")
+        try:
+            count = sum(len(_items(row["images"])) for row in rows)
+            if not 0 < count <= MAX_IMAGES:
+                raise MedreportError(f"A request must hold 1 to {MAX_IMAGES} images, not {count}.")
+            with self._lock:
+                reports = self._writer.write([self._study(row, n) for n, row in enumerate(rows, 1)])
+        except MedreportError as error:
+            raise MlflowException.invalid_parameter_value(str(error)) from None  # status 400
+        return pd.DataFrame(reports, columns=["report", "cut_off"]).assign(notice=NOTICE)
+
+    def _study(self, row: dict[Any, Any], number: int) -> list[np.ndarray]:
+        images = _items(row["images"])
+        views = _items(row.get("views")) or [""] * len(images)
+        if not images or len(views) != len(images):
+            raise MedreportError(f"Study {number} needs images, and either no views or one for each image.")
+        names = [f"image {place} of study {number}" for place in range(1, len(images) + 1)]
+        pixels = [
+            self._writer.pixels(load_image(name, _decoded(name, text)))
+            for name, text in zip(names, images, strict=True)
+        ]
+        order = chosen([view_of(view or "") for view in views], self._writer.recipe.train.views)
+        return [pixels[place] for place in order]
+
+
+def _items(cell: Any) -> list[Any]:
+    return list(cell) if isinstance(cell, list | np.ndarray) else []
+
+
+def _decoded(name: str, text: str | None) -> bytes:
+    try:
+        content = base64.b64decode("".join((text or "").split()), validate=True)
+    except ValueError:
+        raise MedreportError(
+            f"Cannot use {name}: it is not base64. Send the file's content, since no path or address is read."
+        ) from None
+    if len(content) > MAX_IMAGE_BYTES:
+        raise MedreportError(f"Cannot use {name}: it is larger than {MAX_IMAGE_BYTES >> 20} MB, the limit.")
+    return content
+
+
+def _load_pyfunc(data_path: str) -> _Served:
+    """MLflow calls this by name."""
+    return _Served(Path(data_path))
