@@ -1,0 +1,100 @@
+"""Grad-CAM for a whole report and for each of its sentences, with no code for any one method."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+
+from medreport.data.samples import Batch
+from medreport.data.transforms import square
+from medreport.data.vocabulary import IDEOGRAPHS
+from medreport.decoding.search import Search
+from medreport.errors import MedreportError
+from medreport.inference.batches import batch_of
+from medreport.inference.prose import sentences_of
+from medreport.methods.base import Method
+
+_TOKEN = re.compile(rf"[.{IDEOGRAPHS}]|[^\s.{IDEOGRAPHS}]+(?:\.[^\s.]+)*")  # undoes `Vocabulary.decode`
+_OPACITY = 0.6  # at the map's peak
+
+
+@dataclass(frozen=True)
+class Explanation:
+    report: str
+    sentences: list[str]
+    whole: np.ndarray  # (views, grid, grid), from 0 to 1
+    by_sentence: np.ndarray  # (sentences, views, grid, grid), each sentence's from 0 to 1
+
+
+def can_explain(model: Method) -> bool:
+    """Whether the model writes word by word from images."""
+    return type(model).forward is not Method.forward and not model.reads_report(model.settings)
+
+
+def explain(model: Method, images: Sequence[Image.Image], search: Search) -> Explanation:
+    """The report for one study's `images`, all of which are read, and the places that support it."""
+    text, features, gradients = sentence_gradients(model, images, search)
+    grid, sentences = model.vision.grid, sentences_of(text)
+    maps = _maps(features, np.concatenate([gradients.sum(0, keepdims=True), gradients]))
+    peaks = maps.max((1, 2), keepdims=True)
+    maps = (maps / np.where(peaks > 0, peaks, 1)).reshape(len(maps), len(images), grid, grid)
+    return Explanation(" ".join(sentences), sentences, maps[0], maps[1:])
+
+
+def _maps(features: np.ndarray, gradients: np.ndarray) -> np.ndarray:
+    return np.maximum((gradients * features).sum(-1), 0)
+
+
+def sentence_gradients(
+    model: Method, images: Sequence[Image.Image], search: Search
+) -> tuple[str, np.ndarray, np.ndarray]:
+    """The report, the (views, patches, channels) features, and each sentence's gradient of log p on them."""
+    if not can_explain(model):
+        raise MedreportError(
+            "This model does not write word by word from images, so it has no Grad-CAM. "
+            "The floors and text-to-text models are such."
+        )
+    batch = batch_of(model.eval(), [[square(image, model.vision.settings.image_size) for image in images]])
+    with torch.no_grad():
+        features = model.vision(batch.images)
+    # Every method sees images through `vision` alone, so the backward pass can end at its output.
+    features.requires_grad_()
+    with model.vision.register_forward_hook(lambda *_: features):
+        with torch.no_grad():
+            text = model.write(batch, search)[0].text
+        # cuDNN's recurrent layers have no backward pass outside training.
+        with torch.enable_grad(), torch.backends.cudnn.flags(enabled=False):
+            gradients = [_gradient(score, features) for score in _sentence_scores(model, batch, text)]
+    return text, features.numpy(force=True), np.reshape(gradients, (-1, *features.shape))
+
+
+def _sentence_scores(model: Method, batch: Batch, text: str) -> list[Tensor]:
+    """Each sentence's log-probability, given those before it."""
+    words = [_TOKEN.findall(sentence) for sentence in re.split(r"(?<=\.) ", text) if sentence]
+    lengths = [len(sentence) for sentence in words]
+    numbers = model.vocabulary.encode([word for sentence in words for word in sentence])
+    tokens = torch.tensor([numbers], device=batch.images.device)
+    log_p = model(model.start(batch), tokens[:, :-1]).float().log_softmax(-1)
+    written = log_p.gather(2, tokens[:, 1:, None]).flatten()[: sum(lengths)]
+    return [part.sum() for part in written.split(lengths)] if lengths else []
+
+
+def _gradient(score: Tensor, features: Tensor) -> np.ndarray:
+    (gradient,) = torch.autograd.grad(score, features, retain_graph=True, materialize_grads=True)
+    return gradient.numpy(force=True)
+
+
+def overlay(image: Image.Image, heat: np.ndarray, size: int) -> Image.Image:
+    """`image`, `size` pixels along its longer side, coloured where the (grid, grid) map `heat` is high."""
+    from matplotlib import colormaps
+
+    shape = [max(1, round(side * size / max(image.size))) for side in image.size]
+    picture = image.resize((shape[0], shape[1]), Image.Resampling.LANCZOS).convert("RGB")
+    smooth = Image.fromarray(heat.astype(np.float32)).resize(picture.size, Image.Resampling.BICUBIC)
+    values = np.asarray(smooth).clip(0, 1)
+    colours = Image.fromarray(colormaps["autumn"](values, bytes=True)).convert("RGB")
+    return Image.composite(colours, picture, Image.fromarray((255 * _OPACITY * values).astype(np.uint8)))
