@@ -1,5 +1,144 @@
-"""Commands."""
+"""`medreport generate`, `medreport evaluate` and `medreport register`."""
+
+import json
+import logging
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
 
 import typer
+from typer import Argument, Option
+
+from medreport.commands import scores
+
+if TYPE_CHECKING:
+    from medreport.inference.generate import Written
 
 app = typer.Typer()
+log = logging.getLogger(__name__)
+
+Model = Annotated[str, Argument(help="A model folder, or an address such as models:/NAME@champion.")]
+Device = Annotated[str, Option(metavar="NAME", help="auto, cpu, cuda, cuda:1 or mps.")]
+
+
+@app.command()
+def generate(
+    model: Model,
+    paths: Annotated[
+        list[Path],
+        Argument(metavar="IMAGE...", help="One study's images, or one table or folder of studies."),
+    ],
+    as_json: scores.Json = False,
+    out: Annotated[Path | None, Option(help="Write the reports to this CSV file.")] = None,
+    overlays: Annotated[Path | None, Option(help="Draw each study's Grad-CAM into this folder.")] = None,
+    view: Annotated[
+        list[str] | None, Option(help="Each image's view, in order. Default: from its DICOM header or name.")
+    ] = None,
+    images: Annotated[Path | None, Option(help="Where a table's images lie, if not beside it.")] = None,
+    column: Annotated[
+        list[str] | None, Option(metavar="ROLE=NAME", help="A table's own name for id, image or view.")
+    ] = None,
+    beam: Annotated[int | None, Option(help="The search's width. Default: the model's own.")] = None,
+    device: Device = "auto",
+) -> None:
+    """Write a report for one study's images, or for each study of a table or folder."""
+    from medreport.data.images import check_image
+    from medreport.data.outputs import check_output
+    from medreport.errors import MedreportError
+    from medreport.inference.listing import list_studies, lists_studies
+    from medreport.inference.study import study_of
+
+    many = len(paths) == 1 and lists_studies(paths[0])
+    if view if many else images or column:
+        raise MedreportError("--view is for one study's images, and --images and --column are for a table.")
+    if out:
+        check_output(out, "reports.csv")
+        if out.resolve() in [path.resolve() for path in paths]:
+            raise MedreportError(f"--out would overwrite the input {out}. Choose another name.")
+    if many:
+        studies = list_studies(paths[0], images, dict(pair.partition("=")[::2] for pair in column or ()))
+    else:
+        studies = [study_of(paths, view or ())]
+        for path in studies[0].images:
+            check_image(path)
+
+    from medreport.inference import generate as run
+    from medreport.models import load
+
+    entries = run.generate(load(model, device=device, beam=beam), studies, overlays)
+    if all(entry.report is None for entry in entries) or (entries[0].problem and not many):
+        raise MedreportError(f"No report was written. {entries[0].problem}.")
+    if out:
+        run.write_reports(entries, out)
+    _show(entries, many=many, as_json=as_json, out=out)
+
+
+def _show(entries: "list[Written]", *, many: bool, as_json: bool, out: Path | None) -> None:
+    from medreport.inference.prose import NOTICE
+    from medreport.reporting.escape import plain
+
+    if as_json:
+        rows = [vars(entry) for entry in entries]
+        print(json.dumps(({"studies": rows} if many else rows[0]) | {"notice": NOTICE}))
+    elif many and out:
+        print(f"Wrote {sum(entry.report is not None for entry in entries):,} reports to {out}.\n\n{NOTICE}")
+    else:
+        for entry in entries:
+            text = " ".join([entry.report or "", f"[{entry.problem}]" if entry.problem else ""])
+            print(plain(f"{entry.id}: {text}" if many else text))
+        print(f"\n{NOTICE}")
+    if drawn := [entry.overlay for entry in entries if entry.overlay]:
+        log.info("Grad-CAM is in %s.", Path(drawn[0]).parent if many else drawn[0])
+    if troubled := [entry for entry in entries if entry.problem]:
+        log.warning(
+            "Studies with an image that cannot be used: %d, of which %d got no report. The output says why.",
+            len(troubled),
+            sum(entry.report is None for entry in troubled),
+        )
+
+
+@app.command()
+def evaluate(
+    model: Model,
+    studies: Annotated[Path, Argument(help="A studies table, or a data set that ingest reads as it is.")],
+    as_json: scores.Json = False,
+    split: Annotated[str, Option(metavar="NAME", help="val, test, or all for an outside test set.")] = "test",
+    labeller: scores.Labeller = None,
+    protocol: scores.Protocol = "strict",
+    metrics: scores.Metrics = "",
+    out: Annotated[Path | None, Option(help="Write every score, per class too, to this CSV file.")] = None,
+    predictions: Annotated[
+        Path | None, Option(help="Write the model's reports to this Parquet file.")
+    ] = None,
+    neighbours: Annotated[int, Option(help="The most training studies for the nearest neighbour.")] = 5000,
+    cache: Annotated[Path | None, Option(help="Keep image features here, as in data/cache.")] = None,
+    uncertain: scores.Uncertain = "negative",
+    resamples: scores.Resamples = 1000,
+    seed: scores.Seed = 0,
+    r2gen_max_length: scores.MaxLength = 60,
+    r2gen_min_count: scores.MinCount = 3,
+    device: Device = "auto",
+) -> None:
+    """Score a model on a data set, with intervals and floors."""
+    given = dict(locals()) | {"metrics": metrics.replace(",", " ").split()}
+    from medreport.data.outputs import check_output
+    from medreport.errors import MedreportError
+    from medreport.files import replacing
+    from medreport.inference import evaluate as run
+    from medreport.inference.summary import as_object, as_text
+    from medreport.metrics.results import write_results
+    from medreport.models import locate
+    from medreport.settings import build
+
+    for path, usual in ((out, "results.csv"), (predictions, "predictions.parquet")):
+        if path:
+            check_output(path, usual)
+        if path and path.resolve() == studies.resolve():
+            raise MedreportError(f"The output would overwrite the input {path}. Choose another name.")
+    values = {name: given[name] for name in run.Options.__dataclass_fields__ if given[name] != []}
+    evaluation = run.evaluate(locate(model), studies, build(run.Options, values, "options"), cache)
+    if out:
+        write_results(evaluation.results, out)
+    if predictions:
+        with replacing(predictions) as scratch:
+            evaluation.predictions.to_parquet(scratch, index=False)
+    print(json.dumps(as_object(evaluation)) if as_json else as_text(evaluation))

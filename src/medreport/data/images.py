@@ -3,6 +3,7 @@
 import io
 import os
 import warnings
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -21,6 +22,7 @@ MISSING = "image missing"
 _FORMATS = ("JPEG", "PNG", "TIFF", "BMP", "WEBP")
 _TIFF_PHOTOMETRIC = 262
 _DAMAGED = "image truncated or damaged"
+_FRAMES = "DICOM file with several frames"
 
 
 class ImageError(MedreportError):
@@ -67,6 +69,21 @@ def check_image(path: Path | str, content: bytes | None = None) -> bytes:
         return data
 
 
+def is_dicom_file(path: Path) -> bool:
+    with suppress(OSError), path.open("rb") as stream:
+        return _is_dicom(stream.read(132))
+    return False
+
+
+def view_position(file: Path | bytes) -> str:
+    """What a DICOM file calls its view, such as PA. Nothing for any other file."""
+    with suppress(ImageError), _explained(""):
+        if _is_dicom(file) if isinstance(file, bytes) else is_dicom_file(file):
+            data = file if isinstance(file, bytes) else _read(file)
+            return str(_open_dicom(data).get("ViewPosition") or "")
+    return ""
+
+
 @contextmanager
 def _explained(path: Path | str) -> Iterator[None]:
     try:
@@ -93,8 +110,8 @@ def _read(path: Path) -> bytes:
         return stream.readall()
 
 
-def _open(data: bytes) -> Image.Image:
-    image = Image.open(io.BytesIO(data), formats=_FORMATS)
+def _open(data: bytes, formats: tuple[str, ...] = _FORMATS) -> Image.Image:
+    image = Image.open(io.BytesIO(data), formats=formats)
     if image.width * image.height > MAX_PIXELS:
         raise _UnusableError(TOO_LARGE)
     return image
@@ -122,16 +139,50 @@ def _open_dicom(data: bytes) -> Any:
 
     # pydicom's warnings quote header values, which identify patients.
     warnings.filterwarnings("ignore", module="pydicom")
+    _check_deflated(data)
     dataset = pydicom.dcmread(io.BytesIO(data), force=True)
     if "TransferSyntaxUID" not in dataset.file_meta:
         dataset.file_meta.TransferSyntaxUID = pydicom.uid.ImplicitVRLittleEndian
     if "PixelData" not in dataset:
         raise _UnusableError("DICOM file truncated or without a picture")
     if int(dataset.get("NumberOfFrames") or 1) > 1:
-        raise _UnusableError("DICOM file with several frames")
+        raise _UnusableError(_FRAMES)
     if dataset.Rows * dataset.Columns > MAX_PIXELS:
         raise _UnusableError(TOO_LARGE)
+    if dataset["PixelData"].is_undefined_length:
+        _check_compressed(dataset)
     return dataset
+
+
+def _check_deflated(data: bytes) -> None:
+    """pydicom inflates such a file whole, however large it turns out."""
+    from pydicom import filereader, uid
+
+    stream = io.BytesIO(data)
+    filereader.read_preamble(stream, force=True)
+    meta = filereader.read_dataset(stream, False, True, stop_when=lambda tag, *_: tag.group != 2)
+    if meta.get("TransferSyntaxUID") == uid.DeflatedExplicitVRLittleEndian:
+        filereader.read_dataset(stream, True, True, stop_when=lambda tag, *_: tag.group != 0)  # as pydicom
+        inflater = zlib.decompressobj(-zlib.MAX_WBITS)
+        if len(inflater.decompress(stream.read(), MAX_IMAGE_BYTES + 1)) > MAX_IMAGE_BYTES:
+            raise _UnusableError(TOO_LARGE)
+
+
+def _check_compressed(dataset: Any) -> None:
+    """Decoders believe the compressed stream, which may hold more than the DICOM header says."""
+    from pydicom import encaps, uid
+    from pydicom.pixels.utils import get_expected_length
+
+    frames = encaps.generate_frames(dataset.PixelData, number_of_frames=1)
+    frame = next(frames)
+    if next(frames, None):
+        raise _UnusableError(_FRAMES)
+    if dataset.file_meta.TransferSyntaxUID == uid.RLELossless:
+        if len(frame) > 2 * get_expected_length(dataset) + 1024:  # no encoder does worse
+            raise _UnusableError(_DAMAGED)
+        return
+    with suppress(UnidentifiedImageError):  # as 12-bit JPEG, which needs a decoder of the user's choice
+        _open(frame, ("JPEG", "JPEG2000"))
 
 
 def _check_dicom(dataset: Any) -> None:

@@ -1,19 +1,13 @@
-"""Pictures as the batches that methods take, with views chosen as in training."""
+"""Pictures as the batches that methods take."""
 
 from collections.abc import Sequence
 
 import numpy as np
 import torch
 
-from medreport.data.samples import MAX_FUSED, Batch, Views
+from medreport.data.samples import Batch
 from medreport.data.vocabulary import START
 from medreport.methods.base import Method
-
-
-def chosen(views: Sequence[str], trained_on: Views) -> list[int]:
-    """The places of the images that a model reads, frontal ones first."""
-    order = sorted(range(len(views)), key=lambda place: views[place] != "frontal")
-    return order[: MAX_FUSED if trained_on == "fused" else 1]
 
 
 def batch_of(model: Method, studies: Sequence[Sequence[np.ndarray]]) -> Batch:

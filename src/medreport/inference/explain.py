@@ -35,29 +35,33 @@ def can_explain(model: Method) -> bool:
     return type(model).forward is not Method.forward and not model.reads_report(model.settings)
 
 
+def check_explainable(model: Method) -> None:
+    if not can_explain(model):
+        raise MedreportError(
+            "This model has no Grad-CAM: like the floors, it does not write word by word from images."
+        )
+
+
 def explain(model: Method, images: Sequence[Image.Image], search: Search) -> Explanation:
     """The report for one study's `images`, all of which are read, and the places that support it."""
     text, features, gradients = sentence_gradients(model, images, search)
     grid, sentences = model.vision.grid, sentences_of(text)
-    maps = _maps(features, np.concatenate([gradients.sum(0, keepdims=True), gradients]))
+    maps = grad_cam(features, np.concatenate([gradients.sum(0, keepdims=True), gradients]))
     peaks = maps.max((1, 2), keepdims=True)
     maps = (maps / np.where(peaks > 0, peaks, 1)).reshape(len(maps), len(images), grid, grid)
     return Explanation(" ".join(sentences), sentences, maps[0], maps[1:])
 
 
-def _maps(features: np.ndarray, gradients: np.ndarray) -> np.ndarray:
-    return np.maximum((gradients * features).sum(-1), 0)
+def grad_cam(features: np.ndarray, gradients: np.ndarray) -> np.ndarray:
+    """The element-wise form. The original averages each gradient over the patches, which forgets the side."""
+    return np.maximum(gradients * features, 0).sum(-1)
 
 
 def sentence_gradients(
     model: Method, images: Sequence[Image.Image], search: Search
 ) -> tuple[str, np.ndarray, np.ndarray]:
     """The report, the (views, patches, channels) features, and each sentence's gradient of log p on them."""
-    if not can_explain(model):
-        raise MedreportError(
-            "This model does not write word by word from images, so it has no Grad-CAM. "
-            "The floors and text-to-text models are such."
-        )
+    check_explainable(model)
     batch = batch_of(model.eval(), [[square(image, model.vision.settings.image_size) for image in images]])
     with torch.no_grad():
         features = model.vision(batch.images)

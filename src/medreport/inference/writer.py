@@ -8,10 +8,14 @@ import numpy as np
 import torch
 from PIL import Image
 
+from medreport.data.images import load_image
+from medreport.data.samples import MAX_FUSED
 from medreport.data.transforms import square
 from medreport.errors import MedreportError
 from medreport.inference.batches import batch_of
+from medreport.inference.explain import Explanation, explain
 from medreport.inference.prose import readable
+from medreport.inference.study import study_of
 from medreport.methods.base import Report
 from medreport.training.hardware import claim
 from medreport.training.model_folder import load_model
@@ -32,6 +36,24 @@ class Writer:
             )
         self.model = model.to(claim(Hardware(device)))
         self.search = replace(self.recipe.train.search, beam=beam or self.recipe.train.search.beam)
+
+    def generate(self, *images: str | Path, views: Sequence[str] = ()) -> str:
+        """The report for one study. `views` names each image's view, as in frontal, PA or lateral."""
+        return self.write([[self.pixels(image) for image in self._pictures(images, views)]])[0].text
+
+    def explain(self, *images: str | Path, views: Sequence[str] = ()) -> Explanation:
+        """The same report, with Grad-CAM maps of the images that were read."""
+        return explain(self.model, self._pictures(images, views), self.search)
+
+    def _pictures(self, images: Sequence[str | Path], views: Sequence[str]) -> list[Image.Image]:
+        study = study_of(images, views)
+        pictures = [load_image(path) for path in study.images]
+        return [pictures[place] for place in self.chosen(study.views)]
+
+    def chosen(self, views: Sequence[str]) -> list[int]:
+        """The places of the images that the model reads, as in training: frontal ones first."""
+        order = sorted(range(len(views)), key=lambda place: views[place] != "frontal")
+        return order[: MAX_FUSED if self.recipe.train.views == "fused" else 1]
 
     def pixels(self, image: Image.Image) -> np.ndarray:
         return square(image, self.recipe.trunk.image_size)

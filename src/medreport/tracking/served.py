@@ -9,11 +9,11 @@ import numpy as np
 import pandas as pd
 from mlflow.exceptions import MlflowException
 
-from medreport.data.images import load_image
+from medreport.data.images import load_image, view_position
 from medreport.data.readers.base import view_of
 from medreport.errors import MedreportError
-from medreport.inference.batches import chosen
 from medreport.inference.prose import NOTICE
+from medreport.inference.study import checked_views
 from medreport.inference.writer import Writer
 
 MAX_IMAGE_BYTES = 32 * 2**20
@@ -38,17 +38,14 @@ class _Served:
         return pd.DataFrame(reports, columns=["report", "cut_off"]).assign(notice=NOTICE)
 
     def _study(self, row: dict[Any, Any], number: int) -> list[np.ndarray]:
-        images = _items(row["images"])
-        views = _items(row.get("views")) or [""] * len(images)
-        if not images or len(views) != len(images):
-            raise MedreportError(f"Study {number} needs images, and either no views or one for each image.")
+        images, views = _items(row["images"]), [view or "" for view in _items(row.get("views"))]
+        if not images:
+            raise MedreportError(f"Study {number} has no image.")
         names = [f"image {place} of study {number}" for place in range(1, len(images) + 1)]
-        pixels = [
-            self._writer.pixels(load_image(name, _decoded(name, text)))
-            for name, text in zip(names, images, strict=True)
-        ]
-        order = chosen([view_of(view or "") for view in views], self._writer.recipe.train.views)
-        return [pixels[place] for place in order]
+        files = {name: _decoded(name, text) for name, text in zip(names, images, strict=True)}
+        pixels = [self._writer.pixels(load_image(*file)) for file in files.items()]
+        known = checked_views(views, len(images)) or [view_of(view_position(f)) for f in files.values()]
+        return [pixels[place] for place in self._writer.chosen(known)]
 
 
 def _items(cell: Any) -> list[Any]:

@@ -35,7 +35,7 @@ _USUAL = {
     "labels": "labels label",
 }
 NAMES = {role: names.split() for role, names in _USUAL.items()}  # the likeliest first
-_SUFFIXES = (".csv", ".tsv", ".gz", ".xlsx", ".xlsm", ".xls", ".json", ".jsonl", ".ndjson", ".parquet")
+TABLE_SUFFIXES = (".csv", ".tsv", ".gz", ".xlsx", ".xlsm", ".xls", ".json", ".jsonl", ".ndjson", ".parquet")
 _WIDE = [f"{view}{end}" for view in ("frontal", "lateral") for end in ("", "_image", "_path")]
 _WIDE += [f"image_{number}" for number in range(10)]
 _TRUTH = dict.fromkeys(("1", "1.0", "true", "t", "yes", "y", "normal"), True)
@@ -45,7 +45,7 @@ _Row = tuple[int, dict[str, Any]]
 
 
 def locate(files: list[Path]) -> Path | None:
-    tables = [path for path in files if path.suffix.lower() in _SUFFIXES and not _is_output(path)]
+    tables = [path for path in files if path.suffix.lower() in TABLE_SUFFIXES and not _is_output(path)]
     if len(tables) > 1:
         tables = [path for path in tables[:50] if _has_reports(path)] or tables
     if len(tables) > 1:
@@ -63,6 +63,20 @@ def read(path: Path, source: Source) -> Reading:
             "params.yaml, or with --column patient=NAME.",
             path,
         )
+    return _reading(path, frame, table)
+
+
+def read_images(path: Path, source: Source) -> Reading:
+    """Each study's id, images and views, from a table that need hold nothing else."""
+    frame = _read(path, source, reports=False)
+    usual = [NAMES["id"], NAMES["image"], NAMES["view"]]
+    names = [*usual, *([name] for name in (*source.columns.values(), *_WIDE))]
+    wanted = {find_column(frame, each) for each in names}
+    frame = frame[[column for column in frame if column in wanted]].assign(report="")
+    return _reading(path, frame, _Table(path, frame, source))
+
+
+def _reading(path: Path, frame: pd.DataFrame, table: "_Table") -> Reading:
     groups: dict[str, list[_Row]] = defaultdict(list)
     for number, cells in zip(frame.index.tolist(), frame.to_numpy().tolist(), strict=True):
         row = dict(zip(frame.columns, cells, strict=True))
@@ -82,15 +96,17 @@ def _has_reports(path: Path) -> bool:
     return True
 
 
-def _read(path: Path, source: Source) -> pd.DataFrame:
+def _read(path: Path, source: Source, *, reports: bool = True) -> pd.DataFrame:
     expect: list[Any] = [[name] for name in source.columns.values()]
     if "image" not in source.columns:
         expect.append([*NAMES["image"], *_WIDE])
-    if source.columns.keys().isdisjoint(("report", "findings", "impression")):
+    if reports and source.columns.keys().isdisjoint(("report", "findings", "impression")):
         expect.append(NAMES["report"] + NAMES["findings"] + NAMES["impression"])
     try:
         return read_table(path, expect=expect, encoding=source.encoding)
     except MissingColumnError as error:
+        if not reports:
+            raise MedreportError(f"{error} Name your own column with --column image=NAME.") from None
         raise MedreportError(
             f"{error} Name your own columns with `columns: {{image: NAME, report: NAME}}` in params.yaml, "
             "or with --column image=NAME --column report=NAME."

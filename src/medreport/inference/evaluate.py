@@ -1,0 +1,147 @@
+"""Scores a model on any data set, beside its floors, with the pipeline's own prediction step and scorer."""
+
+import logging
+import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Literal, NamedTuple, get_args
+
+import pandas as pd
+
+from medreport.data.ingest import ingest
+from medreport.data.source import Source
+from medreport.data.studies import is_studies, read_studies
+from medreport.data.text import tokenise
+from medreport.data.vocabulary import Vocabulary
+from medreport.errors import MedreportError
+from medreport.inference import floors
+from medreport.metrics.diversity import collapse_warning
+from medreport.metrics.labellers import check_recognises, get_labeller
+from medreport.metrics.results import score_runs
+from medreport.metrics.settings import Metric, Protocol, Scoring
+from medreport.settings import Count, Natural, Range
+from medreport.training.hardware import claim
+from medreport.training.model_folder import load_model
+from medreport.training.predict import predict
+from medreport.training.settings import Hardware
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Options:
+    """The options of `medreport evaluate`."""
+
+    split: Literal["val", "test", "all"] = "test"
+    labeller: str | None = None  # None means `rules`, if it recognises the references
+    protocol: Protocol = "strict"
+    metrics: tuple[Metric, ...] = get_args(Metric)
+    uncertain: Literal["negative", "positive"] = "negative"
+    resamples: Annotated[int, Range(0, 100_000)] = 1000
+    seed: Natural = 0
+    neighbours: Natural = 5000  # the most training studies that the nearest neighbour is sought among
+    r2gen_max_length: Annotated[int, Range(2)] = 60
+    r2gen_min_count: Count = 3
+    device: str = "auto"
+
+    def scoring(self) -> Scoring:
+        return Scoring(
+            ("val",) if self.split == "val" else ("test",),
+            (self.protocol,),
+            self.metrics,
+            self.resamples,
+            baseline="constant",
+            uncertain=self.uncertain,
+            seed=self.seed,
+        )
+
+
+class Evaluation(NamedTuple):
+    results: pd.DataFrame  # as results.csv, for the experiments `model`, `constant` and `nearest_neighbour`
+    predictions: pd.DataFrame  # the model's
+    notes: list[str]  # what must be said beside the scores
+
+
+def evaluate(folder: Path, source: Path, options: Options, cache: Path | None = None) -> Evaluation:
+    """`source` is a studies table, or anything that ingest reads with no options. `cache` keeps features."""
+    scoring, device = options.scoring(), claim(Hardware(options.device))
+    model, recipe = load_model(folder)
+    with tempfile.TemporaryDirectory(prefix="medreport-") as scratch:
+        studies, cache = _studies(source, Path(scratch)), cache or Path(scratch)
+        if options.split == "all":
+            studies["split"] = "test"
+        chosen = studies["split"] == scoring.splits[0]
+        if not chosen.any():
+            raise MedreportError(f"{source} has no {options.split} split. Choose another, or --split all.")
+        scored = _encoded(studies[chosen], model.vocabulary)
+        labeller = _labeller(options, [report for each in scored["reports"] for report in each])
+
+        notes = [f"model: {_coverage(scored, model.vocabulary)}"]
+        if model.reads_report(recipe.model):
+            notes.append("model: it reads the true report and no image, so its scores are a ceiling.")
+        arguments = scored, recipe.train.views, recipe.train.search, cache, floors.BATCH
+        own = predict(model.to(device), *arguments)
+        if warning := collapse_warning(list(own["prediction"]), list(own["reference"])):
+            log.warning("%s", warning)
+
+        report, note = floors.constant_report(scored, studies[~chosen], recipe)
+        runs = {"model": own, "constant": own[["id", "reference"]].assign(prediction=report, cut_off=False)}
+        notes.append(note)
+        train = studies[studies["split"] == "train"]
+        if len(known := _encoded(floors.at_most(train, options.neighbours), model.vocabulary)):
+            runs["nearest_neighbour"] = predict(
+                floors.nearest_neighbour(model, known, recipe, cache), *arguments
+            )
+            notes.append(f"nearest_neighbour: among {len(known):,} of the {len(train):,} training studies.")
+        else:
+            notes.append("nearest_neighbour: left out, since it needs unscored training studies.")
+    results = score_runs(
+        {(name, 0, scoring.splits[0]): table for name, table in runs.items()},
+        studies,
+        scoring,
+        labeller=labeller,
+        r2gen_max_length=options.r2gen_max_length,
+        r2gen_min_count=options.r2gen_min_count,
+    )
+    return Evaluation(results.assign(split=options.split), own, notes)
+
+
+def _studies(source: Path, scratch: Path) -> pd.DataFrame:
+    if source.is_file() and is_studies(source):
+        return read_studies(source)
+    if not source.exists():
+        raise MedreportError(f"{source} does not exist.")
+    advice = "To set how it is read, or to keep the lists named here, run `medreport ingest` on it first."
+    try:
+        summary = ingest(Source(str(source)), scratch / "studies.parquet")
+    except MedreportError as error:
+        raise MedreportError(f"{error}\n{advice}") from None
+    log.info("%s\n%s", summary, advice)
+    return read_studies(scratch / "studies.parquet")
+
+
+def _encoded(studies: pd.DataFrame, vocabulary: Vocabulary) -> pd.DataFrame:
+    tokens = [[vocabulary.encode(tokenise(report)) for report in each] for each in studies["reports"]]
+    return studies.assign(tokens=pd.Series(tokens, studies.index, object))
+
+
+def _coverage(studies: pd.DataFrame, vocabulary: Vocabulary) -> str:
+    words = pd.Series([word for each in studies["reports"] for report in each for word in tokenise(report)])
+    share = words[words != "."].isin(vocabulary.tokens).mean()
+    return f"its vocabulary covers {share:.1%} of the references' words."
+
+
+def _labeller(options: Options, references: Sequence[str]) -> str:
+    """Checked before any image is read, since predicting can take long."""
+    name = options.labeller or "rules"
+    if "clinical" not in options.metrics or not (labeller := get_labeller(name)):
+        return "none"
+    try:
+        check_recognises(labeller, references)
+    except MedreportError as error:
+        if options.labeller or options.metrics == ("clinical",):
+            raise
+        log.warning("Clinical scores are left out. %s", error)
+        return "none"
+    return name

@@ -1,0 +1,103 @@
+"""Reports for many studies, in batches. A file that cannot be used costs its own study at most."""
+
+import csv
+import logging
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+from tqdm import tqdm
+
+from medreport.data.images import ImageError, load_image
+from medreport.files import replacing
+from medreport.inference.explain import check_explainable, explain
+from medreport.inference.listing import OVERLAY_SUFFIX
+from medreport.inference.prose import NOTICE
+from medreport.inference.sheet import write_sheet
+from medreport.inference.study import Study
+from medreport.inference.writer import Writer
+from medreport.reporting.escape import spreadsheet
+
+BATCH = 32
+
+log = logging.getLogger(__name__)
+
+
+@dataclass
+class Written:
+    id: str
+    report: str | None = None  # None: the study has no usable image
+    cut_off: bool = False
+    images: list[str] = field(default_factory=list)  # those that the model read
+    problem: str = ""
+    overlay: str | None = None
+
+
+def generate(writer: Writer, studies: Sequence[Study], overlays: Path | None = None) -> list[Written]:
+    """One entry for each study, in order. With `overlays`, each study's Grad-CAM goes into that folder."""
+    if overlays:
+        check_explainable(writer.model)
+    entries: list[Written] = []
+    with tqdm(total=len(studies), desc="Writing", unit="study", disable=None, delay=2) as progress:
+        for first in range(0, len(studies), BATCH):
+            batch = [_read(writer, study) for study in studies[first : first + BATCH]]
+            if usable := [(entry, pixels) for entry, pixels in batch if pixels]:
+                for (entry, _), report in zip(usable, writer.write([p for _, p in usable]), strict=True):
+                    entry.report, entry.cut_off = report
+            for entry, pixels in batch:
+                entries.append(entry)
+                if overlays and pixels:
+                    number = f"{len(entries)}-" if len(studies) > 1 else ""  # ids may collide as file names
+                    _draw(writer, entry, overlays / (number + re.sub(r"[^\w-]", "_", entry.id)[-60:]))
+                progress.update()
+    _warn(studies, entries)
+    return entries
+
+
+def _read(writer: Writer, study: Study) -> tuple[Written, list[np.ndarray]]:
+    """As in ingest, a study goes on without the images that cannot be used."""
+    usable, problems = [], [study.problem] if study.problem else []
+    for path, view in zip(study.images, study.views, strict=True):
+        try:
+            usable.append((path, view, writer.pixels(load_image(path))))
+        except ImageError as error:
+            problems.append(f"{path}: {error.reason}")
+    read = [usable[place] for place in writer.chosen([view for _, view, _ in usable])]
+    problem = "; ".join(problems) or ("" if read else "no image")
+    entry = Written(study.id, images=[str(path) for path, _, _ in read], problem=problem)
+    return entry, [pixels for _, _, pixels in read]
+
+
+def _draw(writer: Writer, entry: Written, stem: Path) -> None:
+    images = [load_image(path) for path in entry.images]
+    entry.overlay = f"{stem}{OVERLAY_SUFFIX}"
+    write_sheet(explain(writer.model, images, writer.search), images, Path(entry.overlay))
+
+
+def _warn(studies: Sequence[Study], entries: Sequence[Written]) -> None:
+    pairs = [
+        (study, entry) for study, entry in zip(studies, entries, strict=True) if entry.report is not None
+    ]
+    if count := sum(entry.cut_off for entry in entries):
+        log.warning("Reports that reached the model's length limit before their end: %d.", count)
+    if count := sum(len(s.images) > len(e.images) and not e.problem for s, e in pairs):
+        log.info(
+            "Studies with more images than the model was trained to read: %d. Frontal ones go first.", count
+        )
+    if count := sum(set(study.views) == {"lateral"} for study, _ in pairs):
+        log.warning("Studies with lateral images alone: %d. Most models learn from frontal ones.", count)
+
+
+def write_reports(entries: Sequence[Written], out: Path) -> None:
+    """A CSV file that a spreadsheet opens safely."""
+    with (
+        replacing(out) as scratch,
+        scratch.open("w", encoding="utf-8", errors="replace", newline="") as stream,
+    ):
+        table = csv.writer(stream, lineterminator="\n")
+        table.writerow(["id", "report", "cut_off", "images", "problem", "notice"])
+        for entry in entries:
+            cells = entry.id, entry.report or "", str(entry.cut_off), ";".join(entry.images), entry.problem
+            table.writerow([*map(spreadsheet, cells), NOTICE])

@@ -1,0 +1,63 @@
+"""An evaluation's headline scores, for people and for programs."""
+
+import math
+from typing import Any
+
+import pandas as pd
+
+from medreport.inference.evaluate import Evaluation
+from medreport.metrics.measures import HEADLINE
+
+
+def as_object(evaluation: Evaluation) -> dict[str, Any]:
+    """Under `scores`, a row for the model and for each floor; in it, each metric's value and interval."""
+    results, scores = evaluation.results, {}
+    whole = results[(results["subset"] == "all") & (results["class"] == "")]
+    found = {(row.experiment, row.metric): row for row in whole.itertuples()}
+    for name, experiment, ending in [
+        ("model", "model", ""),
+        ("constant", "constant", ""),
+        ("nearest_neighbour", "nearest_neighbour", ""),
+        ("shuffled", "model", "_shuffled"),
+    ]:
+        rows = {metric: found.get((experiment, metric + ending)) for metric in (*HEADLINE, "distinct")}
+        if any(rows.values()):
+            scores[name] = {metric: _numbers(row) for metric, row in rows.items() if row}
+    for metric, numbers in scores["model"].items():
+        for floor, key in (("constant", "baseline"), ("shuffled", "shuffled")):
+            if row := found.get(("model", f"{metric}_p_vs_{key}")):
+                numbers[f"p_vs_{floor}"] = row.value
+    return {
+        "split": results["split"].iloc[0],
+        "studies": len(evaluation.predictions),
+        "scores": scores,
+        "notes": evaluation.notes,
+        "signature": results["signature"].iloc[0],
+    }
+
+
+def as_text(evaluation: Evaluation) -> str:
+    summary = as_object(evaluation)
+    cells = {
+        name: {metric: _cell(numbers) for metric, numbers in row.items()}
+        for name, row in summary["scores"].items()
+    }
+    return "\n".join(
+        [
+            f"{summary['studies']:,} studies (split: {summary['split']}), with 95% intervals in brackets.\n",
+            pd.DataFrame(cells).fillna("").to_string() + "\n",
+            *summary["notes"],
+            "shuffled: the model's own reports, dealt out among the studies at random.",
+            f"Signature: {summary['signature']}",
+        ]
+    )
+
+
+def _numbers(row: Any) -> dict[str, float]:
+    numbers = {"value": row.value, "low": row.low, "high": row.high}
+    return {key: number for key, number in numbers.items() if not math.isnan(number)}
+
+
+def _cell(numbers: dict[str, float]) -> str:
+    interval = " ({low:.3f}, {high:.3f})".format(**numbers) if "low" in numbers else ""
+    return f"{numbers['value']:.3f}{interval}"
