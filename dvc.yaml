@@ -78,6 +78,19 @@ stages:
     outs:
       - data/${item.data}/runs/${item.experiment}/${item.seed}
 
+  continue:  # runs that start from another
+    matrix: {data: ["${dataset}"], run: "${continued}", seed: "${seeds}"}
+    cmd: medreport stage train ${item.data} ${item.run.name} ${item.seed}
+    deps:
+      - data/${item.data}/plan/train/${item.run.name}.json
+      - data/${item.data}/links/train/${item.run.name}
+      - data/${item.data}/features/${item.run.name}.json
+      - data/${item.data}/runs/${item.run.start_from}/${item.seed}/model
+      - data/${item.data}/studies.parquet
+      - data/${item.data}/text
+    outs:
+      - data/${item.data}/runs/${item.run.name}/${item.seed}
+
   predict:
     matrix: {data: ["${dataset}"]}
     cmd: medreport stage predict ${item.data}
@@ -114,6 +127,7 @@ stages:
       - data/${item.data}/plan/tables.json
       - data/${item.data}/studies.parquet
       - data/${item.data}/runs
+      - data/${item.data}/predictions
       - reports/${item.data}/results.csv
     outs:
       - reports/${item.data}/tables: {cache: false, persist: true}

@@ -37,6 +37,13 @@ sizes:
       jima:
         model: {pretraining_epochs: 3, alpha: 0.02, max_memory_weights: 0, bottleneck: 32}
         train: {epochs: 6, lr: 0.004}
+      r2gen: {model: {patch_dropout: 0.0}}
+      wcl: {model: {projection: 24}, train: {epochs: 3, lr: 0.001}}
+      timer: {model: {trial_every: 10}, train: {epochs: 3, lr: 0.001}}
+      cmn: {model: {slots: 64, top_k: 8, patch_dropout: 0.0}}
+      cmm_rl: {model: {slots: 64, top_k: 8, patch_dropout: 0.0}}
+      rrg: {model: {layers: 1}}
+      ratchet: {train: {warmup: 0.5, search: {beam: 1}}}
   small:
     trunk: {name: facebook/dinov2-small}
     model: {width: 128, heads: 4, layers: 3, feed_forward: 256, encoder_layers: 1, encoder_feed_forward: 256, dropout: 0.1}
@@ -45,6 +52,13 @@ sizes:
       jima:
         model: {pretraining_epochs: 6, alpha: 0.003, max_memory_weights: 0, bottleneck: 64}
         train: {epochs: 6}
+      r2gen: {model: {patch_dropout: 0.1}}
+      wcl: {model: {projection: 64}, train: {epochs: 4, lr: 5.0e-4}}
+      timer: {model: {trial_every: 10}, train: {epochs: 4, lr: 5.0e-4}}
+      cmn: {model: {slots: 256, top_k: 16, patch_dropout: 0.1}}
+      cmm_rl: {model: {slots: 256, top_k: 16, patch_dropout: 0.1}}
+      rrg: {model: {layers: 1, feed_forward: 512}, train: {search: {beam: 2}}}
+      ratchet: {train: {warmup: 0.5, search: {beam: 1}}}
   paper:
     trunk: {name: timm/resnet50.a1_in1k, fine_tune: true}
     model: {width: 512, heads: 8, layers: 12, feed_forward: 512, encoder_layers: 3, encoder_feed_forward: 2048, dropout: 0.1}
@@ -54,6 +68,29 @@ sizes:
         trunk: {name: timm/resnet101.tv_in1k}
         model: {pretraining_epochs: 30, layers: 3, encoder_feed_forward: 512}
         train: {epochs: 70, batch_size: 16, trunk_lr: 5.0e-5}
+      # The peers' schedules are those for IU X-Ray. docs/peers.md gives MIMIC-CXR's.
+      r2gen:
+        trunk: {name: timm/resnet101.tv_in1k}
+        model: {layers: 3, encoder_feed_forward: 512}
+        train: {epochs: 100, batch_size: 16, trunk_lr: 5.0e-5, decay_stages: 2, patience: 0.5}
+      wcl: {train: {epochs: 30, batch_size: 256, trunk_lr: 5.0e-5, decay: 0.8, decay_stages: null}}
+      timer: {train: {epochs: 30, batch_size: 16, trunk_lr: 5.0e-5, decay: 0.8, decay_stages: null}}
+      cmn:
+        trunk: {name: timm/resnet101.tv_in1k}
+        model: {layers: 3, encoder_feed_forward: 512}
+        train: {epochs: 100, batch_size: 16, lr: 5.0e-4, trunk_lr: 1.0e-4, beta2: 0.98, decay: 0.8, decay_stages: 10, patience: 0.5}
+      cmm_rl:
+        trunk: {name: timm/resnet101.tv_in1k}
+        model: {layers: 3, encoder_feed_forward: 512}
+        train: {epochs: 100, batch_size: 16, lr: 5.0e-4, trunk_lr: 1.0e-4, beta2: 0.98, schedule: noam, warmup: 5, patience: 0.5}
+      rrg:
+        trunk: {name: timm/densenet121.tv_in1k}
+        model: {width: 768, heads: 12, layers: 1, feed_forward: 3072}
+        train: {batch_size: 16, search: {beam: 2}}
+      ratchet:
+        trunk: {name: timm/densenet121.tv_in1k}
+        model: {layers: 6, feed_forward: 2048, dropout: 0.2}
+        train: {epochs: 20, batch_size: 16, beta2: 0.98, schedule: noam, warmup: 0.5, search: {beam: 1}}
 
 # Keep this a list, and share no values between experiments through anchors: otherwise
 # `dvc exp run -S` silently changes none of them, or all.
@@ -106,6 +143,39 @@ groups:
       model: {alpha: 4.0e-4}
       train: {lr: 1.0e-5, trunk_lr: 4.0e-4, schedule: step, decay: 0.8, decay_stages: null}
 
-# What runs. Add or drop a group, such as *table8, or write an experiment of your own below it.
+  - &peers  # with *peers_continued, below
+    r2gen: {method: r2gen, title: R2Gen, tables: [peers]}
+    cmn: {method: cmn, title: CMN, tables: [peers]}
+    ratchet: {method: ratchet, title: RATCHET, tables: [peers]}
+    cmm: {method: cmm_rl, title: CMM}
+    rrg_nll: {method: rrg, title: RRG (NLL)}
+
+continued_groups:
+  - &peers_continued
+    - {name: wcl, start_from: r2gen, method: wcl, title: WCL, tables: [peers]}
+    - {name: timer, start_from: r2gen, method: timer, title: TIMER, tables: [peers]}
+    - name: cmm_rl
+      start_from: cmm
+      title: CMM+RL
+      tables: [peers]
+      train: {rewards: {bleu4: 0.99}, select: reward}
+      sizes:
+        tiny: {train: {epochs: 4, lr: 3.0e-4}}
+        small: {train: {epochs: 4, lr: 1.0e-4}}
+        paper: {train: {epochs: 200, batch_size: 10, lr: 1.0e-5, trunk_lr: 1.0e-6, schedule: constant, warmup: 0}}
+    - name: rrg
+      start_from: rrg_nll
+      title: RRG
+      tables: [peers]
+      train: {select: reward}
+      sizes:  # below `paper` size, substitutes stand in for the outside models, and the tables say so
+        tiny: {train: {epochs: 4, lr: 3.0e-4, rewards: {cider: 0.1, clinical_f1: 0.495}}}
+        small: {train: {epochs: 2, lr: 1.0e-4, rewards: {bertscore: 0.495, clinical_f1: 0.495}}}
+        paper: {train: {epochs: 30, lr: 5.0e-5, schedule: constant, rewards: {bertscore: 0.495, radgraph: 0.495}}}
+
+# What runs. Add or drop a group, such as *peers, or write an experiment of your own below it.
 experiments:
   <<: [*floors, *table4, *table5, *jima]
+
+# Runs that start from one of those: *peers_continued, or a list of your own (see docs/peers.md).
+continued: []

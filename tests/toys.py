@@ -15,6 +15,7 @@ from medreport.training.settings import Hardware, Recipe
 SIZES = {
     "width": 16, "heads": 2, "layers": 2, "feed_forward": 24, "encoder_layers": 1, "encoder_feed_forward": 24,
     "pretraining_epochs": 2, "text_pretraining_epochs": 1,
+    "slots": 4, "top_k": 3, "projection": 8, "trial_every": 3, "patch_dropout": 0.0,
 }  # fmt: skip
 VOCABULARY = Vocabulary([".", *"abcdefghij"], max_length=9)
 
@@ -64,3 +65,7 @@ def workplace(folder, inputs="inputs"):
 def with_gradient(model):
     """The top-level modules that a backward pass reached."""
     return {name.split(".")[0] for name, p in model.named_parameters() if p.grad is not None and p.grad.any()}
+
+
+def untimed(history):
+    return [{key: value for key, value in row.items() if "second" not in key} for row in history]

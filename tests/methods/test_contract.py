@@ -10,18 +10,19 @@ import toys
 
 from medreport.data.samples import select
 from medreport.data.transforms import load_pixels
+from medreport.data.vocabulary import END
 from medreport.decoding.search import Search, beam_search
 from medreport.errors import MedreportError
-from medreport.methods.base import Method
 from medreport.methods.registry import get_method, method_names
 from medreport.project.clinic import make_clinic
 from medreport.project.params import read_params
 from medreport.training import run
 from medreport.training.inputs import loader
-from medreport.training.loop import Trainer
 from medreport.training.model_folder import load_model
+from medreport.training.updates import Updater
 
 GROUPS = read_params(Path(__file__).parents[2] / "params.yaml").groups
+WRITERS = [name for name in method_names() if get_method(name).writes_word_by_word()]
 VARIANTS = {name: (name, {}) for name in method_names()} | {
     name: (experiment.method, experiment.model)
     for group in GROUPS
@@ -38,13 +39,13 @@ VARIANTS |= {
 
 @pytest.mark.parametrize(("method", "settings"), VARIANTS.values(), ids=VARIANTS)
 def test_contract(method, settings, phantoms, tmp_path, monkeypatch):
-    reached, trained, descend, save = set(), [], Trainer._descend, run.save_model
+    reached, trained, descend, save = set(), [], Updater.descend, run.save_model
 
-    def watched(trainer, loss):
-        descend(trainer, loss)
-        reached.update(n for n, p in trainer.model.named_parameters() if p.grad is not None and p.grad.any())
+    def watched(updater, *args):
+        descend(updater, *args)
+        reached.update(n for n, p in updater.model.named_parameters() if p.grad is not None and p.grad.any())
 
-    monkeypatch.setattr(Trainer, "_descend", watched)
+    monkeypatch.setattr(Updater, "descend", watched)
     monkeypatch.setattr(run, "save_model", lambda model, *rest: trained.append(model) or save(model, *rest))
     studies, vocabulary = phantoms
     recipe, place = toys.recipe(method, **settings), toys.workplace(tmp_path)
@@ -66,7 +67,7 @@ def test_contract(method, settings, phantoms, tmp_path, monkeypatch):
         assert (loaded.write(batch, Search()), loaded_recipe) == (reports, recipe)
         torch.testing.assert_close(loaded.state_dict(), model.state_dict(), rtol=0, atol=0)
 
-        if type(model).forward is not Method.forward:
+        if model.writes_word_by_word():
             state = model.start(batch)
             stepwise = torch.cat([model(state, column[:, None]) for column in batch.tokens.T], dim=1)
             torch.testing.assert_close(
@@ -74,28 +75,27 @@ def test_contract(method, settings, phantoms, tmp_path, monkeypatch):
             )
 
 
-@pytest.mark.parametrize("method", [m for m in method_names() if get_method(m).forward is not Method.forward])
+@pytest.mark.parametrize("method", WRITERS)
 @torch.no_grad()
-def test_the_batched_cached_search_equals_a_plain_one_on_each_study_alone(method, phantoms, tmp_path):
-    studies, vocabulary = phantoms
-    place = toys.workplace(tmp_path)
-    with torch.enable_grad():
-        run.train(toys.recipe(method, train={"epochs": 6}), 0, studies, vocabulary, tmp_path / "m", place)
-    model, batch = load_model(tmp_path / "m")[0], toys.batch(views=[1, 3, 2, 1, 2, 1])
-    batch.images = model.vision.centre + 8 * model.vision.spread * batch.images  # so that the studies differ
+def test_the_batched_cached_search_equals_a_plain_one_on_each_study_alone(method):
+    model, batch = toys.build(method), toys.batch(views=[1, 3, 2, 1, 2, 1])
+    for parameter in model.parameters():  # so that the words depend on the study and on those before
+        parameter *= 3 if parameter.ndim > 1 else 1
+    ending = 0.5 * (torch.arange(len(toys.VOCABULARY)) == END)
+
+    def step(state, tokens):  # the end grows likelier with every word
+        return model(state, tokens) + state.position * ending
 
     def alone(row):
         single = toys.alone(batch, row)
-        return plain.beam_search(
-            lambda tokens: model(model.start(single), torch.tensor([tokens]))[0, -1], 3, 30, 1.0
-        )
+        return plain.beam_search(lambda t: step(model.start(single), torch.tensor([t]))[0, -1], 3, 15, 1.0)
 
     expected = [alone(row) for row in range(6)]
     assert len({tuple(tokens) for tokens in expected}) > 1
-    assert beam_search(model, model.start(batch), 6, Search(3, 1.0), 30) == expected
+    assert beam_search(step, model.start(batch), 6, Search(3, 1.0), 15) == expected
 
 
-@pytest.mark.parametrize("method", ["token_mixer", "jima"])
+@pytest.mark.parametrize("method", WRITERS)
 def test_fused_views_all_count_and_padding_does_not(method):
     model, batch = toys.build(method), toys.batch(views=[1, 3, 2])
     together = model(model.start(batch), batch.tokens[:, :3])

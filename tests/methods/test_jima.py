@@ -22,7 +22,7 @@ def course(phantoms, tmp_path):
 
 
 def epoch_of(course, memory):
-    return Epoch(course, 1, 5, False, np.random.default_rng(0), memory)
+    return Epoch(course, 1, 5, False, np.random.default_rng(0), memory, None)
 
 
 def test_k_follows_equations_7_and_8():

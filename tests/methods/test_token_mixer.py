@@ -24,7 +24,7 @@ def shipped(name):
 
 
 def epoch(number, total=8):
-    return Epoch(None, number, total, False, np.random.default_rng(number), {})
+    return Epoch(None, number, total, False, np.random.default_rng(number), {}, None)
 
 
 @pytest.mark.parametrize("norm", ["pre", "post"])
@@ -158,4 +158,6 @@ def test_at_tiny_size_the_text_encoder_is_pretrained_on_the_training_reports(pha
     masked = [row.get("loss_masked_words") for row in progress.history]
     assert masked[0] > masked[2]
     assert (masked[3], progress.best_epoch) == (None, 4)
-    assert "pretrained on the training reports" in token_mixer.TokenMixer.footnote(recipe.model)
+    assert "pretrained on the training reports" in token_mixer.TokenMixer.footnote(
+        recipe.model, recipe.trunk, ()
+    )

@@ -12,7 +12,7 @@ import pytest
 from projects import ENVIRONMENT, QUICK, Project, stages_run
 
 pytestmark = pytest.mark.xdist_group("pipeline")
-AFTER_TRAINING = ["predict", "score", "track", "tables"]
+AFTER_TRAINING = ["predict", "score", "track", "tables", "page"]
 MARKER = "zqxmarker"
 
 

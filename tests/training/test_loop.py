@@ -10,13 +10,13 @@ from safetensors.torch import load_file
 from medreport.errors import MedreportError, NonFiniteLossError
 from medreport.methods.base import Method, Report
 from medreport.project.clinic import make_clinic
-from medreport.training import loop, run
+from medreport.training import run, updates
 from medreport.training.checkpoints import Progress
 from medreport.training.hardware import claim, compute_type
-from medreport.training.loop import Trainer
 from medreport.training.model_folder import load_model
 from medreport.training.optimiser import make_optimiser, rate_factor
 from medreport.training.settings import Hardware, Training
+from medreport.training.updates import Updater
 
 
 class Killed(BaseException):
@@ -49,15 +49,15 @@ def weights(folder):
     ],
 )
 def test_a_stopped_run_resumes_to_the_same_weights(train, tmp_path, monkeypatch, recipe, steps):
-    taken, descend = [], Trainer._descend
+    taken, descend = [], Updater.descend
 
-    def counted(trainer, loss):
+    def counted(updater, *args):
         taken.append(1)
         if len(taken) == limit:
             raise Killed
-        descend(trainer, loss)
+        descend(updater, *args)
 
-    monkeypatch.setattr(Trainer, "_descend", counted)
+    monkeypatch.setattr(Updater, "descend", counted)
     limit = None
     whole, total = train(recipe, tmp_path / "whole"), len(taken)
     limit = total + steps
@@ -67,9 +67,7 @@ def test_a_stopped_run_resumes_to_the_same_weights(train, tmp_path, monkeypatch,
     assert len(taken) - limit < total, "the finished epochs must not be repeated"
     assert weights(tmp_path / "parts") == weights(tmp_path / "whole")
     torch.testing.assert_close(resumed.weights, whole.weights, rtol=0, atol=0)
-    assert [row | {"seconds": 0} for row in resumed.history] == [
-        row | {"seconds": 0} for row in whole.history
-    ]
+    assert toys.untimed(resumed.rows) == toys.untimed(whole.rows)
 
 
 @pytest.mark.parametrize(
@@ -219,7 +217,7 @@ def test_a_checkpoint_of_full_precision_resumes_with_scaled_float16(train, tmp_p
     recipe = toys.recipe(train={"epochs": 3}, objective="v")
     with pytest.raises(Killed):
         train(recipe, tmp_path, watch=stop)
-    monkeypatch.setattr(loop, "compute_type", lambda *args: torch.float16)
+    monkeypatch.setattr(updates, "compute_type", lambda *args: torch.float16)
     progress = train(recipe, tmp_path)
     assert progress.scaler["scale"] > 1
     assert progress.history[2]["loss"] < 0.9 * progress.history[0]["loss"]

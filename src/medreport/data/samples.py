@@ -1,6 +1,7 @@
 """Studies as samples, and samples as batches of tensors."""
 
 import logging
+import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -10,7 +11,9 @@ import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor
+from tqdm import tqdm
 
+from medreport.data import ranks
 from medreport.data.transforms import Variant
 from medreport.data.vocabulary import PAD
 
@@ -35,6 +38,10 @@ class Batch:
     images: Tensor  # (images, 3, size, size) bytes, or (images, patches, channels) cached features
     present: Tensor  # (studies, views): which views each study has, in the order of `images`
     tokens: Tensor  # (studies, length), padded
+    size: int = 0  # of the whole batch, of which several processes each hold a part
+
+    def __post_init__(self) -> None:
+        self.size = self.size or len(self.rows)
 
     def by_study(self, values: Tensor) -> Tensor:
         """(images, ...) -> (studies, views, ...), with zeros for the views that a study lacks."""
@@ -43,6 +50,11 @@ class Batch:
         spread = values.new_zeros(*self.present.shape, *values.shape[1:])
         spread[self.present] = values
         return spread
+
+    def patches(self, values: Tensor) -> tuple[Tensor, Tensor | None]:
+        """(images, patches, ...) -> each study's views in a row, and which patches exist if some do not."""
+        present = self.present.repeat_interleave(values.shape[1], 1) if self.present.shape[1] > 1 else None
+        return self.by_study(values).flatten(1, 2), present
 
     def mean_of_views(self, values: Tensor) -> Tensor:
         """(images, ...) -> (studies, ...)."""
@@ -78,17 +90,32 @@ class Loader:
     variants: int
     batch_size: int
     device: torch.device
+    served: int = 0  # samples that `shuffled` has given, counting all processes
+    waited: float = 0.0  # seconds that they were waited for
 
     def __len__(self) -> int:
         return -(-len(self.samples) // self.batch_size)
 
     def in_order(self, batch_size: int | None = None) -> Iterator[Batch]:
         """Every sample once, not augmented."""
-        rows, size = np.arange(len(self.samples)), batch_size or self.batch_size
-        return self._load([rows[i : i + size] for i in range(0, len(rows), size)], None)
+        return self._load(self._in_order(batch_size))
 
-    def shuffled(self, rng: np.random.Generator, among: np.ndarray | None = None) -> Iterator[Batch]:
-        """An epoch of augmented batches. A part of the samples, `among`, is repeated to fill the epoch."""
+    def map(self, function: Callable[[Batch], Sequence[T]], batch_size: int, title: str = "") -> list[T]:
+        """A value for every sample, in order. Several processes share the batches, and each gets them all."""
+        batches, count = self._in_order(batch_size), ranks.processes()
+        own = batches[ranks.rank() :: count]
+        quiet = True if ranks.rank() or not title else None
+        shown = tqdm(self._load(own), title, len(own), leave=False, disable=quiet, unit="batch", delay=2)
+        parts = ranks.gathered([function(batch) for batch in shown])
+        return [value for i in range(len(batches)) for value in parts[i % count][i // count]]
+
+    def shuffled(
+        self, rng: np.random.Generator, among: np.ndarray | None = None, *, whole: bool = False
+    ) -> Iterator[Batch]:
+        """An epoch of augmented batches. A part of the samples, `among`, is repeated to fill the epoch.
+
+        Of several processes, each gets its own part of every batch, unless `whole` is set.
+        """
         count, size = len(self.samples), self.batch_size
         among = np.arange(count) if among is None else among
         rows = np.concatenate([rng.permutation(among) for _ in range(-(-count // len(among)))])[:count]
@@ -98,25 +125,45 @@ class Loader:
                 sorted(rows[first : first + POOL * size], key=lambda r: len(self.samples[r].tokens))
             )
             batches += [pool[i : i + size] for i in range(0, len(pool), size)]
-        return self._load([batches[i] for i in rng.permutation(len(batches))], rng.spawn(1)[0])
+        batches = [batches[i] for i in rng.permutation(len(batches))]
+        return self._metered(self._load(batches, rng.spawn(1)[0], whole=whole))
 
-    def _load(self, batches: list[np.ndarray], rng: np.random.Generator | None) -> Iterator[Batch]:
-        arrays = (self._arrays(rows, rng) for rows in batches)
-        for rows, each in zip(
-            batches, arrays if self.device.type == "cpu" else read_ahead(arrays), strict=True
-        ):
-            yield Batch(rows, *(torch.from_numpy(array).to(self.device) for array in each))
+    def _in_order(self, batch_size: int | None) -> list[np.ndarray]:
+        rows, size = np.arange(len(self.samples)), batch_size or self.batch_size
+        return [rows[i : i + size] for i in range(0, len(rows), size)]
 
-    def _arrays(self, rows: np.ndarray, rng: np.random.Generator | None) -> tuple[np.ndarray, ...]:
-        samples = [self.samples[row] for row in rows]
-        images = [image for sample in samples for image in sample.images]
-        if rng is not None:
-            images = [image._replace(number=int(rng.integers(self.variants))) for image in images]
+    def _metered(self, batches: Iterator[Batch]) -> Iterator[Batch]:
+        asked = time.perf_counter()
+        for batch in batches:
+            self.served, self.waited = self.served + batch.size, self.waited + time.perf_counter() - asked
+            yield batch
+            asked = time.perf_counter()
+
+    def _load(
+        self, batches: list[np.ndarray], rng: np.random.Generator | None = None, *, whole: bool = True
+    ) -> Iterator[Batch]:
+        parts = [np.arange(len(rows)) if whole else ranks.own_part(len(rows)) for rows in batches]
+        arrays = (self._arrays(rows, part, rng) for rows, part in zip(batches, parts, strict=True))
+        ready = arrays if self.device.type == "cpu" else read_ahead(arrays)
+        for rows, part, each in zip(batches, parts, ready, strict=True):
+            images, present, tokens = (torch.from_numpy(array).to(self.device) for array in each)
+            yield Batch(rows[part], images, present, tokens, len(rows))
+
+    def _arrays(
+        self, rows: np.ndarray, part: np.ndarray, rng: np.random.Generator | None
+    ) -> tuple[np.ndarray, ...]:
+        views = [self.samples[row].images for row in rows]
+        if rng is not None:  # for the whole batch, so that the crops do not depend on who holds which part
+            views = [
+                tuple(i._replace(number=int(rng.integers(self.variants))) for i in each) for each in views
+            ]
+        samples = [self.samples[row] for row in rows[part]]
         counts = np.array([len(sample.images) for sample in samples])
-        tokens = np.full((len(rows), max(len(sample.tokens) for sample in samples)), PAD)
+        tokens = np.full((len(samples), max(len(sample.tokens) for sample in samples)), PAD)
         for row, sample in zip(tokens, samples, strict=True):
             row[: len(sample.tokens)] = sample.tokens
-        return self.read(images), np.arange(counts.max()) < counts[:, None], tokens
+        images = self.read([image for place in part for image in views[place]])
+        return images, np.arange(counts.max()) < counts[:, None], tokens
 
 
 def read_ahead(items: Iterator[T]) -> Iterator[T]:

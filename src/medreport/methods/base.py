@@ -8,9 +8,11 @@ import numpy as np
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from medreport.data.samples import Batch, Loader
+from medreport.data.ranks import batch_mean
+from medreport.data.samples import Batch, Loader, Sample
 from medreport.data.vocabulary import END, PAD, Vocabulary
 from medreport.decoding.search import Search, beam_search
+from medreport.errors import MedreportError
 from medreport.nn.layers import Dimensions
 from medreport.nn.state import State
 from medreport.nn.trunks import TrunkSettings
@@ -40,6 +42,16 @@ class Course:
     findings: (
         Callable[[Sequence[str]], np.ndarray] | None
     )  # (reports, classes) truth values; None: no labeller
+    _labelled: dict[str, np.ndarray] = field(default_factory=dict)
+
+    def truth(self, samples: Sequence[Sample]) -> np.ndarray:
+        """The findings that at least half of each sample's references name. Each is labelled once a run."""
+        if self.findings is None:
+            raise MedreportError("This run needs a labeller, and the data set has none.")
+        texts = dict.fromkeys(text for sample in samples for text in sample.references)
+        if new := [text for text in texts if text not in self._labelled]:
+            self._labelled.update(zip(new, self.findings(new), strict=True))
+        return np.array([np.mean([self._labelled[t] for t in s.references], axis=0) >= 0.5 for s in samples])
 
 
 @dataclass
@@ -50,6 +62,7 @@ class Epoch:
     pretraining: bool
     rng: np.random.Generator
     memory: dict[str, Any]  # plain data that lasts from epoch to epoch, through a resume too
+    snapshot: Callable[[], Callable[[], None]]  # copies weights and optimiser; its result puts them back
     log: dict[str, float] = field(default_factory=dict)  # joins this epoch's curves
 
 
@@ -62,7 +75,7 @@ class Method(nn.Module):
     """A model with its objective. A subclass needs only `Settings`, `start` and `forward`."""
 
     Settings: ClassVar[type] = Dimensions
-    uses_labeller: ClassVar[bool] = False
+    without_labeller: ClassVar[str] = ""  # the footnote of a method that can do without the one it uses
 
     def __init__(self, settings: Any, parts: Parts) -> None:
         super().__init__()
@@ -81,7 +94,10 @@ class Method(nn.Module):
 
     def write(self, batch: Batch, search: Search) -> list[Report]:
         rows = beam_search(self, self.start(batch), len(batch.rows), search, self.vocabulary.max_length)
-        return [Report(self.vocabulary.decode(row), cut_off=END not in row) for row in rows]
+        return [self.report(row) for row in rows]
+
+    def report(self, tokens: Sequence[int]) -> Report:
+        return Report(self.vocabulary.decode(tokens), cut_off=END not in tokens)
 
     # The objective
 
@@ -108,6 +124,10 @@ class Method(nn.Module):
     # Facts about settings, asked before any model exists
 
     @classmethod
+    def writes_word_by_word(cls) -> bool:
+        return cls.forward is not Method.forward
+
+    @classmethod
     def check(cls, settings: Any, trunk: TrunkSettings) -> None:
         """Raises `MedreportError` for settings that no run could start with."""
 
@@ -115,6 +135,11 @@ class Method(nn.Module):
     def pretraining_settings(cls, settings: Any) -> Any:
         """`settings` less what pretraining ignores. Runs that agree in the rest share one pretraining."""
         return settings
+
+    @classmethod
+    def uses_labeller(cls, settings: Any) -> bool:
+        """Whether it calls `course.findings` or `course.truth`."""
+        return False
 
     @classmethod
     def reads_report(cls, settings: Any) -> bool:
@@ -129,4 +154,5 @@ class Method(nn.Module):
 
 def nll(logits: Tensor, tokens: Tensor) -> Tensor:
     """The mean over words of -log p. `logits` follow `tokens[:, :-1]`."""
-    return F.cross_entropy(logits.flatten(0, 1), tokens[:, 1:].flatten(), ignore_index=PAD)
+    words = tokens[:, 1:].flatten()
+    return batch_mean(F.cross_entropy(logits.flatten(0, 1), words, reduction="none"), words != PAD)

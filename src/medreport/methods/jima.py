@@ -12,8 +12,8 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
-from tqdm import tqdm
 
+from medreport.data.ranks import batch_mean
 from medreport.data.samples import Batch
 from medreport.data.vocabulary import UNK
 from medreport.methods.base import Course, Epoch, Losses, Method, Parts, nll
@@ -98,7 +98,7 @@ class Memory(nn.Module):
 
 class Jima(Method):
     Settings = JimaSettings
-    uses_labeller = True
+    without_labeller = "Trained without a labeller, so JIMA's task 1 has no curriculum."
 
     def __init__(self, settings: JimaSettings, parts: Parts) -> None:
         super().__init__(settings, parts)
@@ -111,8 +111,7 @@ class Jima(Method):
     def look(self, batch: Batch) -> tuple[Tensor, Tensor | None, Tensor]:
         """The patches x of all of a study's views (eq. 2), which of them exist, and the logits P (eq. 5)."""
         x = self.extractor(self.vision(batch.images))
-        present = batch.present.repeat_interleave(x.shape[1], 1) if batch.present.shape[1] > 1 else None
-        return batch.by_study(x).flatten(1, 2), present, self.predictor(batch.mean_of_views(x.mean(1)))
+        return *batch.patches(x), self.predictor(batch.mean_of_views(x.mean(1)))
 
     def start(self, batch: Batch) -> State:
         x, present, p = self.look(batch)
@@ -127,6 +126,10 @@ class Jima(Method):
         y[:, : UNK + 1] = 0
         return y
 
+    def word_loss(self, p: Tensor, tokens: Tensor) -> Tensor:
+        """Eq. 6."""
+        return batch_mean(F.binary_cross_entropy_with_logits(p, self.occurring(tokens), reduction="none"))
+
     def losses(self, batch: Batch, epoch: Epoch) -> Losses:
         """Pretraining: all three tasks on one batch, moving every module."""
         x, present, p = self.look(batch)
@@ -134,7 +137,7 @@ class Jima(Method):
         log_q = self.generator(state, batch.tokens[:, :-1])
         return {
             "task1": nll(log_q, batch.tokens),  # eq. 4
-            "task2": F.binary_cross_entropy_with_logits(p, self.occurring(batch.tokens)),  # eq. 6
+            "task2": self.word_loss(p, batch.tokens),
             "task3": nll(self.memory(state, log_q), batch.tokens),  # eq. 4 on K
         }
 
@@ -144,7 +147,7 @@ class Jima(Method):
         with torch.set_grad_enabled(task == 2):
             x, present, p = self.look(batch)
         if task == 2:
-            return F.binary_cross_entropy_with_logits(p, self.occurring(batch.tokens))
+            return self.word_loss(p, batch.tokens)
         with torch.set_grad_enabled(task == 1):
             state = self.generator.start(x, present)
             log_q = self.generator(state, batch.tokens[:, :-1])
@@ -184,22 +187,19 @@ class Jima(Method):
     @torch.no_grad()
     def measure(self, course: Course) -> dict[int, np.ndarray]:
         """The difficulty measurers: label F1, token F1 and BLEU-4 of every training sample."""
-        self.eval()
-        written, token_f1 = [], []
-        batches = course.training.in_order(course.decode_batch)
-        for batch in tqdm(batches, desc="Ranking", unit="batch", leave=False, disable=None):
-            written += [report.text for report in self.write(batch, course.search)]
+
+        def judge(batch: Batch) -> list[tuple[str, float]]:
             predicted = self.look(batch)[2] > 0  # a probability above one half
-            token_f1.append(
-                example_f1(self.occurring(batch.tokens).bool().cpu().numpy(), predicted.cpu().numpy())
-            )
+            f1 = example_f1(self.occurring(batch.tokens).bool().cpu().numpy(), predicted.cpu().numpy())
+            return list(zip((report.text for report in self.write(batch, course.search)), f1, strict=True))
+
+        self.eval()
+        written, token_f1 = zip(*course.training.map(judge, course.decode_batch, "Ranking"), strict=True)
         self.train()
-        references = [sample.references for sample in course.training.samples]
-        scores = {2: np.concatenate(token_f1), 3: study_scores("bleu4", references, written)}
+        samples = course.training.samples
+        scores = {2: np.array(token_f1), 3: study_scores("bleu4", [s.references for s in samples], written)}
         if course.findings:
-            scores[1] = example_f1(
-                course.findings([texts[0] for texts in references]), course.findings(written)
-            )
+            scores[1] = example_f1(course.truth(samples), course.findings(written))
         return scores
 
     def learning_rates(self) -> dict[nn.Module, float]:
@@ -209,6 +209,10 @@ class Jima(Method):
     @property
     def pretraining_epochs(self) -> int:
         return self.settings.pretraining_epochs
+
+    @classmethod
+    def uses_labeller(cls, settings: JimaSettings) -> bool:
+        return True
 
     @classmethod
     def pretraining_settings(cls, settings: JimaSettings) -> JimaSettings:

@@ -1,15 +1,13 @@
-"""Reads and checks `params.yaml`, and resolves each experiment's settings."""
+"""Reads `params.yaml`, and refuses before any work what no run could start with."""
 
 import difflib
 import logging
 import re
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import fields, replace
 from pathlib import Path
-from typing import Any, Literal
 
 from ruamel.yaml import YAML, YAMLError
 
-from medreport.data.source import Source
 from medreport.decoding.search import Search
 from medreport.errors import MedreportError
 from medreport.methods.registry import get_method
@@ -17,102 +15,17 @@ from medreport.metrics.settings import Scoring
 from medreport.nn.hub import check_name
 from medreport.nn.layers import Dimensions
 from medreport.nn.trunks import TrunkSettings
-from medreport.project.retraining.settings import Retrain
-from medreport.reporting.page.settings import Page
-from medreport.reporting.settings import Tables
-from medreport.settings import Count, Natural, build, unknown
-from medreport.training.settings import Hardware, Recipe, Training
+from medreport.project.layout import Layout, home
+from medreport.project.settings import Experiment, Layer, Params
+from medreport.settings import build, unknown
+from medreport.training.model_folder import read_recipe
+from medreport.training.rewards import check_rewards
+from medreport.training.settings import Recipe, Training
 
-Values = dict[str, Any]
 GROUPS = ("floors", "table4", "table5", "table8", "jima", "peers")
 RESERVED = ("cache", "joined")  # folders of their own under data/ and reports/
 
 log = logging.getLogger(__name__)
-
-
-@dataclass(frozen=True)
-class Dataset(Source):
-    labeller: str = "rules"
-    restricted: bool | None = None  # null: true for all but iu_xray and the drawn demo
-    max_length: Count = 60  # tokens of a report that are taught and written
-    min_count: Count = 3  # rarer training words are unknown
-    watch: bool = True  # false: DVC does not hash the raw files, and so misses changes to them
-    studies: Count = 1000  # demo only: how many are drawn
-
-    @property
-    def source(self) -> Values:
-        return {each.name: getattr(self, each.name) for each in fields(Source)}
-
-
-@dataclass(frozen=True)
-class Layer:
-    """Settings that are laid over others."""
-
-    trunk: Values | None = None
-    model: Values | None = None
-    train: Values | None = None
-
-
-@dataclass(frozen=True)
-class Size(Layer):
-    methods: dict[str, Layer] = field(default_factory=dict)
-
-
-@dataclass(frozen=True)
-class Experiment(Layer):
-    method: str = ""
-    title: str = ""  # in tables; the experiment's name by default
-    tables: tuple[str, ...] = ()
-    note: str = ""
-    sizes: dict[str, Layer] = field(default_factory=dict)
-
-
-@dataclass(frozen=True)
-class Params:
-    dataset: str
-    size: str
-    seeds: tuple[Natural, ...]
-    datasets: dict[str, Dataset]
-    sizes: dict[str, Size]
-    experiments: dict[str, Experiment]
-    groups: tuple[dict[str, Experiment], ...] = ()
-    trunk: Values | None = None
-    train: Values | None = None
-    decode: dict[Literal["beam", "length_penalty"], Any] = field(default_factory=dict)
-    scoring: Scoring = field(default_factory=Scoring)
-    tables: Tables = field(default_factory=Tables)
-    page: Page = field(default_factory=Page)
-    retrain: Retrain = field(default_factory=Retrain)
-    hardware: Hardware = field(default_factory=Hardware)
-
-    @property
-    def data(self) -> Dataset:
-        return self.datasets[self.dataset]
-
-    @property
-    def restricted(self) -> bool:
-        is_open = self.dataset == "iu_xray" or (self.dataset == "demo" and not self.data.path)
-        return not is_open if self.data.restricted is None else self.data.restricted
-
-    def resolve(self, name: str) -> Values:
-        """Later layers win: the size, the method and the experiment at it, the top level, the experiment."""
-        experiment, size = self.experiments[name], self.sizes[self.size]
-        own = {each.name for each in fields(get_method(experiment.method).Settings)}
-        shared = {key: value for key, value in (size.model or {}).items() if key in own}
-        layers = (
-            Layer(size.trunk, shared, size.train),
-            size.methods.get(experiment.method, Layer()),
-            experiment.sizes.get(self.size, Layer()),
-            Layer(self.trunk, None, self.train),
-            Layer(experiment.trunk, experiment.model, experiment.train),
-        )
-        values: Values = {"method": experiment.method}
-        for layer in layers:
-            values = _overlay(values, {key: part for key, part in asdict(layer).items() if part})
-        return values
-
-    def recipe(self, name: str) -> Recipe:
-        return Recipe.of(self.resolve(name), f"experiments.{name}")
 
 
 def read_params(path: Path) -> Params:
@@ -123,6 +36,7 @@ def read_params(path: Path) -> Params:
     except YAMLError as error:
         raise MedreportError(f"{path} is not valid YAML: {error}") from None
     params = build(Params, values, "params")
+    params = replace(params, experiments=_with_starts(params))
     _check_choices(params)
     for name, size in params.sizes.items():
         _check_layer(size, Dimensions, f"sizes.{name}")
@@ -134,6 +48,40 @@ def read_params(path: Path) -> Params:
     for name in params.experiments:
         _check_experiment(params, name)
     return params
+
+
+def _with_starts(params: Params) -> dict[str, Experiment]:
+    """All experiments, the continued ones last. One that starts from a model has its method by default."""
+    found = {}
+    for name, experiment in params.experiments.items():
+        where = f"experiments.{name}"
+        if experiment.name or experiment.start_from:
+            raise MedreportError(f"{where}: name and start_from belong to an entry of the list `continued`.")
+        if folder := experiment.folder:
+            if folder.resolve().is_relative_to((home() / Layout(params.dataset).data / "runs").resolve()):
+                raise MedreportError(
+                    f"{where}.init_from is a run of this data set. Use `continued` for that."
+                )
+            try:
+                experiment = replace(experiment, method=experiment.method or read_recipe(folder).method)
+            except MedreportError as error:
+                raise MedreportError(f"{where}.init_from: {error}") from None
+        found[name] = experiment
+    for number, experiment in enumerate(params.continued):
+        name, start = experiment.name, experiment.start_from
+        if not name or not start or experiment.init_from:
+            raise MedreportError(
+                f"continued[{number}] needs a name and a start_from, and takes no init_from."
+            )
+        if name in found:
+            raise MedreportError(f"There are two experiments called {name}. Rename the one in `continued`.")
+        if start not in found:
+            raise MedreportError(
+                f"{name} starts from {start!r}, which is neither an experiment nor above it in `continued`. "
+                f"Add it, or its group, to `experiments`. Now there: {', '.join(found)}."
+            )
+        found[name] = replace(experiment, method=experiment.method or found[start].method)
+    return found
 
 
 def _check_choices(params: Params) -> None:
@@ -151,6 +99,7 @@ def _check_choices(params: Params) -> None:
     if params.dataset in RESERVED:
         raise MedreportError(f"A data set cannot be called {' or '.join(RESERVED)}.")
     known = {*params.experiments, *(name for group in params.groups for name in group)}
+    known |= {run.name for group in params.continued_groups for run in group}
     if params.scoring.baseline not in (None, Scoring().baseline, *known):
         raise unknown("scoring.baseline", params.scoring.baseline, params.experiments)
     if params.tables.split not in (None, *params.scoring.splits):
@@ -176,21 +125,65 @@ def _check_experiment(params: Params, name: str) -> None:
         if size not in params.sizes:
             raise unknown(f"size in {where}.sizes:", size, params.sizes)
         _check_layer(layer, method.Settings, f"{where}.sizes.{size}")
+    if (source := params.source(name)) and not _continues(experiment.method, source.method):
+        raise MedreportError(
+            f"{where}: the method {experiment.method} cannot go on from a model of {source.method}. "
+            "It must be the same trainable method, or one that is built on it."
+        )
     recipe = params.recipe(name)
     try:
-        check_name("trunk.name", recipe.trunk.name, "tiny", "timm/NAME")
+        if source:
+            _check_layout(recipe, source)
+        else:
+            check_name("trunk.name", recipe.trunk.name, "tiny", "timm/NAME")
         method.check(recipe.model, recipe.trunk)
+        _check_training(params, recipe, started=source is not None)
     except MedreportError as error:
         raise MedreportError(f"{where}: {error}") from None
     for word in set(experiment.tables) - set(GROUPS):
         if meant := difflib.get_close_matches(word, GROUPS, n=1, cutoff=0.8):
             log.warning("%s.tables: %r gets a table of its own. Did you mean %r?", where, word, meant[0])
-    if recipe.train.select.startswith("clinical") and params.data.labeller == "none":
-        raise MedreportError(
-            f"{where} selects on {recipe.train.select}, but {params.dataset} has no labeller."
-        )
-    if recipe.trunk.file and not recipe.trunk.file.is_file():
+    if not source and recipe.trunk.file and not recipe.trunk.file.is_file():
         raise MedreportError(f"{where}.trunk.weights: there is no file {recipe.trunk.file}.")
+
+
+def _continues(method: str, source: str) -> bool:
+    """By the classes' names, since a model folder has its own copy of a user's method."""
+    theirs = get_method(source)
+    return theirs.writes_word_by_word() and theirs.__name__ in (c.__name__ for c in get_method(method).mro())
+
+
+def _check_layout(recipe: Recipe, source: Recipe) -> None:
+    fixed = {
+        "model": [each.name for each in fields(Dimensions) if each.name != "dropout"],
+        "trunk": ["name", "weights", "grid", "pixel_mean", "pixel_std"],
+    }
+    ours, theirs = recipe.to_dict(), source.to_dict()
+    for part, keys in fixed.items():
+        for key in keys:
+            if key in theirs[part] and ours[part][key] != theirs[part][key]:
+                raise MedreportError(
+                    f"{part}.{key} is {ours[part][key]}, but its starting model has {theirs[part][key]}."
+                )
+
+
+def _check_training(params: Params, recipe: Recipe, *, started: bool) -> None:
+    train, method = recipe.train, get_method(recipe.method)
+    check_rewards(train.rewards)
+    if train.rewards and not started:
+        raise MedreportError("train.rewards fine-tune a trained model. Use `continued` or init_from.")
+    if train.select == "reward" and not train.rewards:
+        raise MedreportError("train.select is reward, but train.rewards is empty.")
+    if train.schedule == "noam" and not train.warmup:
+        raise MedreportError("the noam schedule needs a train.warmup above 0.")
+    if params.data.labeller == "none":
+        uses = [f"selects on {train.select}"] * train.select.startswith("clinical")
+        uses += ["rewards clinical_f1"] * ("clinical_f1" in train.rewards)
+        uses += ["labels reports"] * (method.uses_labeller(recipe.model) and not method.without_labeller)
+        if uses:
+            raise MedreportError(
+                f"it {uses[0]}, but {params.dataset} has no labeller. Change one of the two."
+            )
 
 
 def _check_layer(layer: Layer, model: type, where: str) -> None:
@@ -201,11 +194,3 @@ def _check_layer(layer: Layer, model: type, where: str) -> None:
     for key in layer.model or {}:
         if key not in valid:
             raise unknown(f"key in {where}.model:", key, valid)
-
-
-def _overlay(below: Values, above: Values) -> Values:
-    merged = dict(below)
-    for key, value in above.items():
-        both_nest = isinstance(value, dict) and isinstance(below.get(key), dict)
-        merged[key] = _overlay(below[key], value) if both_nest else value
-    return merged

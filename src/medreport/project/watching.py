@@ -11,7 +11,7 @@ from medreport.metrics.labellers import labeller_file
 from medreport.plugins import file_of
 from medreport.project.layout import home
 from medreport.project.links import write_links
-from medreport.project.params import Params
+from medreport.project.settings import Experiment, Params
 from medreport.training.settings import Recipe
 
 Targets = dict[str, Path | None]
@@ -39,7 +39,9 @@ def watch(params: Params, links: Path) -> None:
     write_links(links, _data(params) | {"labeller": labeller})
     shutil.rmtree(links / "train", ignore_errors=True)
     for name in params.experiments:
-        write_links(links / "train" / name, _training(params.recipe(name), labeller))
+        write_links(
+            links / "train" / name, _training(params.experiments[name], params.recipe(name), labeller)
+        )
 
 
 def _data(params: Params) -> Targets:
@@ -58,12 +60,14 @@ def _data(params: Params) -> Targets:
     return raw
 
 
-def _training(recipe: Recipe, labeller: Path | None) -> Targets:
+def _training(experiment: Experiment, recipe: Recipe, labeller: Path | None) -> Targets:
     used = {
         "method": file_of(recipe.method),
-        "weights": recipe.trunk.file,
+        "weights": None if experiment.start else recipe.trunk.file,
         "labeller": labeller if recipe.needs_labeller else None,
     }
+    if folder := experiment.folder:
+        return used | {f"init_from.{file.name}": file for file in folder.iterdir() if file.is_file()}
     for name in (recipe.trunk.name, *asdict(recipe.model).values()):
         if isinstance(name, str) and Path(name, "config.json").is_file():  # a local copy of a hub model
             used |= {f"{digest(name)}.{file.name}": file for file in Path(name).iterdir() if file.is_file()}

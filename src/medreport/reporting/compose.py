@@ -8,6 +8,8 @@ from medreport.reporting.rows import Row
 from medreport.reporting.scores import ALPHA, Key, Scores
 from medreport.reporting.table import Cell, Column, Line, Section, Table
 
+PARAMETERS = Column("parameters", "Parameters", "count")
+SECONDS = Column("seconds_per_report", "Seconds per report", "seconds")
 _FLOORS = {"constant": "Constant report", "nearest_neighbour": "Nearest neighbour"}
 _CEILING = "A ceiling: decoded from the report itself, so never ranked or compared with the baseline."
 _UNLISTED = "Not among the current experiments, so it may be a ceiling and is not ranked."
@@ -99,6 +101,8 @@ def _lines(plan: Plan, part: Part, rows: Sequence[Row], scores: Scores, digits: 
         cells = {c.key: cell for c in plan.columns if (cell := scores.cell(row.name, part.key(c)))}
         if not cells:
             continue
+        costs = {PARAMETERS: row.parameters, SECONDS: row.seconds}
+        cells |= {c.key: Cell(value) for c, value in costs.items() if c in plan.columns and value is not None}
         if row.ceiling or row.note == _UNLISTED:
             cells = {key: replace(cell, p_vs_baseline=None, change=0) for key, cell in cells.items()}
         else:
@@ -195,6 +199,11 @@ def _legend(table: Table, sources: Sequence[Scores], rows: Sequence[Row]) -> lis
         )
     if any(column.key.startswith("clinical") for column in table.columns):
         notes += filter(None, (_absent_classes(scores, len(sources) > 1) for scores in sources))
+    if any(SECONDS.key in line.cells for line in table.lines):
+        notes.append(
+            "Parameters include the trunk's. Seconds are those of batched decoding with its own search, "
+            "on the machine that predicted, and leave out a frozen trunk, whose features are cached."
+        )
     notes.append(
         "Shuffled scores a run's own reports against other studies: a run that does not beat it shows no use "
         "of the image. Distinct is the share of different reports."

@@ -54,7 +54,12 @@ def _p(value: float) -> str:
 
 
 def _number(value: float, column: Column, digits: int) -> str:
-    return format(value, {"count": ",.0f", "percent": ".1%", "words": ".1f"}.get(column.kind, f"z.{digits}f"))
+    return format(
+        value,
+        {"count": ",.0f", "percent": ".1%", "words": ".1f", "seconds": ".4f"}.get(
+            column.kind, f"z.{digits}f"
+        ),
+    )
 
 
 def seeds(line: Line) -> str:

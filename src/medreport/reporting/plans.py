@@ -9,7 +9,7 @@ from statistics import fmean
 import pandas as pd
 
 from medreport.files import digest
-from medreport.reporting.compose import Part, Plan, is_floor
+from medreport.reporting.compose import PARAMETERS, SECONDS, Part, Plan, is_floor
 from medreport.reporting.rows import Row
 from medreport.reporting.scores import Key, Scores
 from medreport.reporting.table import Cell, Column, Line
@@ -97,10 +97,11 @@ def dataset_plans(rows: Sequence[Row], curriculum: pd.DataFrame | None) -> list[
     mixer, jima = partial(Plan, paper="token-mixer"), partial(Plan, paper="jima")
     words = dict.fromkeys(word for row in rows for word in row.tables if word not in _GROUPS)
     tasks = _tasks(curriculum)
+    costs = (PARAMETERS, SECONDS) if any(row.parameters for row in rows) else ()
     return [
         mixer(
             "token_mixer_tables1_to_3", "Token-Mixer Tables I to III: comparison with other methods",
-            [*peers, *ours], _STANDARD, context=baseline, tables=("I", "II", "III"),
+            [*peers, *ours], (*_STANDARD, *costs), context=baseline, tables=("I", "II", "III"),
         ),
         mixer(
             "token_mixer_table4", "Token-Mixer Table IV: ablation of the decoder and the training",
@@ -129,7 +130,8 @@ def dataset_plans(rows: Sequence[Row], curriculum: pd.DataFrame | None) -> list[
         ),
         jima(
             "jima_table2", "JIMA Table 2: overall performance",
-            whole_jima, _STANDARD, context=[*baseline, *peers], tables=("2",), published_note=_CE_F1,
+            whole_jima, (*_STANDARD, *costs), context=[*baseline, *peers], tables=("2",),
+            published_note=_CE_F1,
             extend=partial(_add_gain, {row.name for row in peers if not row.ceiling}),
         ),
         jima(
@@ -156,7 +158,7 @@ def dataset_plans(rows: Sequence[Row], curriculum: pd.DataFrame | None) -> list[
             notes=(_CURRICULUM if tasks else "There is no record of whether the curriculum was active.",),
         ),
         *(Plan(_file_name(w), f"Group {w}", group(w), _STANDARD, context=baseline) for w in words),
-        Plan("all_experiments", "All experiments", rows, _EVERYTHING),
+        Plan("all_experiments", "All experiments", rows, (*_EVERYTHING, *costs)),
     ]  # fmt: skip
 
 

@@ -11,3 +11,5 @@ class Row:
     tables: tuple[str, ...]
     ceiling: bool = False  # decoded from the report itself, so never ranked
     note: str = ""  # a footnote that goes wherever the row does
+    parameters: int | None = None  # the trunk's included
+    seconds: float | None = None  # per report, as the predict stage measured it

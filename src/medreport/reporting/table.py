@@ -8,7 +8,7 @@ from typing import Literal
 class Column:
     key: str  # its name in CSV
     title: str
-    kind: Literal["ranked", "plain", "count", "percent", "words"] = "ranked"
+    kind: Literal["ranked", "plain", "count", "percent", "words", "seconds"] = "ranked"
 
 
 @dataclass(frozen=True)

@@ -97,6 +97,8 @@ class Tracker:
             "code_fingerprint": record["code"],
             "device": record["device"],
         }
+        if record.get("start"):
+            own["started_from"] = record["start"]
         first = {
             "mlflow.source.git.commit": record["commit"],
             "dvc_experiment": os.environ.get("DVC_EXP_NAME"),
@@ -117,7 +119,7 @@ class Tracker:
         """A forced retrain can take another course, as on a GPU. Its scores must not join the old curves."""
         run = self._find(record["fingerprint"])
         if run and (epoch := int(run.data.metrics.get("epoch", 0))):
-            loss = history[epoch - 1]["loss"] if epoch <= len(history) else math.nan
+            loss = next((row["loss"] for row in history if row["epoch"] == epoch), math.nan)
             if not math.isclose(loss, run.data.metrics["loss"], rel_tol=1e-9):
                 self.client.delete_run(run.info.run_id)
 
@@ -150,7 +152,7 @@ class Tracker:
         """Logs the epochs that the run lacks."""
         from mlflow.entities import Metric
 
-        logged = self.client.get_run(run_id).data.metrics.get("epoch", 0)
+        logged = self.client.get_run(run_id).data.metrics.get("epoch", -1)
         now = int(1000 * time.time())
         rows = [row for row in history if row["epoch"] > logged]
         metrics = [Metric(key, value, now, int(row["epoch"])) for row in rows for key, value in row.items()]

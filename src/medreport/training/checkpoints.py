@@ -14,12 +14,15 @@ from torch import Tensor, nn
 from medreport.errors import MedreportError
 from medreport.files import replacing
 
+History = list[dict[str, float]]
+
 log = logging.getLogger(__name__)
 
 
 @dataclass
 class Progress:
-    history: list[dict[str, float]] = field(default_factory=list)  # one row per finished epoch
+    history: History = field(default_factory=list)  # one row per finished epoch
+    start: dict[str, float] = field(default_factory=dict)  # epoch 0: the scores of a trained starting model
     memory: dict[str, Any] = field(default_factory=dict)  # the method's
     best_epoch: int = 0
     best_weights: dict[str, Tensor] = field(default_factory=dict)
@@ -27,6 +30,10 @@ class Progress:
     weights: dict[str, Tensor] = field(default_factory=dict)
     optimiser: dict[str, Any] = field(default_factory=dict)
     scaler: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def rows(self) -> History:
+        return [self.start, *self.history] if self.start else self.history
 
     def save(self, path: Path) -> None:
         with replacing(path) as scratch, scratch.open("wb") as stream:
@@ -45,11 +52,11 @@ class Progress:
             return None
 
 
-def changing_weights(model: nn.Module) -> dict[str, Tensor]:
+def changing_weights(model: nn.Module, device: torch.device | str = "cpu") -> dict[str, Tensor]:
     """A copy of the state without frozen parameters, which every build of the model has alike."""
     frozen = {name for name, parameter in model.named_parameters() if not parameter.requires_grad}
     return {
-        name: value.to("cpu", copy=True) for name, value in model.state_dict().items() if name not in frozen
+        name: value.to(device, copy=True) for name, value in model.state_dict().items() if name not in frozen
     }
 
 

@@ -1,9 +1,12 @@
 """Chooses the device and the precision."""
 
+import os
+
 import torch
 
 from medreport.errors import MedreportError
 from medreport.settings import unknown
+from medreport.training.processes import launched
 from medreport.training.settings import Hardware
 
 
@@ -27,7 +30,15 @@ def claim(hardware: Hardware) -> torch.device:
         raise unknown("hardware.device on this machine:", hardware.device, ["auto", *devices])
     if hardware.threads:
         torch.set_num_threads(hardware.threads)
-    return torch.device(devices[0] if hardware.device == "auto" else hardware.device)
+    name = devices[0] if hardware.device == "auto" else hardware.device
+    count = int(os.environ["WORLD_SIZE"]) if launched() else hardware.processes
+    local = int(os.environ.get("LOCAL_WORLD_SIZE", count))
+    if count > 1 and name != "cpu" and (name != "cuda" or local > torch.cuda.device_count()):
+        raise MedreportError(
+            f"{local} processes need as many CUDA devices, and hardware.device set to auto or cuda. "
+            f"This machine has {torch.cuda.device_count()}. Lower hardware.processes."
+        )
+    return torch.device(f"cuda:{os.environ['LOCAL_RANK']}" if launched() and name == "cuda" else name)
 
 
 def compute_type(precision: str, device: torch.device) -> torch.dtype:

@@ -30,15 +30,19 @@ def save_model(model: Method, recipe: Recipe, out: Path) -> None:
         (folder / "weights.safetensors").write_bytes(save(weights))
 
 
-def load_model(folder: Path) -> tuple[Method, Recipe]:
-    """Needs no network. A model of a user's own method runs the `method.py` in its folder."""
+def read_recipe(folder: Path) -> Recipe:
     if not (folder / "settings.json").is_file():
         raise MedreportError(f"{folder} is not a model folder: it has no settings.json.")
     stored = read_json(folder / "settings.json")
     check_version("model", folder, stored.get("format"), FORMAT)
     if file_of(stored["method"]):
         stored["method"] = str(folder / stored["method"])
-    recipe = Recipe.of(stored, "settings.json")
+    return Recipe.of(stored, "settings.json")
+
+
+def load_model(folder: Path) -> tuple[Method, Recipe]:
+    """Needs no network. A model of a user's own method runs the `method.py` in its folder."""
+    recipe = read_recipe(folder)
     parts = Parts(
         Vocabulary.load(folder / "vocabulary.json"), recipe.trunk, read_json(folder / "assets.json")
     )

@@ -19,16 +19,21 @@ def make_optimiser(model: Method, train: Training) -> torch.optim.Optimizer:
             groups[special.get(parameter, default)].append(parameter)
     return torch.optim.AdamW(
         [{"params": parameters, "lr": rate, "initial_lr": rate} for rate, parameters in groups.items()],
+        betas=(0.9, train.beta2),
         weight_decay=train.weight_decay,
         amsgrad=train.amsgrad,
         fused=True,
     )
 
 
-def rate_factor(epoch: int, epochs: int, train: Training) -> float:
-    """What the rates are multiplied by in an epoch, counted from 1."""
+def rate_factor(epoch: int, epochs: int, train: Training, done: float = 1.0) -> float:
+    """What the rates are multiplied by in an epoch, counted from 1, when the share `done` of it is over."""
+    warmth = (epoch - 1 + done) / train.warmup if train.warmup else 1.0
+    factor = 1.0
     if train.schedule == "cosine":
-        return (1 + math.cos(math.pi * (epoch - 1) / epochs)) / 2
-    if train.schedule == "step":
-        return train.decay ** ((epoch - 1) // math.ceil(epochs / (train.decay_stages or epochs)))
-    return 1.0
+        factor = (1 + math.cos(math.pi * (epoch - 1) / epochs)) / 2
+    elif train.schedule == "step":
+        factor = train.decay ** ((epoch - 1) // math.ceil(epochs / (train.decay_stages or epochs)))
+    elif train.schedule == "noam":
+        factor = min(1, warmth**-0.5)
+    return factor * min(1, warmth)

@@ -1,5 +1,6 @@
 """The prediction step: a model's report for each study."""
 
+import time
 from pathlib import Path
 
 import pandas as pd
@@ -17,18 +18,24 @@ from medreport.training.inputs import loader
 def predict(
     model: Method, studies: pd.DataFrame, views: Views, search: Search, cache: Path, batch_size: int
 ) -> pd.DataFrame:
-    """`id`, `reference`, `prediction`, `cut_off` and, if the model writes word by word, `teacher_forced`."""
+    """`id`, `reference`, `prediction`, `cut_off` and, if the model writes word by word, `teacher_forced`.
+
+    `attrs["seconds"]` is the time that writing took, from features or pixels in memory.
+    """
     samples = select(studies, views, training=False)
     batches = loader(model.eval().vision, samples, cache, batch_size, augment=False)
-    word_by_word = type(model).forward is not Method.forward
-    reports, forced = [], []
+    word_by_word = model.writes_word_by_word()
+    reports, forced, seconds = [], [], 0.0
     for batch in tqdm(batches.in_order(), "Predicting", len(batches), leave=False, disable=None, delay=2):
+        started = time.perf_counter()
         reports += model.write(batch, search)
+        seconds += time.perf_counter() - started
         if word_by_word:
             forced += teacher_forced(model, batch)
     table = pd.DataFrame(reports, columns=["prediction", "cut_off"])
     table.insert(0, "id", list(studies["id"]))
     table.insert(1, "reference", [list(sample.references) for sample in samples])
+    table.attrs["seconds"] = seconds
     return table.assign(teacher_forced=forced) if word_by_word else table
 
 

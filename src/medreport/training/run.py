@@ -10,20 +10,22 @@ import numpy as np
 import pandas as pd
 import torch
 
+from medreport.data import ranks
 from medreport.data.samples import select
 from medreport.data.vocabulary import Vocabulary
 from medreport.errors import MedreportError
 from medreport.files import digest
-from medreport.methods.base import Course, Method, Parts
+from medreport.methods.base import Course, Method
 from medreport.methods.registry import get_method
 from medreport.metrics.diversity import collapse_warning
 from medreport.metrics.selection import language_score
-from medreport.training.checkpoints import Progress
+from medreport.training.checkpoints import History, Progress
 from medreport.training.hardware import claim
 from medreport.training.inputs import loader
-from medreport.training.loop import History, Trainer
+from medreport.training.loop import Trainer
 from medreport.training.model_folder import save_model
 from medreport.training.settings import Hardware, Recipe, Training
+from medreport.training.starting import starting_model
 
 CALIBRATION_BATCHES = 64
 
@@ -55,51 +57,60 @@ def train(
     place: Workplace,
     clinic: Clinic | None = None,
     watch: Callable[[History], None] = lambda history: None,
+    start: Path | None = None,
 ) -> Progress:
-    """Trains on the `train` split, selects on `val`, and writes the model folder `out`."""
+    """Trains on the `train` split, selects on `val`, and writes the model folder `out`.
+
+    `start` is a model folder to fine-tune. It must count in `place.inputs`.
+    """
     device = claim(place.hardware)
     torch.manual_seed(seed)
-    model = get_method(recipe.method)(recipe.model, Parts(vocabulary, recipe.trunk)).to(device)
+    model = starting_model(recipe, vocabulary, start).to(device)
     course = make_course(model, recipe.train, studies, place, clinic)
-    if not recipe.trunk.fine_tune:
-        batches = islice(course.training.shuffled(np.random.default_rng(0)), CALIBRATION_BATCHES)
+    if not recipe.trunk.fine_tune and not start:
+        batches = islice(course.training.shuffled(np.random.default_rng(0), whole=True), CALIBRATION_BATCHES)
         model.vision.calibrate(batch.images for batch in batches)
     model.prepare(course)
 
     progress = Progress()
     if any(p.requires_grad for name, p in model.named_parameters() if not name.startswith("vision.")):
-        trainer = Trainer(model, course, recipe.train, seed, watch)
+        trainer = Trainer(model, course, recipe.train, seed, watch, trained=start is not None)
         progress = trainer.fit(checkpoint_path(recipe, seed, place), _pretraining_path(recipe, seed, place))
         references = [sample.references for sample in course.validation.samples]
         if warning := collapse_warning(progress.best_reports, references):
             log.warning("The selected checkpoint (epoch %d): %s", progress.best_epoch, warning)
-    save_model(model, recipe, out)
+    if not ranks.rank():
+        save_model(model, recipe, out)
     return progress
 
 
 def make_course(
     model: Method, settings: Training, studies: pd.DataFrame, place: Workplace, clinic: Clinic | None
 ) -> Course:
-    loaders = []
-    for split in ("train", "val"):
-        samples = select(studies[studies["split"] == split], settings.views, training=split == "train")
-        if not samples:
-            raise MedreportError(f"The {split} split is empty. Add studies or change how they are split.")
-        loaders.append(
-            loader(model.vision, samples, place.cache, settings.batch_size, augment=split == "train")
-        )
-    references = [sample.references for sample in loaders[1].samples]
+    training, validation = (
+        select(studies[studies["split"] == split], settings.views, training=split == "train")
+        for split in ("train", "val")
+    )
+    if not training or not validation:
+        split = "val" if training else "train"
+        raise MedreportError(f"The {split} split is empty. Add studies or change how they are split.")
 
     def score(reports: Sequence[str]) -> float:
         if not settings.select.startswith("clinical"):
-            return language_score(settings.select, references, reports)
+            return language_score(settings.select, [sample.references for sample in validation], reports)
         if clinic is None:
             raise MedreportError(f"train.select is {settings.select}, and the data set has no labeller.")
-        truth = clinic.findings([texts[0] for texts in references])
-        return clinic.score(settings.select, truth, clinic.findings(reports))
+        return clinic.score(settings.select, course.truth(validation), clinic.findings(reports))
 
-    findings = clinic.findings if clinic else None
-    return Course(loaders[0], loaders[1], settings.search, place.hardware.decode_batch, score, findings)
+    course = Course(
+        loader(model.vision, training, place.cache, settings.batch_size, augment=True),
+        loader(model.vision, validation, place.cache, settings.batch_size, augment=False),
+        settings.search,
+        place.hardware.decode_batch,
+        score,
+        clinic.findings if clinic else None,
+    )
+    return course
 
 
 def checkpoint_path(recipe: Recipe, seed: int, place: Workplace) -> Path:

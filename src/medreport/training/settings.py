@@ -1,17 +1,18 @@
 """Everything that decides a run's weights, and the hardware that it runs on."""
 
 from dataclasses import asdict, dataclass, field
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 from medreport.data.samples import Views
 from medreport.decoding.search import Search
 from medreport.methods.registry import get_method
 from medreport.nn.trunks import TrunkSettings
-from medreport.settings import Count, NonNegative, Share, build
+from medreport.settings import Count, NonNegative, Range, Share, build
+from medreport.training.rewards import RewardName
 
 Selection = Literal[
     "bleu1", "bleu2", "bleu3", "bleu4", "rouge_l", "cider",
-    "clinical_f1_micro", "clinical_f1_macro", "clinical_f1_example",
+    "clinical_f1_micro", "clinical_f1_macro", "clinical_f1_example", "reward",
 ]  # fmt: skip
 
 
@@ -22,9 +23,11 @@ class Training:
     lr: NonNegative = 1e-4
     trunk_lr: NonNegative = 2e-5  # for pretrained parts, where they are fine-tuned
     weight_decay: NonNegative = 5e-5
+    beta2: Annotated[float, Range(0, 0.999999)] = 0.999
     amsgrad: bool = True
     clip: NonNegative = 0.0  # the largest gradient norm; 0 leaves gradients alone
-    schedule: Literal["step", "cosine", "constant"] = "step"
+    schedule: Literal["step", "cosine", "constant", "noam"] = "step"
+    warmup: NonNegative = 0.0  # epochs over which the rates rise from 0; `noam` then lets them fall as 1/√t
     decay: Share = 0.1  # `step` multiplies the rates by this ...
     decay_stages: Count | None = 3  # ... between this many equal stages; null: after every epoch
     patience: Share = 1 / 3  # stop after this share of the epochs without a better validation score
@@ -32,6 +35,13 @@ class Training:
     search: Search = field(default_factory=Search)  # for validation, and the saved model's default
     views: Views = "first"
     precision: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
+    # With any reward, self-critical training replaces the method's objective. Each value is a weight.
+    rewards: dict[RewardName, NonNegative] = field(default_factory=dict)
+    nll_weight: NonNegative = 0.01  # of the true report's cross-entropy, beside the rewards
+
+    def __post_init__(self) -> None:
+        # A weight of 0 takes out a reward that a lower layer of the settings gave.
+        object.__setattr__(self, "rewards", {name: w for name, w in sorted(self.rewards.items()) if w})
 
 
 @dataclass(frozen=True)
@@ -39,6 +49,7 @@ class Hardware:
     device: str = "auto"  # or cpu, cuda, cuda:1, mps
     threads: Count | None = None  # null: PyTorch's choice
     decode_batch: Count = 128  # studies decoded together
+    processes: Count = 1  # that share each batch of one run, each on a device of its own
 
 
 @dataclass(frozen=True)
@@ -64,4 +75,7 @@ class Recipe:
 
     @property
     def needs_labeller(self) -> bool:
-        return get_method(self.method).uses_labeller or self.train.select.startswith("clinical")
+        scores = (self.train.select, *self.train.rewards)
+        return get_method(self.method).uses_labeller(self.model) or any(
+            s.startswith("clinical") for s in scores
+        )

@@ -22,7 +22,8 @@ def run(layout: Layout) -> None:
         for name, (trunk, views) in layout.plan("features")["trunks"].items():
             key = digest([trunk, views])
             if key not in manifests:
-                manifests[key] = _cache(layout, studies, TrunkSettings(**trunk), views)
+                # A run that starts from a model takes that model's trunk, and fills its cache itself.
+                manifests[key] = _cache(layout, studies, TrunkSettings(**trunk), views) if trunk else {}
             write_json(folder / f"{name}.json", manifests[key])
 
 

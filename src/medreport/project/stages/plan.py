@@ -15,9 +15,11 @@ from medreport.metrics.labellers import check_labeller_name
 from medreport.plugins import file_of
 from medreport.project.code import code_digest
 from medreport.project.layout import Layout
-from medreport.project.params import Params, Values, read_params
+from medreport.project.params import read_params
+from medreport.project.settings import Params, Values
 from medreport.project.watching import raw_paths, watch
 from medreport.training.hardware import claim, compute_type
+from medreport.training.rewards import TITLES
 
 log = logging.getLogger(__name__)
 
@@ -38,6 +40,10 @@ def run() -> None:
         for name in params.experiments:
             write_json(folder / "train" / f"{name}.json", _training_plan(params, name))
     watch(params, layout.links)
+    for group in params.continued_groups:
+        if all(run.start_from in params.experiments and run.name not in params.experiments for run in group):
+            names = ", ".join(run.name for run in group)
+            log.info("To run %s too, set `continued` to their list under `continued_groups`.", names)
     runs = len(params.experiments) * len(params.seeds)
     log.info(
         "params.yaml is valid: %d runs on %s at size %s, on %s.", runs, params.dataset, params.size, device
@@ -50,7 +56,10 @@ def _plans(params: Params, layout: Layout) -> dict[str, Values]:
     written = dict.fromkeys(chain(*params.groups, params.experiments))
     names = [name for name in written if name in params.experiments]
     recipes = {name: params.recipe(name) for name in names}
-    trunks = {name: [asdict(recipe.trunk), recipe.train.views] for name, recipe in sorted(recipes.items())}
+    trunks = {
+        name: [None if params.experiments[name].start else asdict(recipe.trunk), recipe.train.views]
+        for name, recipe in sorted(recipes.items())
+    }
     fetch = None if data.path else params.dataset
     runs = {"experiments": sorted(names), "seeds": sorted(params.seeds)}
     rows = [_row(params, name) for name in names]
@@ -90,13 +99,15 @@ def _plans(params: Params, layout: Layout) -> dict[str, Values]:
 
 
 def _training_plan(params: Params, name: str) -> Values:
-    recipe = params.recipe(name)
+    experiment, recipe = params.experiments[name], params.recipe(name)
     skip = ["medreport.project.recording", *([] if recipe.needs_labeller else ["medreport.project.clinic"])]
     method = file_of(recipe.method) or Path(inspect.getfile(get_method(recipe.method)))
     return {
         # A user's method can change without a new plan, so its defaults are left for the run to fill in.
         "recipe": params.resolve(name) if file_of(recipe.method) else recipe.to_dict(),
         "labeller": params.data.labeller if recipe.needs_labeller else "none",
+        "start_from": experiment.start_from,
+        "init_from": experiment.folder and experiment.folder.as_posix(),
         "code": code_digest(_stage("train"), method, skip=skip),
     }
 
@@ -104,9 +115,21 @@ def _training_plan(params: Params, name: str) -> Values:
 def _row(params: Params, name: str) -> Values:
     experiment, recipe = params.experiments[name], params.recipe(name)
     method = get_method(recipe.method)
-    notes = [experiment.note, method.footnote(recipe.model, recipe.trunk, ())]
-    if method.uses_labeller and params.data.labeller == "none":
-        notes.append("Trained without a labeller, so JIMA's task 1 has no curriculum.")
+    notes, rewards = [experiment.note], recipe.train.rewards
+    if experiment.start:
+        source = params.experiments.get(experiment.start_from)
+        start = (
+            (source.title or experiment.start_from) if source else "a model from outside this data set's runs"
+        )
+        aim = (
+            f", self-critically, rewarding {' and '.join(TITLES[each] for each in rewards)}"
+            if rewards
+            else ""
+        )
+        notes.append(f"Fine-tuned from {start}{aim}.")
+    notes.append(method.footnote(recipe.model, recipe.trunk, rewards))
+    if method.uses_labeller(recipe.model) and params.data.labeller == "none":
+        notes.append(method.without_labeller)
         log.warning("%s: %s", name, notes[-1])
     return {
         "name": name,

@@ -5,7 +5,7 @@ from itertools import product
 
 from tqdm import tqdm
 
-from medreport.files import digest, file_digest, read_json, replacing, write_text
+from medreport.files import digest, file_digest, read_json, replacing, write_json, write_text
 from medreport.project.layout import Layout
 from medreport.training.hardware import claim
 from medreport.training.inputs import read_encoded
@@ -37,6 +37,11 @@ def run(layout: Layout) -> None:
             table = predict(
                 model.to(device), part, recipe.train.views, search, layout.cache, hardware.decode_batch
             )
+            cost = {
+                "parameters": sum(p.numel() for p in model.parameters()),
+                "seconds": table.attrs.pop("seconds") / len(table),
+            }
+            write_json(out.with_suffix(".cost.json"), cost if model.writes_word_by_word() else {})
             with replacing(out) as scratch:
                 table.to_parquet(scratch, index=False)
             write_text(stamp, key + file_digest(out))

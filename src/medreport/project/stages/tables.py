@@ -10,7 +10,7 @@ from medreport.data.studies import read_studies
 from medreport.files import read_json, replacing, write_json, write_text
 from medreport.metrics.results import read_results
 from medreport.project.layout import Layout
-from medreport.reporting.rows import Row
+from medreport.project.rows import read_rows
 from medreport.reporting.scores import split_and_protocol
 from medreport.reporting.settings import Tables
 from medreport.reporting.write import write_joined, write_tables
@@ -22,7 +22,7 @@ CURVES = ["run", "epoch", "loss", "validation", "val_distinct"]
 def run(layout: Layout) -> None:
     plan, results = layout.plan("tables"), read_results(layout.results)
     settings = Tables(**plan["tables"])
-    rows = [Row(**{**row, "tables": tuple(row["tables"])}) for row in plan["rows"]]
+    rows = read_rows(layout, plan, split_and_protocol(results, layout.dataset, settings)[0])
     histories = pd.concat([_history(layout, row.name, seed) for row, seed in product(rows, plan["seeds"])])
     write_text(layout.reports / "curves.csv", histories.reindex(columns=CURVES).round(5).to_csv(index=False))
     _write_metrics(results, settings, layout, synthetic=plan["synthetic"])

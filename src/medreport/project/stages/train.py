@@ -1,27 +1,56 @@
 """Trains one experiment with one seed. The run's folder gets `model/`, `history.csv` and `run.json`."""
 
+import logging
+from pathlib import Path
+
 import pandas as pd
 
+from medreport.data import ranks
 from medreport.data.vocabulary import Vocabulary
+from medreport.errors import MedreportError
 from medreport.files import digest, file_digest, replacing, write_json
 from medreport.project.layout import Layout
 from medreport.project.links import linked_digest
 from medreport.project.recording import git_commit, recording
+from medreport.training import processes
+from medreport.training.checkpoints import Progress
 from medreport.training.hardware import claim
 from medreport.training.inputs import read_encoded
 from medreport.training.run import Workplace, checkpoint_path, train
 from medreport.training.settings import Hardware, Recipe
 
+log = logging.getLogger(__name__)
+
 
 def run(layout: Layout, experiment: str, seed: int) -> None:
+    hardware = Hardware(**layout.plan("hardware"))
+    device = claim(hardware)
+    if hardware.processes > 1 and not processes.launched():
+        processes.launch(hardware.processes, ["stage", "train", layout.dataset, experiment, str(seed)])
+        return
+    with processes.group(device):
+        _train(layout, experiment, seed, hardware)
+
+
+def _train(layout: Layout, experiment: str, seed: int, hardware: Hardware) -> None:
     plan = layout.plan(f"train/{experiment}")
     recipe = Recipe.of(plan["recipe"], f"experiments.{experiment}")
     data = digest([file_digest(path) for path in (layout.studies, layout.vocabulary, layout.tokens)])
     manifest = file_digest(layout.manifests / f"{experiment}.json")
-    inputs = digest(
-        [data, manifest, plan["code"], plan["labeller"], linked_digest(layout.links / "train" / experiment)]
-    )
-    place = Workplace(layout.cache, layout.checkpoints, inputs, Hardware(**layout.plan("hardware")))
+    inputs = [
+        data,
+        manifest,
+        plan["code"],
+        plan["labeller"],
+        linked_digest(layout.links / "train" / experiment),
+    ]
+    start = Path(plan["init_from"]) if plan["init_from"] else None  # its files are among the links
+    if plan["start_from"]:
+        start = layout.run(plan["start_from"], seed) / "model"
+        if not start.is_dir():
+            raise MedreportError(f"{experiment} starts from {start}, which is not there. Run `dvc repro`.")
+        inputs.append(linked_digest(start))
+    place = Workplace(layout.cache, layout.checkpoints, digest(inputs), hardware)
     checkpoint = checkpoint_path(recipe, seed, place).name
     record = {
         "dataset": layout.dataset,
@@ -31,8 +60,9 @@ def run(layout: Layout, experiment: str, seed: int) -> None:
         "data": data,
         "code": plan["code"],
         "commit": git_commit(),
-        "device": claim(place.hardware).type,
+        "device": claim(hardware).type,
         "checkpoint": checkpoint,
+        "start": plan["start_from"] or plan["init_from"],
         "recipe": recipe.to_dict(),
     }
     clinic = None
@@ -42,11 +72,21 @@ def run(layout: Layout, experiment: str, seed: int) -> None:
         clinic = make_clinic(plan["labeller"])
     studies, vocabulary = read_encoded(layout.studies, layout.tokens), Vocabulary.load(layout.vocabulary)
 
-    with recording(layout, record) as watch, replacing(layout.run(experiment, seed)) as folder:
-        progress = train(recipe, seed, studies, vocabulary, folder / "model", place, clinic, watch)
-        pd.DataFrame(progress.history or {"epoch": []}).to_csv(folder / "history.csv", index=False)
+    out = layout.run(experiment, seed)
+    if ranks.rank():  # the first process alone writes and logs
+        train(recipe, seed, studies, vocabulary, out / "model", place, clinic, start=start)
+        return
+    with recording(layout, record) as watch, replacing(out) as folder:
+        progress = train(recipe, seed, studies, vocabulary, folder / "model", place, clinic, watch, start)
+        pd.DataFrame(progress.rows or {"epoch": []}).to_csv(folder / "history.csv", index=False)
         write_json(folder / "run.json", {**record, "best_epoch": progress.best_epoch})
     if progress.best_epoch:
-        key = f"val_{recipe.train.select}"
-        score = progress.history[progress.best_epoch - 1][key]
-        print(f"Kept epoch {progress.best_epoch} of {len(progress.history)}, with {key} {score:.3f}.")
+        _summarise(experiment, progress, f"val_{recipe.train.select}")
+
+
+def _summarise(experiment: str, progress: Progress, key: str) -> None:
+    score, first = progress.history[progress.best_epoch - 1][key], progress.start.get(key)
+    before = "" if first is None else f", from {first:.3f} at step 0"
+    print(f"Kept epoch {progress.best_epoch} of {len(progress.history)}, with {key} {score:.3f}{before}.")
+    if first is not None and score <= first:
+        log.warning("%s never scored above the model that it started from.", experiment)

@@ -1,0 +1,35 @@
+"""Draws reports from a model's own distribution, and gives the probability of what was drawn."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from medreport.data.vocabulary import END, PAD, START
+from medreport.decoding.search import NEVER_WRITTEN
+from medreport.nn.state import State
+
+
+def writable(logits: Tensor) -> Tensor:
+    """Log-probabilities over the words that a search may write."""
+    never = torch.tensor(NEVER_WRITTEN, device=logits.device)
+    return logits.float().index_fill(-1, never, -torch.inf).log_softmax(-1)
+
+
+def sample(step: Callable[[State, Tensor], Tensor], state: State, studies: int, max_length: int) -> Tensor:
+    """(studies, length) tokens from START on, padded after END. `step` is as in `beam_search`."""
+    device = next(iter({**state.own, **state.shared}.values())).device
+    tokens = torch.full((studies, max_length + 1), PAD, device=device)
+    tokens[:, 0] = START
+    rows = torch.arange(studies, device=device)  # those that have not ended
+    for length in range(1, max_length + 1):
+        words = writable(step(state, tokens[rows, length - 1, None])[:, 0]).exp().multinomial(1)[:, 0]
+        tokens[rows, length] = words
+        going = (words != END).nonzero()[:, 0]
+        if not len(going):
+            break
+        if len(going) < len(rows):
+            rows = rows[going]
+            state.keep_studies(going)
+            state.keep_hypotheses(going)
+    return tokens[:, : length + 1]

@@ -1,0 +1,140 @@
+"""What `params.yaml` holds, and how its layers resolve into each experiment's settings."""
+
+from dataclasses import asdict, dataclass, field, fields
+from pathlib import Path
+from typing import Any, Literal
+
+from medreport.data.source import Source
+from medreport.methods.registry import get_method
+from medreport.metrics.settings import Scoring
+from medreport.project.layout import home
+from medreport.project.retraining.settings import Retrain
+from medreport.reporting.page.settings import Page
+from medreport.reporting.settings import Tables
+from medreport.settings import Count, Natural
+from medreport.training.model_folder import read_recipe
+from medreport.training.settings import Hardware, Recipe
+
+Values = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Dataset(Source):
+    labeller: str = "rules"
+    restricted: bool | None = None  # null: true for all but iu_xray and the drawn demo
+    max_length: Count = 60  # tokens of a report that are taught and written
+    min_count: Count = 3  # rarer training words are unknown
+    watch: bool = True  # false: DVC does not hash the raw files, and so misses changes to them
+    studies: Count = 1000  # demo only: how many are drawn
+
+    @property
+    def source(self) -> Values:
+        return {each.name: getattr(self, each.name) for each in fields(Source)}
+
+
+@dataclass(frozen=True)
+class Layer:
+    """Settings that are laid over others."""
+
+    trunk: Values | None = None
+    model: Values | None = None
+    train: Values | None = None
+
+
+@dataclass(frozen=True)
+class Size(Layer):
+    methods: dict[str, Layer] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Experiment(Layer):
+    method: str = ""
+    title: str = ""  # in tables; the experiment's name by default
+    tables: tuple[str, ...] = ()
+    note: str = ""
+    sizes: dict[str, Layer] = field(default_factory=dict)
+    init_from: str = ""  # a model folder to fine-tune
+    # Only in `continued`, which is a list because DVC can read no value of a matrix over a mapping.
+    name: str = ""
+    start_from: str = ""  # the experiment whose run of the same seed is fine-tuned
+
+    @property
+    def start(self) -> str:
+        return self.start_from or self.init_from
+
+    @property
+    def folder(self) -> Path | None:
+        """That of `init_from`. A relative path leads from the project, also while a trial runs in a copy."""
+        return home() / Path(self.init_from).expanduser() if self.init_from else None
+
+
+@dataclass(frozen=True)
+class Params:
+    dataset: str
+    size: str
+    seeds: tuple[Natural, ...]
+    datasets: dict[str, Dataset]
+    sizes: dict[str, Size]
+    experiments: dict[str, Experiment]
+    groups: tuple[dict[str, Experiment], ...] = ()
+    continued: tuple[Experiment, ...] = ()  # `read_params` adds them to `experiments`
+    continued_groups: tuple[tuple[Experiment, ...], ...] = ()
+    trunk: Values | None = None
+    train: Values | None = None
+    decode: dict[Literal["beam", "length_penalty"], Any] = field(default_factory=dict)
+    scoring: Scoring = field(default_factory=Scoring)
+    tables: Tables = field(default_factory=Tables)
+    page: Page = field(default_factory=Page)
+    retrain: Retrain = field(default_factory=Retrain)
+    hardware: Hardware = field(default_factory=Hardware)
+
+    @property
+    def data(self) -> Dataset:
+        return self.datasets[self.dataset]
+
+    @property
+    def restricted(self) -> bool:
+        is_open = self.dataset == "iu_xray" or (self.dataset == "demo" and not self.data.path)
+        return not is_open if self.data.restricted is None else self.data.restricted
+
+    def resolve(self, name: str) -> Values:
+        """Later layers win: the size, the method and the experiment at it, the top level, the experiment.
+
+        A run that starts from a model takes that model's trunk and model settings in place of the size's.
+        """
+        experiment, size = self.experiments[name], self.sizes[self.size]
+        own = {each.name for each in fields(get_method(experiment.method).Settings)}
+        shared = {key: value for key, value in (size.model or {}).items() if key in own}
+        source = self.source(name)
+        layers = (
+            Layer(size.trunk, shared, size.train),
+            size.methods.get(experiment.method, Layer()),
+            Layer(asdict(source.trunk), asdict(source.model), {"views": source.train.views})
+            if source
+            else Layer(),
+            experiment.sizes.get(self.size, Layer()),
+            Layer(self.trunk, None, self.train),
+            Layer(experiment.trunk, experiment.model, experiment.train),
+        )
+        values: Values = {"method": experiment.method}
+        for layer in layers:
+            values = _overlay(values, {key: part for key, part in asdict(layer).items() if part})
+        return values
+
+    def source(self, name: str) -> Recipe | None:
+        """The recipe of the model that an experiment starts from."""
+        experiment = self.experiments[name]
+        if experiment.folder:
+            return read_recipe(experiment.folder)
+        return self.recipe(experiment.start_from) if experiment.start_from else None
+
+    def recipe(self, name: str) -> Recipe:
+        return Recipe.of(self.resolve(name), f"experiments.{name}")
+
+
+def _overlay(below: Values, above: Values) -> Values:
+    merged = dict(below)
+    for key, value in above.items():
+        both_nest = isinstance(value, dict) and isinstance(below.get(key), dict)
+        merged[key] = _overlay(below[key], value) if both_nest else value
+    return merged

@@ -1,0 +1,52 @@
+"""BERTScore (Zhang et al., ICLR 2020) as RRG rewards it: DistilBERT's fifth layer, no IDF, rescaled."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from medreport.nn.hub import fetching, transformers_model
+
+MODEL, LAYER = "distilbert/distilbert-base-uncased", 5
+BASELINE = 0.66620487  # the F1 of unrelated sentences at that layer, from the bert-score package
+BATCH = 32
+
+
+class BertScore:
+    def __init__(self, device: torch.device) -> None:
+        from transformers import AutoTokenizer
+
+        with fetching(MODEL):
+            self.tokeniser = AutoTokenizer.from_pretrained(MODEL)
+            self.model = transformers_model(MODEL, {}).eval().to(device)
+        self.device = device
+
+    def __call__(self, written: Sequence[str], true: Sequence[str]) -> np.ndarray:
+        """One F1 per pair. Before rescaling, an empty report scores 0."""
+        texts, vectors = sorted({*written, *true}, key=lambda text: (len(text), text)), {}
+        for first in range(0, len(texts), BATCH):
+            vectors.update(self._embed(texts[first : first + BATCH]))
+        f1 = np.array(
+            [_f1(vectors[ours], vectors[theirs]) for ours, theirs in zip(written, true, strict=True)]
+        )
+        return (f1 - BASELINE) / (1 - BASELINE)
+
+    @torch.no_grad()
+    def _embed(self, texts: list[str]) -> dict[str, Tensor]:
+        inputs = self.tokeniser(texts, padding=True, truncation=True, return_tensors="pt").to(self.device)
+        ids, mask = inputs["input_ids"], inputs["attention_mask"]
+        with torch.autocast(self.device.type, enabled=False):
+            states = self.model(ids, mask, output_hidden_states=True).hidden_states[LAYER]
+        rows = zip(texts, F.normalize(states, dim=-1).cpu(), mask.sum(1).tolist(), strict=True)
+        return {text: row[:length] for text, row, length in rows}
+
+
+def _f1(written: Tensor, true: Tensor) -> float:
+    """Each word takes its best match. The two special tokens can be matched, but are not counted."""
+    if min(len(written), len(true)) <= 2:
+        return 0.0
+    cosines = written.numpy() @ true.numpy().T
+    precision, recall = cosines.max(1)[1:-1].mean(), cosines.max(0)[1:-1].mean()
+    return float(2 * precision * recall / (precision + recall))
