@@ -1,0 +1,45 @@
+import shutil
+
+import pytest
+
+QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--no-pings"]
+
+
+@pytest.fixture(scope="module")
+def chromium():
+    """For one module, since Playwright's event loop must not outlive the tests that need it."""
+    playwright = pytest.importorskip("playwright.sync_api", reason="playwright is not installed")
+    program = shutil.which("chromium") or shutil.which("chromium-browser")
+    if program is None:
+        pytest.skip("there is no chromium on PATH")
+    with playwright.sync_playwright() as driver:
+        browser = driver.chromium.launch(executable_path=program, args=QUIET)
+        yield browser
+        browser.close()
+
+
+@pytest.fixture
+def visit(chromium):
+    """Opens a file in a new tab, offline. Any error, alert or request for something else fails the test."""
+    context, opened, trouble = chromium.new_context(offline=True), set(), []
+
+    def note_request(request):
+        if request.url.partition("#")[0] not in opened and not request.url.startswith(("data:", "blob:")):
+            trouble.append(request.url)
+
+    def open_tab(path, width=1280, script=None):
+        opened.add(path.as_uri())
+        tab = context.new_page()
+        tab.set_viewport_size({"width": width, "height": 800})
+        tab.on("request", note_request)
+        tab.on("pageerror", trouble.append)
+        tab.on("console", lambda message: trouble.append(message.text))
+        tab.on("dialog", lambda dialog: (trouble.append(dialog.message), dialog.dismiss()))
+        if script:
+            tab.add_init_script(script)
+        tab.goto(path.as_uri())
+        return tab
+
+    yield open_tab
+    context.close()
+    assert trouble == []

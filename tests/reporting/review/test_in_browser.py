@@ -1,0 +1,83 @@
+import json
+
+import pytest
+
+from medreport.reporting.review.draw import draw_review
+
+pytestmark = pytest.mark.xdist_group("review")
+NO_STORAGE = "Object.defineProperty(window, 'localStorage', {get() { throw new Error('denied'); }})"
+
+
+@pytest.fixture
+def page(runs, tmp_path):
+    draw_review(*runs, tmp_path / "out", cases=3)
+    return tmp_path / "out" / "review.html"
+
+
+def start(tab, name):
+    tab.fill("#name", name)
+    tab.keyboard.press("Enter")
+    return tab
+
+
+def press(tab, *keys):
+    for key in keys:
+        tab.keyboard.press(key)
+
+
+def save(tab, folder):
+    with tab.expect_download() as download:
+        press(tab, "d")
+    download.value.save_as(folder / download.value.suggested_filename)
+    return folder / download.value.suggested_filename
+
+
+def test_a_rater_who_always_prefers_a_by_keyboard_across_a_reload_is_tallied_so(runs, tmp_path, cli, visit):
+    assert cli("review", *runs, "--out", tmp_path / "out", "--cases", 4).returncode == 0
+    tab = start(visit(tmp_path / "out/review.html"), "Zoë 21")
+    for number in range(1, 5):
+        assert tab.inner_text("#place") == f"Case {number} of 4"
+        assert "<script>alert(1)</script> & {{ 7 * 7 }} <5 mm." in tab.inner_text(".reference:visible")
+        press(tab, "1" if "apple" in tab.locator(".report:visible").first.inner_text() else "2")
+        if number == 2:
+            tab.reload()
+        press(tab, "s")
+    assert tab.is_visible("#finished")
+    tally = json.loads(cli("tally", tmp_path / "out", save(tab, tmp_path), "--json").stdout)
+    counts = {
+        o["criterion"]: (o["win"], o["tie"], o["loss"]) for o in tally["outcomes"] if o["subset"] == "all"
+    }
+    assert counts == {"correctness": (4, 0, 0), "coverage": (0, 4, 0)}
+    assert (tally["a"], tally["raters"]) == ("mixer", ["Zoë 21"])
+
+
+def test_answers_can_be_changed_and_stray_keys_rate_nothing(page, visit, tmp_path):
+    tab = start(visit(page, width=360), "Ann")
+    assert tab.evaluate("document.documentElement.scrollWidth") <= 360
+    press(tab, "1", "1", "ArrowLeft", "ArrowDown", "2", "u", "z", "1", "z")
+    tab.keyboard.down("2")
+    tab.keyboard.down("2")  # held
+    ratings = json.loads(save(tab, tmp_path).read_bytes())["ratings"]
+    assert ratings == [{"case": 1, "correctness": "1", "coverage": "2"}, {"case": 2, "correctness": "2"}]
+
+
+def test_two_raters_share_a_browser_without_seeing_each_others_answers(page, visit):
+    tab = start(visit(page), "Ann")
+    press(tab, "1", "2")
+    for name, count in (("Bo", "0 rated"), ("ann", "1 rated")):
+        tab.click("#leave")
+        assert start(tab, name).inner_text("#count") == count
+
+
+def test_a_browser_that_keeps_nothing_says_so_and_goes_on_from_a_saved_file(page, visit, tmp_path):
+    tab = start(visit(page, script=NO_STORAGE), "Ann")
+    assert tab.is_visible("#unkept")
+    press(tab, "1", "2")
+    saved = save(tab, tmp_path)
+    (tmp_path / "other.json").write_text(json.dumps(json.loads(saved.read_bytes()) | {"review": "other"}))
+    tab.reload()
+    tab.set_input_files("#resume", tmp_path / "other.json")
+    tab.wait_for_selector("#refusal")
+    tab.set_input_files("#resume", saved)
+    tab.wait_for_selector("#work")
+    assert (tab.inner_text("#place"), tab.inner_text("#count")) == ("Case 2 of 3", "1 rated")
