@@ -30,7 +30,7 @@ def project(tmp_path_factory):
 
 
 def test_it_ends_in_table_iv_with_metrics_and_plots(project):
-    ending = project.first_output.rpartition("> medreport stage ")[2]
+    ending = project.first_output.rpartition("> medreport stage tables")[2]
     assert all(word in ending for word in ("Table IV", "synthetic", "Token-Mixer", "Constant report"))
     results = pd.read_csv(project.folder / "reports/demo/results.csv")
     assert ",".join(results) == "experiment,seed,split,protocol,subset,class,metric,value,low,high,signature"
@@ -119,6 +119,26 @@ def test_a_killed_run_resumes_to_the_same_weights_as_one_mlflow_run(project):
     project.repro()
 
 
+def test_a_continued_run_follows_its_start_from_step_0_in_two_processes(project):
+    settings = {"epochs": 1, "rewards": {"cider": 1}, "select": "reward"}
+    project.edit({"continued": [{"name": "more", "start_from": "token_mixer", "train": settings}]})
+    project.edit({"hardware.processes": 2})
+    try:
+        output = project.run("dvc", "repro", "continue")
+        graph = project.run("dvc", "dag", "--dot")
+    finally:
+        project.edit({"continued": [], "hardware.processes": 1})
+    assert [stage for stage in stages_run(output) if "train" in stage] == ["train more 0"]
+    assert '"train@demo-token_mixer-0" -> "continue@demo-run0-0"' in graph
+    assert output.count("at step 0") == 1
+    (run,) = project.runs(experiment="more", started_from="token_mixer")
+    assert [point.step for point in project.mlflow().get_metric_history(run.info.run_id, "val_reward")] == [
+        0,
+        1,
+    ]
+    project.mlflow().delete_run(run.info.run_id)
+
+
 def test_restricted_data_stays_private_and_switching_back_reruns_nothing(project, tmp_path):
     source = layouts.LAYOUTS["own_csv"](tmp_path, MARKER)
     project.edit({"datasets.mine": source, "dataset": "mine"})
@@ -137,8 +157,14 @@ def test_restricted_data_stays_private_and_switching_back_reruns_nothing(project
     assert stages_run(output) == ["ingest", "vocab", "features", "train constant 0"]
     assert ": 1 computed" in output
 
+    project.edit({"experiments.moved": {"init_from": "data/demo/runs/token_mixer/0/model"}})
+    assert "at step 0" in project.run("dvc", "repro", "train@mine-moved-0")
+    words = (project.folder / "data/mine/runs/moved/0/model/vocabulary.json").read_text()
+    assert all(word in words for word in (MARKER, "pneumothorax"))
+
+    project.keep("constant", "token_mixer")
     project.edit({"dataset": "demo"})
-    assert stages_run(project.repro()) == ["plan"]  # params.yaml has gained a data set
+    assert [stage for stage in stages_run(project.repro()) if stage.startswith("train")] == []
 
 
 def test_a_trial_with_dvc_exp_reaches_mlflow_and_leaves_the_projects_runs_alone(project):

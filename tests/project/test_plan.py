@@ -24,6 +24,7 @@ from medreport.project.stages import fetch, ingest, plan
 
 ROOT = Path(__file__).parents[2]
 NAMES = ("constant", "baseline", "token_mixer", "jima")
+MORE = {"name": "more", "start_from": "token_mixer"}
 TRAIN = {f"train/{name}" for name in NAMES}
 
 
@@ -125,9 +126,29 @@ def test_code_reaches_only_the_stages_that_use_it(project, tmp_path, monkeypatch
         ({"dataset": "bladder"}, "Set datasets.bladder.path"),
         ({"datasets.demo.path": "nowhere"}, "nowhere does not exist"),
         ({"hardware.device": "tpu"}, "Valid: auto"),
+        (
+            {"continued": [{"name": "wcl", "start_from": "r2gen"}]},
+            "wcl starts from 'r2gen', which is neither",
+        ),
+        ({"continued": [MORE | {"name": "jima"}]}, "two experiments called jima"),
+        ({"continued": [MORE | {"method": "wcl"}]}, "wcl cannot go on from a model of token_mixer"),
+        ({"continued": [MORE | {"start_from": "constant"}]}, "same trainable method"),
+        ({"continued": [MORE | {"model": {"width": 8}}]}, "width is 8, but its starting model has 48"),
+        ({"continued": [MORE | {"train": {"rewards": {"spice": 1}}}]}, "one of bleu4, cider, clinical_f1"),
+        ({"continued": [MORE | {"train": {"rewards": {"radgraph": 1}}}]}, "needs the radgraph package"),
+        ({"continued": [MORE | {"train": {"select": "reward"}}]}, "rewards is empty"),
+        ({"experiments.baseline.start_from": "jima"}, "belong to an entry of the list `continued`"),
+        ({"experiments.baseline.train.rewards": {"cider": 1}}, "fine-tune a trained model"),
+        ({"experiments.baseline.init_from": "nowhere"}, "init_from: nowhere is not a model folder"),
+        ({"experiments.baseline.init_from": "data/demo/runs/jima/0/model"}, "Use `continued`"),
+        (
+            {"experiments.w.method": "wcl", "datasets.demo.labeller": "none"},
+            "labels reports, but demo has no",
+        ),
     ],
 )
-def test_a_wrong_key_or_value_is_refused_before_any_work(project, edit, message):
+def test_a_wrong_key_or_value_is_refused_before_any_work(project, edit, message, monkeypatch):
+    monkeypatch.setitem(sys.modules, "radgraph", None)
     project.edit(edit)
     with pytest.raises(MedreportError, match=message):
         plan.run()
@@ -135,18 +156,25 @@ def test_a_wrong_key_or_value_is_refused_before_any_work(project, edit, message)
 
 
 @pytest.mark.parametrize("size", ["tiny", "small", "paper"])
-def test_every_shipped_group_is_valid_at_every_size(project, size):
+def test_every_shipped_group_is_valid_at_every_size(project, size, monkeypatch):
+    monkeypatch.setattr("medreport.project.params.check_rewards", lambda names: None)
     params = Path("params.yaml")
     assert len(read_params(params).experiments) == 2 + 19
-    text = params.read_text().replace("*table5, *jima]", "*table5, *jima, *table8, *printed_rates]")
+    text = params.read_text().replace("*table5, *jima]", "*table5, *jima, *table8, *printed_rates, *peers]")
+    text = text.replace("continued: []", "continued: *peers_continued")
     params.write_text(text.replace("size: tiny", f"size: {size}"))
     read = read_params(params)
-    assert set(read.experiments) == {name for group in read.groups for name in group}
+    assert set(read.experiments) == {"wcl", "timer", "cmm_rl", "rrg"}.union(*read.groups)
+    notes = {name: plan._row(read, name)["note"] for name in ("rrg", "cmm_rl", "ratchet")}
+    assert ("substitute" in notes["rrg"]) == (size != "paper")
+    assert notes["cmm_rl"] == "Fine-tuned from CMM, self-critically, rewarding BLEU-4."
+    assert read.recipe("ratchet").trunk.name in notes["ratchet"]
     assert read.recipe("token_mixer").trunk.fine_tune == (size == "paper")
 
 
 def test_the_method_in_the_docs_trains_and_reruns_when_its_file_changes(project):
     (example,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/new-method.md").read_text(), re.S)
+    assert len(example.splitlines()) < 60
     Path("my_file.py").write_text(example)
     project.edit({"experiments": {"mine": {"method": "my_file.py:ShowAndTell"}}, "datasets.demo.studies": 48})
     assert "Kept epoch" in project.run("dvc", "repro", "train")

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from medreport.data.samples import Batch
-from medreport.data.vocabulary import PAD
+from medreport.data.vocabulary import END, PAD
 from medreport.errors import MedreportError
 from medreport.methods.base import Method, Parts
 from medreport.nn.decoders import CrossAttentionDecoder
@@ -86,5 +86,5 @@ class Cmn(Method):
     def forward(self, state: State, tokens: Tensor) -> Tensor:
         assert isinstance(state, MemoryState)
         x = self.decoder.embedding(tokens, state.position)
-        x = x + self.memory(self.query("text", x, tokens != PAD), state.memory)
+        x = x + self.memory(self.query("text", x, (tokens != PAD) & (tokens != END)), state.memory)
         return self.decoder.head(self.decoder.read(state, x))

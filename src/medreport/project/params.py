@@ -63,9 +63,10 @@ def _with_starts(params: Params) -> dict[str, Experiment]:
                     f"{where}.init_from is a run of this data set. Use `continued` for that."
                 )
             try:
-                experiment = replace(experiment, method=experiment.method or read_recipe(folder).method)
+                method = read_recipe(folder).method
             except MedreportError as error:
                 raise MedreportError(f"{where}.init_from: {error}") from None
+            experiment = replace(experiment, method=experiment.method or method)
         found[name] = experiment
     for number, experiment in enumerate(params.continued):
         name, start = experiment.name, experiment.start_from

@@ -86,7 +86,10 @@ class Tracker:
             if experiment.lifecycle_stage == "deleted":
                 self.client.restore_experiment(self.experiment_id)
             if not chosen and experiment.artifact_location != artifacts:
-                _follow_move(database, experiment.artifact_location, artifacts)
+                old, new = (
+                    uri.removesuffix("mlartifacts") for uri in (experiment.artifact_location, artifacts)
+                )
+                _follow_move(database, old, new)
 
     @explained
     def open_run(self, record: Mapping[str, Any], tags: Mapping[str, str]) -> str:

@@ -1,0 +1,80 @@
+"""Two CPU processes against one. Run as a script, this file is one of the two."""
+
+import os
+import pickle
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+import toys
+
+from medreport.errors import MedreportError
+from medreport.project.clinic import make_clinic
+from medreport.training import processes, run
+from medreport.training.hardware import claim
+from medreport.training.settings import Hardware
+
+# Batches of 9 are shared unevenly, and the last of the 37 samples' batches cannot be shared at all.
+TRAIN = {"batch_size": 9, "lr": 0.003, "clip": 1.0}
+RECIPES = {
+    "algorithm_1": toys.recipe(dropout=0.0, prompt_dropout=0.0, trunk={"augmentations": 2}, train=TRAIN),
+    "jima": toys.recipe("jima", dropout=0.0, train=TRAIN | {"epochs": 2}),
+    "wcl": toys.recipe("wcl", dropout=0.0, train=TRAIN | {"epochs": 1}),
+}
+BY_CHANCE = {"timer": toys.recipe("timer", train=TRAIN | {"epochs": 1})}
+
+
+def train_all(recipes, data, folder):
+    place, results = toys.workplace(folder), {}
+    place = type(place)(place.cache, place.checkpoints, "", Hardware("cpu", decode_batch=7))
+    for name, recipe in recipes.items():
+        progress = run.train(recipe, 0, *data, folder / name, place, make_clinic("rules"))
+        results[name] = toys.untimed(progress.history), progress.weights
+    return results
+
+
+def test_two_processes_train_as_one_does(phantoms, tmp_path):
+    studies, vocabulary = phantoms
+    studies = studies.assign(split=["train"] * 37 + ["val"] * (len(studies) - 37))
+    (tmp_path / "data").write_bytes(pickle.dumps((studies, vocabulary)))
+    shared = os.environ | {
+        "PYTHONPATH": os.pathsep.join(sys.path),
+        "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
+        "WORLD_SIZE": "2",
+        processes.STORE: (tmp_path / "store").as_uri(),
+    }
+    command = [sys.executable, __file__, tmp_path]
+    workers = [subprocess.Popen(command, env=shared | {"RANK": n, "LOCAL_RANK": n}) for n in "01"]
+    try:
+        alone = train_all(RECIPES, (studies, vocabulary), tmp_path / "one")
+        assert [worker.wait(600) for worker in workers] == [0, 0]
+    finally:
+        for worker in workers:
+            worker.kill()
+    first, second = (torch.load(tmp_path / f"{n}.pt") for n in "01")
+    torch.testing.assert_close(first, second, rtol=0, atol=0)
+    for name, (history, weights) in alone.items():
+        assert first[name][0] == [pytest.approx(row, rel=1e-4, abs=1e-6) for row in history], name
+        for key, value in weights.items():
+            if not key.endswith("key_value.bias"):  # no loss sees a key's bias, so Adam follows rounding
+                torch.testing.assert_close(first[name][1][key], value, atol=2e-4, rtol=0, msg=key)
+    assert "task3_c" in alone["jima"][0][-1]
+
+
+def test_each_process_takes_its_own_gpu_and_too_few_are_refused(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
+    with pytest.raises(MedreportError, match=r"3 processes need as many CUDA devices.*has 2"):
+        claim(Hardware(processes=3))
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    monkeypatch.setenv("LOCAL_RANK", "1")
+    assert claim(Hardware(processes=2)) == torch.device("cuda:1")
+
+
+if __name__ == "__main__":
+    folder = Path(sys.argv[1])
+    with processes.group(torch.device("cpu")):
+        results = train_all(RECIPES | BY_CHANCE, pickle.loads((folder / "data").read_bytes()), folder / "two")
+    torch.save(results, folder / f"{os.environ['RANK']}.pt")

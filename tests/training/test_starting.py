@@ -1,0 +1,49 @@
+import pytest
+import torch
+import toys
+
+from medreport.data.vocabulary import Vocabulary
+from medreport.errors import MedreportError
+from medreport.training.model_folder import save_model
+from medreport.training.starting import starting_model
+
+FORMS = [
+    ("token_mixer", {}),
+    ("jima", {}),  # a GRU as wide as the vocabulary
+    ("jima", {"max_memory_weights": 0, "bottleneck": 15}),  # as wide as it by chance
+    ("timer", {}),
+    ("rrg", {}),
+]
+
+
+def saved(folder, method, **settings):
+    model = toys.build(method, **settings)
+    model.vision.centre.normal_()
+    save_model(model, toys.recipe(method, **settings), folder)
+    return model
+
+
+@pytest.mark.parametrize(("method", "settings"), FORMS)
+def test_the_same_words_in_another_order_give_the_same_model(method, settings, tmp_path):
+    source, batch = saved(tmp_path / "m", method, **settings), toys.batch()
+    model = starting_model(toys.recipe(method, **settings), Vocabulary([*"jcfa"], 20), tmp_path / "m").eval()
+    assert ("".join(model.vocabulary.tokens[4:]), model.vocabulary.max_length) == ("jcfa.bdeghi", 20)
+    places = torch.tensor([model.vocabulary.tokens.index(word) for word in source.vocabulary.tokens])
+    expected = source(source.start(batch), batch.tokens)
+    torch.testing.assert_close(model(model.start(batch), places[batch.tokens])[:, :, places], expected)
+
+
+def test_new_words_join_the_old_ones_whose_logits_stay(tmp_path):
+    source, batch = saved(tmp_path / "m", "r2gen"), toys.batch()
+    model = starting_model(toys.recipe("wcl"), Vocabulary(["new", "b", "newer"], 9), tmp_path / "m").eval()
+    assert model.vocabulary.tokens[4:9] == ["new", "b", "newer", ".", "a"]
+    places = torch.tensor([model.vocabulary.tokens.index(word) for word in source.vocabulary.tokens])
+    logits = model(model.start(batch), places[batch.tokens])
+    assert logits.shape[2] == len(source.vocabulary) + 2
+    torch.testing.assert_close(logits[:, :, places], source(source.start(batch), batch.tokens))
+
+
+def test_a_model_of_another_layout_is_refused(tmp_path):
+    saved(tmp_path / "m", "r2gen")
+    with pytest.raises(MedreportError, match=r"does not fit.*layers\.0\.norms"):
+        starting_model(toys.recipe("wcl", slots=2), toys.VOCABULARY, tmp_path / "m")
