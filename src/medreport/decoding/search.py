@@ -27,6 +27,13 @@ def beam_search(
     `step` reads (rows, 1) tokens into the state and gives (rows, 1, words) logits. At every step a
     study keeps its `beam` likeliest hypotheses; ended ones compete with their score as it stands.
     """
+    with state.stepping():
+        return _search(step, state, studies, search, max_length)
+
+
+def _search(
+    step: Callable[[State, Tensor], Tensor], state: State, studies: int, search: Search, max_length: int
+) -> list[list[int]]:
     device = next(iter({**state.own, **state.shared}.values())).device
     waiting = torch.arange(studies, device=device)  # the studies still in the batch
     tokens = torch.full((studies, 1, 1), START, device=device)  # (studies, hypotheses, length)
@@ -36,15 +43,12 @@ def beam_search(
 
     for length in range(1, max_length + 1):
         count, width = scores.shape
-        log_p = step(state, tokens[:, :, -1].reshape(-1, 1)).float().log_softmax(-1).view(count, width, -1)
-        log_p[:, :, NEVER_WRITTEN] = -torch.inf
-        log_p.masked_fill_(ended[:, :, None], -torch.inf)
-        log_p[:, :, PAD].masked_fill_(ended, 0.0)  # an ended hypothesis goes on with padding, for free
-
-        words = log_p.shape[-1]
-        scores, places = (scores[:, :, None] + log_p).flatten(1).topk(min(search.beam, width * words))
-        parents = places // words + width * torch.arange(count, device=device)[:, None]
-        chosen = places % words
+        logits = step(state, tokens[:, :, -1].reshape(-1, 1)).view(count, width, -1)
+        log_p, words = _offers(logits, ended, search.beam)
+        offers = words.shape[-1]
+        scores, places = (scores[:, :, None] + log_p).flatten(1).topk(min(search.beam, width * offers))
+        parents = places // offers + width * torch.arange(count, device=device)[:, None]
+        chosen = words.flatten(1).gather(1, places)
         tokens = torch.cat([tokens.flatten(0, 1)[parents], chosen[:, :, None]], dim=2)
         ended = (chosen == END) | (chosen == PAD) | scores.isinf()
 
@@ -54,7 +58,7 @@ def beam_search(
             winners = _winners(tokens[done][:, :, 1:], scores[done], search.length_penalty)
             for study, winner in zip(waiting[done].tolist(), winners, strict=True):
                 best[study] = winner
-            going = (~done).nonzero()[:, 0]
+            going = going_on(done)
             if not len(going):
                 break
             waiting, tokens, scores, ended, parents = (
@@ -63,6 +67,24 @@ def beam_search(
             state.keep_studies(going)
         state.keep_hypotheses(parents.flatten())
     return best
+
+
+def _offers(logits: Tensor, ended: Tensor, beam: int) -> tuple[Tensor, Tensor]:
+    """Each hypothesis's `beam` likeliest words, after their log-probabilities."""
+    log_p = logits.float().log_softmax(-1)
+    log_p[:, :, NEVER_WRITTEN] = -torch.inf
+    log_p, words = log_p.topk(min(beam, log_p.shape[-1]))
+    log_p.masked_fill_(ended[:, :, None], -torch.inf)
+    log_p[:, :, 0].masked_fill_(ended, 0.0)  # an ended hypothesis goes on with padding, for free
+    return log_p, words.masked_fill_(ended[:, :, None], PAD)
+
+
+def going_on(done: Tensor) -> Tensor:
+    """The rows that are not done. The last ones fill the gaps, so that the others need not move."""
+    going = (~done).nonzero()[:, 0]
+    rows = torch.arange(len(going), device=done.device)
+    rows[done[: len(going)]] = going[going >= len(going)]
+    return rows
 
 
 def _winners(tokens: Tensor, scores: Tensor, length_penalty: float) -> list[list[int]]:

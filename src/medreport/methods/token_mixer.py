@@ -16,8 +16,10 @@ from medreport.data.samples import Batch
 from medreport.errors import MedreportError
 from medreport.methods.base import Epoch, Losses, Method, Parts, nll
 from medreport.nn.decoders import CrossAttentionDecoder, Decoder, PrefixDecoder
+from medreport.nn.dropout import Dropout
 from medreport.nn.hub import check_name
 from medreport.nn.layers import DecoderLayer, Dimensions
+from medreport.nn.linear import Linear, linear
 from medreport.nn.state import State
 from medreport.nn.text_encoders import HubEncoder, WordEncoder
 from medreport.nn.trunks import TrunkSettings
@@ -48,11 +50,13 @@ class ImageEncoder(nn.Module):
         super().__init__()
         self.grid = grid
         self.convolution = nn.Conv2d(channels, 2 * width, KERNEL)
-        self.mlp = nn.Sequential(nn.Linear(2 * width, width), nn.ReLU(), nn.Linear(width, width))
+        self.mlp = nn.Sequential(Linear(2 * width, width), nn.ReLU(), Linear(width, width))
 
     def forward(self, features: Tensor) -> Tensor:
-        maps = features.transpose(1, 2).unflatten(2, (self.grid, self.grid))
-        return self.mlp(self.convolution(maps).flatten(2).transpose(1, 2))
+        # The convolution as one product, which spares a copy of its 52M weights at every call.
+        windows = features.unflatten(1, (self.grid, self.grid)).unfold(1, KERNEL, 1).unfold(2, KERNEL, 1)
+        windows = windows.flatten(3).flatten(1, 2)  # (images, N, channels · KERNEL²)
+        return self.mlp(linear(windows, self.convolution.weight.flatten(1), self.convolution.bias))
 
 
 class StructuredTextEncoder(nn.Module):
@@ -61,9 +65,9 @@ class StructuredTextEncoder(nn.Module):
     def __init__(self, words: WordEncoder | HubEncoder, width: int, tokens: int) -> None:
         super().__init__()
         self.words = words
-        self.w1 = nn.Linear(width, width, bias=False)
-        self.w2 = nn.Linear(width, tokens, bias=False)
-        self.w = nn.Linear(width, width, bias=False)
+        self.w1 = Linear(width, width, bias=False)
+        self.w2 = Linear(width, tokens, bias=False)
+        self.w = Linear(width, width, bias=False)
 
     def forward(self, tokens: Tensor) -> Tensor:
         s, present = self.words(tokens)
@@ -140,7 +144,7 @@ class TokenMixer(Method):
         s, grid = self.settings, self.vision.grid
         self.positions = (grid - KERNEL + 1) ** 2
         self.decoder = DECODERS[s.decoder](len(self.vocabulary), s)
-        self.dropout = nn.Dropout(s.prompt_dropout)
+        self.dropout = Dropout(s.prompt_dropout)
         if s.objective != "t":
             self.image_encoder = ImageEncoder(self.vision.channels, grid, s.width)
         if s.objective != "v":

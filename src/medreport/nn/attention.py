@@ -4,6 +4,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from medreport.nn.dropout import dropout
+from medreport.nn.linear import Linear
 from medreport.nn.state import State
 
 
@@ -11,20 +13,25 @@ class Attention(nn.Module):
     def __init__(self, width: int, heads: int, dropout: float) -> None:
         super().__init__()
         self.heads, self.dropout = heads, dropout
-        self.query = nn.Linear(width, width)
-        self.key_value = nn.Linear(width, 2 * width)
-        self.out = nn.Linear(width, width)
+        self.query = Linear(width, width)
+        self.key_value = Linear(width, 2 * width)
+        self.out = Linear(width, width)
 
     def keys_values(self, x: Tensor) -> Tensor:
         """(batch, length, width) -> (batch, 2, heads, length, width / heads)."""
         return self.key_value(x).unflatten(-1, (2, self.heads, -1)).permute(0, 2, 3, 1, 4)
 
-    def forward(self, x: Tensor, keys_values: Tensor, mask: Tensor | None = None) -> Tensor:
+    def forward(
+        self, x: Tensor, keys_values: Tensor, mask: Tensor | None = None, *, fused: bool = True
+    ) -> Tensor:
         """`mask` is true where a key may be seen. Neighbouring rows of `x` may share one row of keys."""
         query = self.query(x).view(len(keys_values), -1, self.heads, keys_values.shape[-1]).transpose(1, 2)
         keys, values = keys_values.unbind(1)
-        dropout = self.dropout if self.training else 0.0
-        mixed = F.scaled_dot_product_attention(query, keys, values, mask, dropout)
+        share = self.dropout if self.training else 0.0
+        if x.is_cpu and (share or not fused):  # no fused kernel drops out on a CPU
+            mixed = dropout(_weights(query, keys, mask), share) @ values
+        else:
+            mixed = F.scaled_dot_product_attention(query, keys, values, mask, share)
         return self.out(mixed.transpose(1, 2).reshape(x.shape))
 
     def remember(self, x: Tensor, state: State) -> Tensor:
@@ -35,7 +42,22 @@ class Attention(nn.Module):
 
     def causal(self, x: Tensor, state: State) -> Tensor:
         """Each position attends over all that is remembered, those before it, and itself."""
+        if state.tree and self in state.tree:
+            assert x.shape[1] == 1
+            keys_values, seen = state.tree.extend(self, self.keys_values(x))
+            # For so few queries, two float32 products are quicker on a CPU.
+            return self(x, keys_values, seen, fused=keys_values.dtype != torch.float32)
         keys_values = self.remember(x, state)
         new, total = x.shape[1], keys_values.shape[3]
+        if state.tree and new == 1 and not state.tree.branched:
+            state.tree.plant(self, state.own.pop(self))
         mask = x.new_ones(new, total, dtype=torch.bool).tril(total - new) if new > 1 else None
         return self(x, keys_values, mask)
+
+
+def _weights(query: Tensor, keys: Tensor, mask: Tensor | None) -> Tensor:
+    scores = query * query.shape[-1] ** -0.5 @ keys.transpose(2, 3)
+    if mask is not None and mask.dtype == torch.bool:
+        # A finite floor, so that a query which may see nothing gives no NaN.
+        mask = scores.new_zeros(mask.shape).masked_fill_(~mask, torch.finfo(scores.dtype).min)
+    return (scores if mask is None else scores.add_(mask)).softmax(-1)

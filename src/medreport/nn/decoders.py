@@ -3,6 +3,7 @@
 from torch import Tensor, nn
 
 from medreport.nn.layers import DecoderLayer, Dimensions, WordEmbedding, final_norm
+from medreport.nn.linear import Linear
 from medreport.nn.state import State
 
 
@@ -14,7 +15,7 @@ class Decoder(nn.Module):
         self.embedding = WordEmbedding(words, dims)
         self.layers = nn.ModuleList(DecoderLayer(dims, self.cross) for _ in range(dims.layers))
         self.norm = final_norm(dims)
-        self.head = nn.Linear(dims.width, words)
+        self.head = Linear(dims.width, words)
 
     def start(self, prompt: Tensor) -> State:
         """`prompt` is (studies, length, width)."""

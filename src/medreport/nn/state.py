@@ -1,9 +1,14 @@
 """What a decoder remembers between steps."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 
+import torch
 from torch import Tensor
+
+from medreport.nn.linear import fixed_weights
+from medreport.nn.tree import Tree, keep_in_place
 
 
 @dataclass
@@ -16,9 +21,29 @@ class State:
     own: dict[Hashable, Tensor] = field(default_factory=dict)
     shared: dict[Hashable, Tensor] = field(default_factory=dict)
     position: int = 0  # tokens read so far
+    tree: Tree | None = None  # see `stepping`
+    _copies: dict[Hashable, Tensor] = field(default_factory=dict)  # which nobody else holds
+
+    @contextmanager
+    def stepping(self) -> Iterator[None]:
+        """The quick way to read one token at a time, with no gradients. It uses the state up.
+
+        Inside, `Attention.causal` keeps its keys in `tree`, and a hypothesis must stay with its study.
+        """
+        self.tree = Tree()
+        with torch.no_grad(), fixed_weights():
+            yield
 
     def keep_hypotheses(self, rows: Tensor) -> None:
         self.own = {key: value.index_select(0, rows) for key, value in self.own.items()}
+        if self.tree:
+            self.tree.keep_hypotheses(rows)
 
     def keep_studies(self, rows: Tensor) -> None:
-        self.shared = {key: value.index_select(0, rows) for key, value in self.shared.items()}
+        self.shared = {
+            key: keep_in_place(value, rows) if self._copies.get(key) is value else value.index_select(0, rows)
+            for key, value in self.shared.items()
+        }
+        if self.tree:
+            self.tree.keep_studies(rows)
+            self._copies = dict(self.shared)

@@ -1,6 +1,7 @@
 """Image trunks: the built-in one, timm's and the Hugging Face hub's, all giving a square grid of patches."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,10 +11,12 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from medreport.errors import MedreportError
+from medreport.nn.fused import fused_resnet
 from medreport.nn.hub import fetching, load_local_weights, transformers_model
 from medreport.settings import Count, Natural
 
 IMAGENET = {"mean": [0.485, 0.456, 0.406], "std": [0.229, 0.224, 0.225]}
+_CACHED_PIXELS = 4 * 224**2  # with more at once, a CPU waits on memory
 
 
 @dataclass(frozen=True)
@@ -60,8 +63,17 @@ class Trunk(nn.Module):
 
     def forward(self, pixels: Tensor) -> Tensor:
         """(images, 3, size, size) bytes -> (images, grid², channels)."""
-        x = (pixels - self.mean) / self.std
-        if hasattr(self.net, "forward_features"):
+        if self.training or not pixels.is_cpu:
+            return self._patches(pixels, None)
+        parts = pixels.split(max(1, _CACHED_PIXELS // pixels.shape[-1] ** 2))
+        fused = fused_resnet(self.net) if len(parts) > 2 else None  # a few images do not repay fusing
+        return torch.cat([self._patches(part, fused) for part in parts])
+
+    def _patches(self, pixels: Tensor, fused: Callable[[Tensor], Tensor] | None) -> Tensor:
+        x = (pixels.contiguous(memory_format=torch.channels_last) - self.mean) / self.std
+        if fused:
+            maps = fused(x)
+        elif hasattr(self.net, "forward_features"):
             maps = self.net.forward_features(x)  # type: ignore[operator]
             if getattr(self.net, "output_fmt", None) == "NHWC":
                 maps = maps.permute(0, 3, 1, 2)

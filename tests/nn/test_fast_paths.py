@@ -1,0 +1,134 @@
+"""Each quick layer against PyTorch's stock one."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+
+from medreport.nn import attention, trunks
+from medreport.nn.attention import Attention
+from medreport.nn.dropout import Dropout, dropout
+from medreport.nn.fused import fused_resnet
+from medreport.nn.linear import Linear, fixed_weights, onednn_takes
+from medreport.nn.state import State
+from medreport.nn.trunks import Trunk, TrunkSettings
+
+needs_onednn = pytest.mark.skipif(not onednn_takes(torch.zeros(1)), reason="needs oneDNN on x86")
+
+
+@pytest.fixture(autouse=True)
+def _seeded():
+    torch.manual_seed(0)
+
+
+@pytest.mark.parametrize("share", [0.1, 0.5])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_dropout_drops_its_share_independently_and_keeps_the_mean(share, dtype):
+    x = torch.ones(501, 999, dtype=dtype, requires_grad=True)
+    y = dropout(x.T, share).T
+    y.sum().backward()
+    dropped = (y == 0).float()
+    assert y.dtype == dtype
+    assert y.unique().tolist() == pytest.approx([0, 1 / (1 - share)], rel=3e-3)
+    assert dropped.mean() == pytest.approx(share, abs=0.003)
+    for neighbours in (dropped[1:] * dropped[:-1], dropped[:, 1:] * dropped[:, :-1]):
+        assert neighbours.mean() == pytest.approx(share**2, abs=0.003)
+    assert torch.equal(x.grad, y)
+
+
+def test_dropout_follows_torchs_seed_and_the_modules_mode():
+    x, layer = torch.ones(200, 200), Dropout(0.5)
+    first, second = layer(x), layer(x)
+    torch.manual_seed(0)
+    assert torch.equal(layer(x), first)
+    assert not torch.equal(first, second)
+    assert layer.eval()(x) is x
+    assert (dropout(x, 0.0).all(), dropout(x, 1.0).any()) == (True, False)
+
+
+@needs_onednn
+@pytest.mark.parametrize("bias", [True, False])
+def test_linear_and_its_gradients_equal_the_stock_ones(bias):
+    layer, x = Linear(512, 300, bias), torch.randn(50, 3, 512, requires_grad=True)
+    inputs, above = [x, *layer.parameters()], torch.randn(3, 50, 300)
+    ours, stock = layer(x.transpose(0, 1)), F.linear(x.transpose(0, 1), layer.weight, layer.bias)
+    assert ours.grad_fn.name() != stock.grad_fn.name()
+    found, expected = ([y, *torch.autograd.grad(y, inputs, above)] for y in (ours, stock))
+    torch.testing.assert_close(found, expected, atol=1e-4, rtol=1e-4)
+
+
+@torch.no_grad()
+def test_packed_weights_do_not_outlast_their_search():
+    layer = Linear(512, 300)
+    for rows in (1, 7, 100):
+        x = torch.randn(rows, 1, 512)
+        with fixed_weights():
+            torch.testing.assert_close(layer(x), F.linear(x, layer.weight, layer.bias))
+        layer.weight += 0.01
+
+
+def test_attention_with_dropout_is_the_fused_kernel_but_for_the_dropout(monkeypatch):
+    layer, x, shares = Attention(16, 2, 0.3), torch.randn(3, 5, 16), []
+    mask = torch.arange(5) < torch.tensor([5, 2, 1])[:, None, None, None]
+    monkeypatch.setattr(attention, "dropout", lambda weights, share: shares.append(share) or weights)
+    found, expected = (layer.train(mode)(x, layer.keys_values(x), mask) for mode in (True, False))
+    torch.testing.assert_close(found, expected)
+    assert shares == [0.3]
+
+
+@pytest.mark.parametrize("hypotheses", [1, 4])
+@torch.no_grad()
+def test_the_tree_equals_a_copied_cache_whatever_the_search_keeps(hypotheses):
+    layers = {Attention(8, 2, 0.0): length for length in (3, 0)}  # prompts of different lengths
+    quick, copied, studies, width, given = State(), State(), 6, 1, torch.arange(6.0)
+    for layer, length in layers.items():
+        prompt = torch.randn(studies, length, 8)
+        for state in (quick, copied):
+            layer.remember(prompt, state)
+            state.shared["given"] = given
+    with quick.stepping():
+        for step in range(1, 80):
+            x = torch.randn(studies * width, 1, 8)
+            for layer in layers:
+                torch.testing.assert_close(layer.causal(x, quick), layer.causal(x, copied))
+            going = torch.randperm(studies)[: studies - (step % 20 == 0)]
+            parents = going[:, None] * width + torch.randint(width, (len(going), hypotheses))
+            for state in (quick, copied):
+                state.keep_studies(going)
+                state.keep_hypotheses(parents.flatten())
+            studies, width = len(going), hypotheses
+            assert torch.equal(quick.shared["given"], copied.shared["given"])
+        slots = quick.tree.extend(layer, layer.keys_values(torch.randn(studies * width, 1, 8)))[0].shape[3]
+    assert not quick.own
+    assert 80 <= slots < 120, "the slots of dead branches are used again"
+    assert given.tolist() == [0, 1, 2, 3, 4, 5], "a method's own tensor is never written over"
+
+
+@needs_onednn
+@pytest.mark.parametrize("name", ["resnet18", "resnet26"])  # one of each kind of block
+@torch.no_grad()
+def test_a_fused_resnet_equals_timms_own(name, monkeypatch):
+    trunk = Trunk(TrunkSettings(f"timm/{name}", "random", image_size=64, grid=2), {}).eval()
+    for module in trunk.modules():
+        if isinstance(module, torch.nn.BatchNorm2d):
+            for values in (module.weight, module.running_var):
+                values.uniform_(0.5, 1)
+            for values in (module.bias, module.running_mean):
+                values.normal_(0, 0.1)
+    pixels = torch.randint(256, (5, 3, 64, 64), dtype=torch.uint8)
+    expected = trunk.net.forward_features((pixels - trunk.mean) / trunk.std).flatten(2).transpose(1, 2)
+    monkeypatch.setattr(trunks, "_CACHED_PIXELS", 2 * 64**2)
+    trunk.net.forward_features = None
+    torch.testing.assert_close(trunk(pixels), expected, atol=1e-4, rtol=1e-4)
+
+    with torch.enable_grad():
+        assert fused_resnet(trunk.net) is None
+    assert fused_resnet(trunk.net.train()) is None
+
+
+@pytest.mark.parametrize("change", [{"stem_type": "deep"}, {"avg_down": True}, {"act_layer": "silu"},
+                                    {"block_args": {"attn_layer": "se"}}])  # fmt: skip
+@torch.no_grad()
+def test_other_resnets_are_left_to_timm(change):
+    from timm.models.resnet import BasicBlock, ResNet
+
+    assert fused_resnet(ResNet(BasicBlock, (1, 1, 1, 1), channels=(16,) * 4, **change).eval()) is None
