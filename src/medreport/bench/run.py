@@ -1,0 +1,60 @@
+"""The benchmark: speed ratios, each of two measurements in one run."""
+
+import platform
+from collections.abc import Collection, Sequence
+
+import torch
+
+from medreport.bench import decoding, scoring, training
+from medreport.bench.timing import Row, Stopwatch
+from medreport.bench.workload import Workload
+
+GOALS = {
+    "decode_vs_plain": 15,
+    "decode_vs_transformers": 1.5,
+    "decode_share_of_peak": 0.6,
+    "train_cached_vs_plain": 5,
+    "train_end_to_end_vs_plain": 1.3,
+    "score_vs_pycocoevalcap": 5,
+}
+PARTS = ("decode", "train", "score")
+
+
+def run(
+    load: Workload, watch: Stopwatch, parts: Collection[str] = PARTS, *, compiled: bool = False
+) -> list[Row]:
+    """The rows that have a goal come first."""
+    rows = []
+    with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):  # so that float32 means float32
+        if "decode" in parts:
+            rows += decoding.measure(load, watch)
+        if "train" in parts:
+            rows += training.measure(load, watch, compiled=compiled)
+    if "score" in parts:
+        rows += scoring.measure(load, watch)
+    return sorted(rows, key=lambda row: row.name not in GOALS)
+
+
+def ratios(rows: Sequence[Row]) -> dict[str, float | None]:
+    """One entry for each goal, and None for what was not measured."""
+    measured = {row.name: round(row.ratio, 3) for row in rows if row.ratio}
+    return {name: measured.get(name) for name in GOALS}
+
+
+def table(rows: Sequence[Row], device: torch.device) -> str:
+    """In Markdown, under a line that names the hardware."""
+    cells = [["Row", "Ratio", "Goal", "Baseline, s", "Ours, s", "Per", "Note"]]
+    for row in rows:
+        figures = (row.ratio, GOALS.get(row.name), row.baseline, row.ours)
+        cells.append([row.name, *("" if x is None else f"{x:.3g}" for x in figures), row.unit, row.note])
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    cells.insert(1, ["-" * width for width in widths])
+    lines = [f"| {' | '.join(map(str.ljust, line, widths))} |" for line in cells]
+    name = (
+        torch.cuda.get_device_name(device)
+        if device.type == "cuda"
+        else f"{device.type}, {platform.machine()}"
+    )
+    return "\n".join(
+        [f"Device: {name}. Threads: {torch.get_num_threads()}. PyTorch {torch.__version__}.", "", *lines]
+    )

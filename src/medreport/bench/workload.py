@@ -1,0 +1,81 @@
+"""What the benchmark runs on: random weights, pixels and words, in the shapes of IU X-Ray."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from medreport.data.samples import Sample
+from medreport.data.transforms import Variant
+from medreport.data.vocabulary import SPECIALS, Vocabulary
+from medreport.methods.base import Parts
+from medreport.methods.token_mixer import MixerSettings, TokenMixer
+from medreport.nn.trunks import TrunkSettings
+
+# Tokens in IU X-Ray's 2,069 training reports, with the end token and cut at 60, at every fifth percentile.
+IU_LENGTHS = (9, 18, 20, 23, 25, 27, 28, 30, 32, 34, 35, 36, 38, 40, 42, 45, 48, 52, 58, 60, 60)
+BEAM = 3
+
+
+@dataclass(frozen=True)
+class Workload:
+    model: MixerSettings
+    trunk: TrunkSettings
+    words: int = 756
+    max_length: int = 60
+    lengths: Sequence[int] = IU_LENGTHS  # evenly spaced quantiles
+    batch: int = 16  # samples in a training step
+    decoded: int = 32  # studies decoded together
+    decoded_plainly: int = 4  # their hypotheses' prefixes already make large products
+    scored: int = 6000
+    square: int = 2048  # the side of the matrices that give the machine's rate
+
+    @property
+    def vocabulary(self) -> Vocabulary:
+        return Vocabulary([f"w{number}" for number in range(self.words)], self.max_length)
+
+    def build(self, device: torch.device) -> TokenMixer:
+        torch.manual_seed(0)
+        return TokenMixer(self.model, Parts(self.vocabulary, self.trunk)).to(device)
+
+    def pixels(self, images: Sequence[object]) -> np.ndarray:
+        size = self.trunk.image_size
+        return np.random.default_rng(0).integers(256, size=(len(images), 3, size, size), dtype=np.uint8)
+
+    def reports(self, count: int, rng: np.random.Generator) -> list[list[str]]:
+        """Words by Zipf's law. The lengths cover their distribution evenly, however few they are."""
+        places = (rng.permutation(count) + 0.5) / count
+        lengths = np.interp(places, np.linspace(0, 1, len(self.lengths)), self.lengths).round().astype(int)
+        words, weights = np.array(self.vocabulary.tokens[len(SPECIALS) :]), 1 / np.arange(1, self.words + 1)
+        drawn = rng.choice(words, (lengths - 1).sum(), p=weights / weights.sum())
+        return [report.tolist() for report in np.split(drawn, (lengths - 1).cumsum()[:-1])]
+
+    def samples(self, count: int) -> list[Sample]:
+        encode = self.vocabulary.encode
+        return [
+            Sample((Variant("", f"{number:x}"),), np.array(encode(words)), [" ".join(words)], None)
+            for number, words in enumerate(self.reports(count, np.random.default_rng(0)))
+        ]
+
+
+SIZES = {
+    "paper": Workload(
+        MixerSettings(layers=12, encoder_feed_forward=2048),
+        TrunkSettings("timm/resnet50.a1_in1k", weights="random", fine_tune=True),
+    ),
+    "tiny": Workload(
+        MixerSettings(
+            width=16, heads=2, layers=1, feed_forward=16, encoder_layers=1, encoder_feed_forward=16
+        ),
+        TrunkSettings(image_size=56, fine_tune=True),
+        words=40,
+        max_length=12,
+        lengths=(4, 12),
+        batch=2,
+        decoded=4,
+        decoded_plainly=2,
+        scored=60,
+        square=64,
+    ),
+}

@@ -1,0 +1,129 @@
+import json
+import sys
+from dataclasses import replace
+from itertools import count
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from torch.utils.flop_counter import FlopCounterMode
+from typer.testing import CliRunner
+
+from medreport.bench import plain
+from medreport.bench.decoding import arithmetic
+from medreport.bench.timing import Stopwatch
+from medreport.bench.workload import SIZES
+from medreport.commands.main import app
+from medreport.data.samples import Loader
+from medreport.data.vocabulary import END
+from medreport.decoding.search import Search
+from medreport.errors import MedreportError
+from medreport.methods.base import Epoch
+from medreport.project.params import read_params
+
+CPU, TINY = torch.device("cpu"), SIZES["tiny"]
+KEYS = [
+    "decode_vs_plain", "decode_vs_transformers", "decode_share_of_peak",
+    "train_cached_vs_plain", "train_end_to_end_vs_plain", "score_vs_pycocoevalcap",
+]  # fmt: skip
+
+
+def bench(*arguments):
+    options = ["bench", "--size", "tiny", "--device", "cpu", *arguments]
+    return CliRunner().invoke(app, options, catch_exceptions=False)
+
+
+def wide(**changes):
+    """Wide enough for the quick products, with a batch of pixels."""
+    load = replace(TINY, model=replace(TINY.model, width=384, feed_forward=384, layers=2, **changes))
+    (batch,) = Loader(load.samples(8), load.pixels, 1, 8, CPU).in_order()
+    return load.build(CPU), batch
+
+
+def test_json_holds_the_six_ratios_and_both_sides_agree():
+    done = bench("--json")
+    ratios = json.loads(done.stdout)
+    assert list(ratios) == KEYS
+    assert all(isinstance(ratio, float) for ratio in ratios.values())
+    assert "2 of 2 reports are the same" in done.stderr
+    assert float(done.stderr.split("differ by ")[1].split()[0]) < 1e-9
+
+
+def test_a_missing_library_empties_its_row_and_says_why(monkeypatch):
+    for name in ("transformers", "pycocoevalcap.bleu.bleu"):
+        monkeypatch.setitem(sys.modules, name, None)
+    done = bench("--json", "--only", "decode,score")
+    assert [key for key, ratio in json.loads(done.stdout).items() if ratio is not None] == KEYS[0:3:2]
+    assert "transformers cannot be imported" in done.stderr
+    assert "pycocoevalcap cannot be imported" in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["--only", "decod"], "Did you mean 'decode'"),
+        (["--size", "huge"], "paper"),
+        (["--device", "tpu"], "cpu"),
+        (["--cpu-time", "--threads", "2"], "one thread"),
+    ],
+)
+def test_a_wrong_option_is_refused(arguments, message):
+    with pytest.raises(MedreportError, match=message):
+        bench(*arguments)
+
+
+def test_a_race_leaves_out_the_warm_up_and_waits_for_the_accelerator(monkeypatch):
+    now, queued = [0.0], []
+
+    def rival(seconds, items):
+        for turn in count():
+            queued.append(seconds if turn else 1000)
+            yield items
+
+    def synchronize(device):
+        now[0] += sum(queued)
+        queued.clear()
+
+    monkeypatch.setattr(torch.cuda, "synchronize", synchronize)
+    watch = Stopwatch(torch.device("cuda:1"), lambda: now[0])
+    assert watch.race("", {"a": rival(6, 2), "b": rival(8, 4)}) == {"a": 3, "b": 2}
+
+
+def test_the_paper_workload_is_the_shipped_recipe_with_ius_lengths():
+    params = replace(read_params(Path(__file__).parents[2] / "params.yaml"), size="paper")
+    recipe, load = params.recipe("token_mixer"), SIZES["paper"]
+    assert (load.model, load.trunk) == (recipe.model, replace(recipe.trunk, weights="random"))
+    assert np.mean([len(sample.tokens) - 1 for sample in load.samples(128)]) == pytest.approx(36.4, abs=0.3)
+
+
+@pytest.mark.parametrize("decoder", ["tailored", "first_layer", "cross_attention"])
+@torch.no_grad()
+def test_images_give_the_same_reports_both_ways(decoder):
+    model, batch = wide(decoder=decoder)
+    batch.images //= torch.arange(1, 9, dtype=torch.uint8).view(-1, 1, 1, 1)
+    model.image_encoder.mlp[-1].weight *= 30
+    model.decoder.head.weight *= 4
+    for layer in model.decoder.layers:
+        (layer.cross or layer.attention).out.weight *= 6
+    reports = [report.text for report in model.eval().write(batch, Search(3))]
+    assert len(set(reports)) > 2
+    assert reports == plain.write(model, batch.images, 3)
+
+
+def test_a_training_step_has_the_same_losses_and_gradients_both_ways():
+    model, batch = wide(dropout=0.0, prompt_dropout=0.0)
+    ours = model.train().losses(batch, Epoch(None, 1, 1, False, None, {}, None))
+    theirs = plain.losses(model, batch.images, batch.tokens)
+    torch.testing.assert_close(ours, theirs)
+    gradients = (torch.autograd.grad(sum(each.values()), list(model.parameters())) for each in (ours, theirs))
+    torch.testing.assert_close(*gradients, atol=1e-5, rtol=1e-3)
+
+
+@torch.no_grad()
+def test_the_arithmetic_is_what_pytorch_counts_in_a_cached_search():
+    model, (batch,) = TINY.build(CPU).eval(), Loader(TINY.samples(1), TINY.pixels, 1, 1, CPU).in_order()
+    model.decoder.head.bias[END] = -100
+    with FlopCounterMode(display=False) as counter:
+        model.write(batch, Search(3))
+    assert arithmetic(model, batch.images) == pytest.approx(counter.get_total_flops(), rel=0.02)
