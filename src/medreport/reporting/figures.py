@@ -37,24 +37,34 @@ def token_frequency(counts: Mapping[str, Sequence[int]], dataset: Dataset) -> by
     return _png(partial(_draw_frequency, counts), caption)
 
 
-def mixing_share(scores: Scores, rows: Sequence[Row]) -> bytes | None:
-    """BLEU-4 against a fixed λ, if at least two values of it were run."""
+def mixing_points(scores: Scores, metric: str) -> dict[int, Cell]:
+    """The score at each fixed λ, in percent, if at least two values of it were run."""
     points = {
         int(match[1]): cell
         for name in scores.seeds
-        if (match := re.fullmatch(r"tm_lambda_(\d+)", name)) and (cell := scores.cell(name, Key("bleu4")))
+        if (match := re.fullmatch(r"tm_lambda_(\d+)", name)) and (cell := scores.cell(name, Key(metric)))
     }
-    if len(points) < 2:
-        return None
-    levels = [
+    return dict(sorted(points.items())) if len(points) > 1 else {}
+
+
+def mixing_levels(scores: Scores, rows: Sequence[Row], metric: str) -> list[tuple[str, float]]:
+    """What a fixed λ is compared with."""
+    return [
         (plain(row.title or row.name) + (", rising λ" if row.name == "token_mixer" else ""), cell.value)
         for row in rows
         if (is_floor(row) or row.name in ("baseline", "token_mixer"))
-        and (cell := scores.cell(row.name, Key("bleu4")))
+        and (cell := scores.cell(row.name, Key(metric)))
     ]
+
+
+def mixing_share(scores: Scores, rows: Sequence[Row]) -> bytes | None:
+    """BLEU-4 against a fixed λ."""
+    points, levels = mixing_points(scores, "bleu4"), mixing_levels(scores, rows, "bleu4")
+    if not points:
+        return None
     seeds = sorted({len(scores.seeds[name]) for name in scores.seeds if name.startswith("tm_lambda_")})
     spread = "A single seed." if seeds == [1] else f"Means of {' or '.join(map(str, seeds))} seeds."
-    return _png(partial(_draw_mixing, dict(sorted(points.items())), levels), f"{spread} {scores.describe()}")
+    return _png(partial(_draw_mixing, points, levels), f"{spread} {scores.describe()}")
 
 
 def _png(draw: Callable[[Figure], None], caption: str) -> bytes:

@@ -43,18 +43,7 @@ def write_tables(
     sources, r2gen = choose(results, about, settings)
     rows = with_unlisted(rows, [*sources, *r2gen])
     corpus = Corpus(studies)
-    statistics = corpus.table(about)
-    tables = {
-        table.name: table
-        for plan in dataset_plans(rows, curriculum)
-        for table in _both(plan, sources, r2gen, rows, settings.digits)
-    }
-    if "all_experiments" not in tables:
-        raise MedreportError(
-            f"The results of {dataset} hold no score that a table shows. Score the runs again."
-        )
-    if statistics:
-        tables = {statistics.name: statistics} | tables
+    tables = dataset_tables(sources, r2gen, rows, corpus, curriculum, settings.digits)
     drawn = {("jima_token_frequency", "Word frequency"): figures.token_frequency(corpus.frequencies(), about)}
     for index, scores in enumerate(sources):
         name = "token_mixer_lambda_bleu4" + (f"_{index + 1}" if index else "")
@@ -70,6 +59,34 @@ def write_tables(
             (folder / f"{name}.png").write_bytes(png)
         (folder / "README.md").write_bytes(_index(sources, tables, pictures).encode())
     return as_text(tables.get("token_mixer_table4") or tables["all_experiments"], settings.digits)
+
+
+def dataset_tables(
+    sources: Sequence[Scores],
+    r2gen: Sequence[Scores],
+    rows: Sequence[Row],
+    corpus: Corpus,
+    curriculum: pd.DataFrame | None,
+    digits: int,
+) -> dict[str, Table]:
+    """Every table of one data set, by name."""
+    dataset = sources[0].dataset
+    tables = {
+        table.name: table
+        for plan in dataset_plans(rows, curriculum)
+        for table in _both(plan, sources, r2gen, rows, digits)
+    }
+    if "all_experiments" not in tables:
+        raise MedreportError(
+            f"The results of {dataset.name} hold no score that a table shows. Score the runs again."
+        )
+    statistics = corpus.table(dataset)
+    return ({statistics.name: statistics} if statistics else {}) | tables
+
+
+def is_mere_twin(table: Table) -> bool:
+    """Whether it only repeats another table in the papers' protocol, without published figures."""
+    return table.name.endswith(_R2GEN) and not _has_published(table)
 
 
 def write_joined(

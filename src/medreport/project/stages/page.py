@@ -1,8 +1,98 @@
 """Results, curves and case studies -> `reports/<dataset>/index.html`."""
 
-from medreport.files import write_text
+from collections.abc import Sequence
+from typing import Any
+
+import pandas as pd
+from tqdm import tqdm
+
+from medreport.data.studies import read_studies
+from medreport.files import read_json, write_text
+from medreport.metrics.labellers import get_labeller
+from medreport.metrics.results import read_results
+from medreport.project.histories import lowest_shares, read_histories
 from medreport.project.layout import Layout
+from medreport.project.rows import read_rows
+from medreport.reporting.compose import is_floor
+from medreport.reporting.corpus import Corpus
+from medreport.reporting.page.cases import OVERLAY_SIZE, Cases, Marker, choose_studies, compose_case
+from medreport.reporting.page.render import render_page
+from medreport.reporting.page.settings import Page
+from medreport.reporting.rows import Row
+from medreport.reporting.scores import Dataset, choose
+from medreport.reporting.settings import Tables
+from medreport.reporting.write import dataset_tables
+from medreport.settings import build, unknown
+
+_MOST_FEATURED = 3
 
 
 def run(layout: Layout) -> None:
-    write_text(layout.reports / "index.html", "")
+    plan, studies = layout.plan("page"), read_studies(layout.studies)
+    settings, shown = build(Page, plan["page"], "page"), Tables(**plan["tables"])
+    dataset = Dataset(layout.dataset, plan["synthetic"], plan["size"])
+    sources, r2gen = choose(read_results(layout.results), dataset, shown)
+    scores, rows = sources[0], read_rows(layout, plan, sources[0].split)
+    histories = read_histories(layout, [row.name for row in rows], plan["seeds"])
+    tables = dataset_tables(sources, r2gen, rows, Corpus(studies), lowest_shares(histories), shown.digits)
+    cases = _cases(layout, plan, settings, rows, studies, scores.split) if settings.cases else None
+
+    def page(cases: Cases | None, withheld: str = "") -> str:
+        private = plan["restricted"] and cases is not None
+        return render_page(
+            scores, rows, tables, histories, cases, digits=shown.digits, private=private, withheld=withheld
+        )
+
+    public, private = layout.reports / "index.html", layout.data / "cases.html"
+    if plan["restricted"] and cases:
+        write_text(private, page(cases))
+        write_text(public, page(None, withheld=private.as_posix()))
+        print(f"The report page is {public}. With cases, which are patient data, it is {private}.")
+    else:
+        write_text(public, page(cases))
+        private.unlink(missing_ok=True)
+        print(f"The report page is {public}.")
+
+
+def _cases(
+    layout: Layout, plan: dict[str, Any], settings: Page, rows: Sequence[Row], table: pd.DataFrame, split: str
+) -> Cases:
+    seed = min(plan["seeds"])
+    studies = choose_studies(table[table["split"] == split], settings.cases, settings.seed)
+    featured = _featured(layout, settings, rows, seed)
+    overlays = {}
+    for row in tqdm(featured, "Explaining", unit="run", disable=None):
+        if not (row.ceiling or is_floor(row)):
+            from medreport.project.overlays import draw_overlays
+
+            model = layout.run(row.name, seed) / "model"
+            overlays[row.name] = draw_overlays(model, studies, plan["decode"], OVERLAY_SIZE)
+    written = {
+        row.name: pd.read_parquet(layout.prediction(row.name, seed, split)).set_index("id")["prediction"]
+        for row in rows
+    }
+    labeller = get_labeller(plan["labeller"])
+    marker = Marker(labeller, plan["uncertain"])
+    cases = [
+        compose_case(
+            study,
+            {row: written[row.name][study.id] for row in rows},
+            {row: overlays.get(row.name, {}).get(study.id) for row in featured},
+            marker,
+        )
+        for study in studies
+    ]
+    return Cases(cases, settings.seed, seed, labeller.name if labeller else "")
+
+
+def _featured(layout: Layout, settings: Page, rows: Sequence[Row], seed: int) -> list[Row]:
+    """The runs that each case leads with. Scores play no part in the choice."""
+    by_name = {row.name: row for row in rows}
+    if settings.featured is not None:
+        for name in settings.featured:
+            if name not in by_name:
+                raise unknown("experiment in page.featured:", name, by_name)
+        return [by_name[name] for name in dict.fromkeys(settings.featured)]
+    models = [row for row in rows if not (row.ceiling or is_floor(row))]
+    methods = {read_json(layout.run(row.name, seed) / "run.json")["recipe"]["method"] for row in models}
+    return ([row for row in models if row.name in {"baseline", *methods}] or models)[:_MOST_FEATURED]

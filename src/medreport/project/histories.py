@@ -1,0 +1,38 @@
+"""The runs' learning curves, and what the tables read from them."""
+
+import re
+from collections.abc import Sequence
+from itertools import product
+
+import pandas as pd
+
+from medreport.files import read_json
+from medreport.project.layout import Layout
+
+
+def read_histories(layout: Layout, experiments: Sequence[str], seeds: Sequence[int]) -> pd.DataFrame:
+    """A row per run and epoch. `validation` is the score named by `select`, which chose the epoch `kept`."""
+    return pd.concat([_history(layout, *run) for run in product(experiments, seeds)])
+
+
+def lowest_shares(histories: pd.DataFrame) -> pd.DataFrame | None:
+    """The least share of the studies that each of JIMA's tasks kept."""
+    tasks = {name: int(found[1]) for name in histories if (found := re.fullmatch(r"task(\d)_c", name))}
+    if not tasks:
+        return None
+    lowest = histories.groupby(["experiment", "seed"])[list(tasks)].min().rename(columns=tasks).reset_index()
+    return lowest.melt(["experiment", "seed"], var_name="task", value_name="lowest_c").dropna()
+
+
+def _history(layout: Layout, experiment: str, seed: int) -> pd.DataFrame:
+    folder = layout.run(experiment, seed)
+    history, record = pd.read_csv(folder / "history.csv"), read_json(folder / "run.json")
+    select = record["recipe"]["train"]["select"]
+    return history.assign(
+        experiment=experiment,
+        seed=seed,
+        run=f"{experiment}-{seed}",
+        select=select,
+        validation=history.get(f"val_{select}"),
+        kept=history["epoch"] == record["best_epoch"],
+    )

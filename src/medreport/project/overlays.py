@@ -1,0 +1,26 @@
+"""Grad-CAM pictures for the report page's cases. Of the page's code, this alone imports torch."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from medreport.inference.explain import can_explain, explain, overlay
+from medreport.inference.writer import Writer
+from medreport.reporting.page.cases import Overlay, Study
+
+
+def draw_overlays(
+    model: Path, studies: Sequence[Study], decode: Mapping[str, Any], size: int
+) -> dict[str, Overlay]:
+    """By study id, on the first image that the model reads. Empty for a model without Grad-CAM."""
+    writer = Writer(model, "cpu")
+    if not can_explain(writer.model):
+        return {}
+    overlays = {}
+    for study in filter(lambda each: each.images, studies):
+        images = [study.images[place] for place in writer.chosen(study.views)]
+        found = explain(writer.model, images, replace(writer.search, **decode))
+        whole, *parts = (overlay(images[0], heat[0], size) for heat in (found.whole, *found.by_sentence))
+        overlays[study.id] = Overlay(found.report, whole, parts)
+    return overlays

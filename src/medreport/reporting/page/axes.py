@@ -1,0 +1,21 @@
+"""Places values along an axis in percent, so that a chart takes any width and its text keeps its size."""
+
+from collections.abc import Iterable
+
+from matplotlib.ticker import MaxNLocator
+
+
+class Axis:
+    """From round number to round number, around every value that is not None."""
+
+    def __init__(self, values: Iterable[float | None], steps: int = 4, *, whole: bool = False) -> None:
+        known = [value for value in values if value is not None] or [0]
+        low, high = min(known), max(known)
+        if high - low < 1e-4:
+            high = low + (1 if whole else 0.1)
+        ticks = MaxNLocator(steps, steps=[1, 2, 2.5, 5, 10], integer=whole).tick_values(low, high)
+        self._low, self._high = ticks[0], ticks[-1]
+        self.ticks = [(self.at(tick), f"{round(tick, 10):zg}") for tick in ticks]
+
+    def at(self, value: float) -> float:
+        return round(float(100 * (value - self._low) / (self._high - self._low)), 2)

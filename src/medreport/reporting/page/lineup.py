@@ -1,0 +1,68 @@
+"""The experiments and the metrics that the page shows, and what it calls them."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from medreport.reporting.compose import is_floor
+from medreport.reporting.rows import Row
+from medreport.reporting.scores import Key, Scores
+from medreport.reporting.table import Cell
+
+# In the order in which they become headlines.
+METRICS = {
+    "bleu4": "BLEU-4",
+    "cider": "CIDEr",
+    "clinical_f1_macro": "Clinical F1 macro",
+    "rouge_l": "ROUGE-L",
+    "meteor": "METEOR",
+}
+_HEADLINES = 3
+_GROUPS = {
+    "floors": "Floors",
+    "table4": "Token-Mixer and its ablation",
+    "table5": "Token-Mixer, other settings",
+    "table8": "Exposure-bias pair",
+    "jima": "JIMA",
+    "peers": "Peers",
+    "": "Other experiments",
+}
+
+
+class Entry(NamedTuple):
+    row: Row
+    cell: Cell
+
+
+def role(row: Row) -> str:
+    return "ceiling" if row.ceiling else "floor" if is_floor(row) else "model"
+
+
+def title(row: Row) -> str:
+    return row.title or row.name
+
+
+def label(row: Row) -> str:
+    return title(row) if role(row) == "model" else f"{title(row)} ({role(row)})"
+
+
+def group(row: Row) -> str:
+    word = "floors" if is_floor(row) else next(iter(row.tables), "")
+    return _GROUPS.get(word, word)
+
+
+def grouped(rows: Sequence[Row]) -> dict[str, list[Row]]:
+    """Floors first, then the groups as they are written."""
+    groups: dict[str, list[Row]] = {}
+    for row in sorted(rows, key=lambda row: not is_floor(row)):
+        groups.setdefault(group(row), []).append(row)
+    return groups
+
+
+def headlines(scores: Scores) -> list[str]:
+    return [metric for metric in METRICS if Key(metric) in scores.keys][:_HEADLINES]
+
+
+def ranked(scores: Scores, rows: Sequence[Row], key: Key, wanted: str) -> list[Entry]:
+    """The scored rows of one role, highest first."""
+    entries = [Entry(r, cell) for r in rows if role(r) == wanted and (cell := scores.cell(r.name, key))]
+    return sorted(entries, key=lambda entry: -entry.cell.value)

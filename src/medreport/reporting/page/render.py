@@ -1,0 +1,54 @@
+"""Puts the report page together."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import pandas as pd
+
+from medreport.reporting import panels
+from medreport.reporting.offline.document import render
+from medreport.reporting.page import lineup, plots
+from medreport.reporting.page.cases import Cases
+from medreport.reporting.page.curves import learning_curves
+from medreport.reporting.page.summary import summarise
+from medreport.reporting.rows import Row
+from medreport.reporting.scores import Scores
+from medreport.reporting.table import Table
+from medreport.reporting.write import is_mere_twin
+
+
+def render_page(
+    scores: Scores,
+    rows: Sequence[Row],
+    tables: Mapping[str, Table],
+    histories: pd.DataFrame,
+    cases: Cases | None,
+    *,
+    digits: int,
+    private: bool = False,
+    withheld: str = "",
+) -> str:
+    """Only `cases` brings a study's id, image or text. `withheld` names the page that has them instead."""
+    shown = [table for table in tables.values() if not is_mere_twin(table)]
+    return render(
+        Path(__file__).with_name("templates") / "page.html",
+        scores=scores,
+        rows=rows,
+        seeds=sorted(set().union(*scores.seeds.values())),
+        summary=summarise(scores, rows, digits),
+        overview=plots.overview(scores, rows),
+        findings=plots.findings(scores, rows),
+        subsets=plots.subsets(scores, rows),
+        tokens=plots.tokens(scores, rows),
+        mixing=plots.mixing(scores, rows),
+        exposure=plots.exposure(scores, rows),
+        curves=learning_curves(histories, rows, scores.baseline),
+        tables=sorted(shown, key=lambda table: table.name != "all_experiments"),
+        cases=cases,
+        private=private,
+        withheld=withheld,
+        digits=digits,
+        number=f"{{:z.{digits}f}}".format,
+        lineup=lineup,
+        panels=panels,
+    )

@@ -1,0 +1,111 @@
+"""The top of the page: what the scores say, and why to be careful, in sentences built from the results."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from medreport.reporting.page.lineup import METRICS, Entry, headlines, ranked, title
+from medreport.reporting.rows import Row
+from medreport.reporting.scores import ALPHA, Key, Scores
+
+_COLLAPSED = 0.05  # a share of distinct reports
+_NAMED = 4
+
+
+@dataclass(frozen=True)
+class Headline:
+    metric: str
+    leaders: list[Entry]  # the best models, tied as printed; floors if no model was run
+    floor: Entry | None  # the best one, if there are models to compare with it
+    models: int
+    above_floor: int
+    changes: list[int]  # of each model that was tested against the baseline
+
+
+@dataclass(frozen=True)
+class Summary:
+    headlines: list[Headline]
+    verdict: list[str]
+    cautions: list[str]
+
+
+def summarise(scores: Scores, rows: Sequence[Row], digits: int) -> Summary:
+    found = [each for metric in headlines(scores) if (each := _headline(scores, rows, metric, digits))]
+    return Summary(found, _verdict(found), _cautions(scores, rows))
+
+
+def _headline(scores: Scores, rows: Sequence[Row], metric: str, digits: int) -> Headline | None:
+    def printed(entry: Entry) -> float:
+        return round(entry.cell.value, digits)
+
+    models, floors = (ranked(scores, rows, Key(metric), role) for role in ("model", "floor"))
+    if not (field := models or floors):
+        return None
+    floor = floors[0] if models and floors else None
+    return Headline(
+        METRICS[metric],
+        [entry for entry in field if printed(entry) == printed(field[0])],
+        floor,
+        len(models),
+        sum(printed(entry) > printed(floor) for entry in models) if floor else 0,
+        [entry.cell.change for entry in models if entry.cell.p_vs_baseline is not None],
+    )
+
+
+def _verdict(found: Sequence[Headline]) -> list[str]:
+    if not any(each.models for each in found):
+        return ["No model that writes from images has a headline score here, so there is nothing to rank."]
+    led: dict[tuple[str, ...], list[str]] = {}
+    beaten, above = [], []
+    for each in found:
+        if each.floor and not each.above_floor:
+            beaten.append(f"On {each.metric}, no model scores above the floor “{title(each.floor.row)}”.")
+        elif each.models > 1:
+            led.setdefault(tuple(title(entry.row) for entry in each.leaders), []).append(each.metric)
+        elif each.floor:
+            above.append(each.metric)
+    sentences = [
+        f"{_names(names)} {'has' if len(names) == 1 else 'share'} the highest {_listed(metrics)}."
+        for names, metrics in led.items()
+    ]
+    if above:
+        sentences.append(f"“{title(found[0].leaders[0].row)}” is above every floor on {_listed(above)}.")
+    return [*sentences, *beaten] or ["One model was run, with no floor to compare it with."]
+
+
+def _cautions(scores: Scores, rows: Sequence[Row]) -> list[str]:
+    cautions = []
+    for metric in sorted(headlines(scores), key=lambda name: name != "cider")[:1]:
+        models = ranked(scores, rows, Key(metric), "model")
+        tested = {row: cell.p_vs_shuffled for row, cell in models if cell.p_vs_shuffled is not None}
+        if blind := [title(row) for row, p in tested.items() if p >= ALPHA]:
+            cautions.append(
+                f"No evidence of using the image: {_names(blind)}. Their {METRICS[metric]} is not "
+                "significantly above that of their own reports shuffled among the studies."
+            )
+        if len(models) > 2:
+            cautions.append(
+                f"The highest of {len(models)} scores is partly luck. Compare the intervals before the ranks."
+            )
+    distinct = ranked(scores, rows, Key("distinct"), "model")
+    if collapsed := [title(row) for row, cell in distinct if cell.value < _COLLAPSED]:
+        cautions.append(f"Fewer than {_COLLAPSED:.0%} of the reports are distinct for {_names(collapsed)}.")
+    if scores.split == "val":
+        cautions.append(
+            "These are validation scores. Checkpoints were chosen on them, so they are optimistic."
+        )
+    if all(len(seeds) == 1 for seeds in scores.seeds.values()):
+        cautions.append("There is one seed. Intervals cover the choice of studies, not the luck of training.")
+    if scores.dataset.size in ("tiny", "small"):
+        cautions.append(f"Models of size {scores.dataset.size} are far smaller than those of the papers.")
+    return cautions
+
+
+def _names(titles: Sequence[str]) -> str:
+    quoted = [f"“{each}”" for each in titles]
+    return _listed(
+        quoted if len(quoted) <= _NAMED else [*quoted[: _NAMED - 1], f"{len(quoted) - _NAMED + 1} others"]
+    )
+
+
+def _listed(words: Sequence[str]) -> str:
+    return " and ".join(filter(None, [", ".join(words[:-1]), words[-1]]))
