@@ -17,5 +17,8 @@ class Axis:
         self._low, self._high = ticks[0], ticks[-1]
         self.ticks = [(self.at(tick), f"{round(tick, 10):zg}") for tick in ticks]
 
+    def holds(self, *values: float | None) -> bool:
+        return all(value is None or 0 <= self.at(value) <= 100 for value in values)
+
     def at(self, value: float) -> float:
         return round(float(100 * (value - self._low) / (self._high - self._low)), 2)

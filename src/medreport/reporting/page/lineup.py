@@ -19,8 +19,8 @@ METRICS = {
 _HEADLINES = 3
 _GROUPS = {
     "floors": "Floors",
-    "table4": "Token-Mixer and its ablation",
-    "table5": "Token-Mixer, other settings",
+    "table4": "Token-Mixer, ablation",
+    "table5": "Token-Mixer, variants",
     "table8": "Exposure-bias pair",
     "jima": "JIMA",
     "peers": "Peers",

@@ -112,7 +112,9 @@ def _dots(
             if cell and (other or not paired):
                 dots[row] = Dot(cell, other.value if other else None)
         if dots:
-            axis = Axis(end for c, other in dots.values() for end in (c.value, c.low, c.high, other))
+            # On real data a ceiling is so high that it would squeeze every other row against the left edge.
+            spanned = [dot for row, dot in dots.items() if not row.ceiling] or dots.values()
+            axis = Axis(end for c, other in spanned for end in (c.value, c.low, c.high, other))
             best = ranked(scores, rows, key, "floor") if floors else []
             panels.append(DotPanel(title, axis, dots, best[0].cell.value if best else None))
     shown = [row for row in rows if any(row in panel.dots for panel in panels)]

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from medreport.reporting.page.lineup import METRICS, Entry, headlines, ranked, title
+from medreport.reporting.page.plots import findings
 from medreport.reporting.rows import Row
 from medreport.reporting.scores import ALPHA, Key, Scores
 
@@ -69,6 +70,9 @@ def _verdict(found: Sequence[Headline]) -> list[str]:
     ]
     if above:
         sentences.append(f"“{title(found[0].leaders[0].row)}” is above every floor on {_listed(above)}.")
+    changes = [change for each in found for change in each.changes]
+    if changes and 1 not in changes:
+        beaten.append("No model is significantly better than the baseline on these scores.")
     return [*sentences, *beaten] or ["One model was run, with no floor to compare it with."]
 
 
@@ -79,8 +83,8 @@ def _cautions(scores: Scores, rows: Sequence[Row]) -> list[str]:
         tested = {row: cell.p_vs_shuffled for row, cell in models if cell.p_vs_shuffled is not None}
         if blind := [title(row) for row, p in tested.items() if p >= ALPHA]:
             cautions.append(
-                f"No evidence of using the image: {_names(blind)}. Their {METRICS[metric]} is not "
-                "significantly above that of their own reports shuffled among the studies."
+                f"No evidence of using the image: {_names(blind)}. The {METRICS[metric]} is not "
+                "significantly above that of the same reports shuffled among the studies."
             )
         if len(models) > 2:
             cautions.append(
@@ -89,6 +93,12 @@ def _cautions(scores: Scores, rows: Sequence[Row]) -> list[str]:
     distinct = ranked(scores, rows, Key("distinct"), "model")
     if collapsed := [title(row) for row, cell in distinct if cell.value < _COLLAPSED]:
         cautions.append(f"Fewer than {_COLLAPSED:.0%} of the reports are distinct for {_names(collapsed)}.")
+    if (grid := findings(scores, rows)) and grid.absent:
+        classes = len(grid.support) + len(grid.absent)
+        cautions.append(
+            f"{len(grid.absent)} of the {classes} classes of finding occur in no reference, so even perfect "
+            f"reports have a macro F1 of {len(grid.support) / classes:.3f}."
+        )
     if scores.split == "val":
         cautions.append(
             "These are validation scores. Checkpoints were chosen on them, so they are optimistic."

@@ -9,7 +9,7 @@ for (const pair of document.querySelectorAll(".pair")) {
   const show = (chosen) => {
     const index = sentences.indexOf(chosen);
     image.src = index < 0 ? whole.heat : chosen.dataset.heat;
-    caption.textContent = index < 0 ? whole.name : `sentence ${index + 1}`;
+    caption.textContent = index < 0 ? whole.name : `Grad-CAM: sentence ${index + 1}`;
     for (const sentence of sentences) sentence.classList.toggle("shown", sentence === chosen);
   };
   for (const sentence of sentences) {

@@ -1,0 +1,85 @@
+"""The page stage on a small project whose other stages run in this process."""
+
+import contextlib
+import html
+import importlib
+import re
+import shutil
+import subprocess
+import sys
+
+import pandas as pd
+import pytest
+from projects import QUICK, Project
+
+from medreport.errors import MedreportError
+from medreport.files import read_json, write_json
+from medreport.project.layout import Layout
+from medreport.project.stages import page, plan, train
+
+pytestmark = pytest.mark.xdist_group("page_stage")
+LAYOUT = Layout("demo")
+PUBLIC, PRIVATE = LAYOUT.reports / "index.html", LAYOUT.data / "cases.html"
+
+
+@pytest.fixture(scope="module")
+def trained(tmp_path_factory):
+    def run(*stages):
+        for stage in stages:
+            importlib.import_module(f"medreport.project.stages.{stage}").run(LAYOUT)
+
+    project = Project(tmp_path_factory.mktemp("page") / "project")
+    project.keep("constant", "baseline")
+    project.edit({"datasets.demo.studies": 40, "scoring": QUICK, "train": {"epochs": 4}, "page.cases": 2})
+    with contextlib.chdir(project.folder), pytest.MonkeyPatch.context() as patch:
+        patch.setattr(train, "recording", lambda *_, **__: contextlib.nullcontext(lambda *_: None))
+        plan.run()
+        run("fetch", "ingest", "vocab", "features")
+        for experiment in ("constant", "baseline"):
+            train.run(LAYOUT, experiment, 0)
+        run("predict", "score")
+    return project.folder
+
+
+@pytest.fixture
+def replan(trained, tmp_path, monkeypatch):
+    """Moves to a copy of the project, and gives a way to change the page's plan."""
+    monkeypatch.chdir(shutil.copytree(trained, tmp_path / "copy", symlinks=True))
+    path = LAYOUT.plans / "page.json"
+    return lambda **changes: write_json(path, read_json(path) | changes)
+
+
+def test_cases_show_the_scored_reports_with_their_maps_the_same_each_time(replan):
+    page.run(LAYOUT)
+    first = PUBLIC.read_text("utf-8")
+    written = pd.read_parquet(LAYOUT.prediction("baseline", 0, "test")).set_index("id")["prediction"]
+    cases = first.split('<article class="case">')[1:]
+    assert len(cases) == 2
+    for case in cases:
+        shown = re.findall(r'data-heat="data:image[^>]*>(.*?)</span>', case)
+        assert html.unescape(" ".join(shown)).lower() == written[re.search(r"synthetic\d+", case)[0]]
+    page.run(LAYOUT)
+    assert PUBLIC.read_text("utf-8") == first
+
+
+def test_restricted_cases_stay_under_data_and_git_sees_neither_page(replan):
+    replan(restricted=True, labeller="none", page={"cases": 40, "featured": ["constant"]})
+    page.run(LAYOUT)
+    public, private = PUBLIC.read_text("utf-8"), PRIVATE.read_text("utf-8")
+    predictions = pd.read_parquet(LAYOUT.prediction("constant", 0, "test"))
+    sentences = [reference[0].split(". ")[0] for reference in predictions["reference"]]
+    for secret in ("data:image", *predictions["id"], *sentences):
+        assert (secret in private, secret in public) == (True, False)
+    assert "findings are not marked" in private
+    assert subprocess.check_output(["git", "check-ignore", PUBLIC, PRIVATE]).count(b".html") == 2
+
+    replan(page={"cases": 0})
+    code = "import sys; from medreport.project.stages import page; page.run(page.Layout('demo'))"
+    subprocess.run([sys.executable, "-c", f"{code}; assert 'torch' not in sys.modules"], check=True)
+    assert not PRIVATE.exists()
+
+
+def test_an_unknown_featured_experiment_is_refused(replan):
+    replan(page={"featured": ["baselin"]})
+    with pytest.raises(MedreportError, match="Did you mean 'baseline'"):
+        page.run(LAYOUT)

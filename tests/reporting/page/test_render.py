@@ -1,0 +1,115 @@
+"""The page of 21 made-up experiments, as Chromium lays it out."""
+
+from dataclasses import replace
+
+import pandas as pd
+import pytest
+from PIL import Image
+from reporting.made_up import ROWS, everything, frame, scores, studies
+
+from medreport.metrics.labellers import get_labeller
+from medreport.reporting.corpus import Corpus
+from medreport.reporting.page.cases import Cases, Marker, Overlay, Study, compose_case
+from medreport.reporting.page.curves import learning_curves
+from medreport.reporting.page.render import render_page
+from medreport.reporting.scores import Dataset, choose
+from medreport.reporting.settings import Tables
+from medreport.reporting.write import dataset_tables
+
+pytestmark = pytest.mark.xdist_group("page")
+MARKUP = '"><img src=x onerror=alert(1)></script>{{ 7 * 7 }}'
+CONTINUED = pd.DataFrame(
+    {"experiment": "jima", "seed": [0] * 3 + [1] * 3, "epoch": [0, 1, 2] * 2, "select": "bleu4"}
+    | {"loss": [None, 0.5, -0.5] * 2, "validation": [0.1, 0.3, 0.2] * 2, "kept": [False, True, False] * 2}
+)
+
+
+def render(results, rows, histories=CONTINUED, cases=None, name="demo"):
+    sources, r2gen = choose(results, Dataset(name, name == "demo", "tiny"), Tables())
+    tables = dataset_tables(sources, r2gen, rows, Corpus(studies()), None, 3)
+    return render_page(sources[0], rows, tables, histories, cases, digits=3)
+
+
+@pytest.fixture(scope="module")
+def results():
+    return everything(seeds=(0, 1), splits=("test",)).query("protocol == 'strict'")
+
+
+@pytest.fixture(scope="module")
+def page(results, tmp_path_factory):
+    rows = [*ROWS[:-1], replace(ROWS[-1], title=MARKUP, note=MARKUP)]
+    whole, *parts = (Image.new("L", (8, 8), shade) for shade in (0, 100, 200))
+    text = f"Mild cardiomegaly. {MARKUP}"
+    study = Study(MARKUP, "abnormal", [MARKUP], [MARKUP], [whole])
+    marker = Marker(get_labeller("rules"), "negative")
+    case = compose_case(study, dict.fromkeys(rows, text), {rows[-1]: Overlay(text, whole, parts)}, marker)
+    path = tmp_path_factory.mktemp("page") / "index.html"
+    path.write_text(render(results, rows, cases=Cases([case], 0, 0, "rules")), encoding="utf-8")
+    return path
+
+
+def test_a_dot_and_a_table_cell_give_the_mean_of_the_results(page, results, visit):
+    tab = visit(page)
+    own = results.query("experiment == 'baseline' and metric == 'cider' and subset == 'all'")
+    value, low, high = own[["value", "low", "high"]].mean()
+    panel = tab.locator("#scores .panel", has_text="CIDEr")
+
+    def middle(mark):
+        box = mark.bounding_box()
+        return box["x"] + box["width"] / 2
+
+    ticks = [panel.locator("small").first, panel.locator("small").last]
+    (left, right), (least, most) = map(middle, ticks), (float(tick.inner_text()) for tick in ticks)
+    dot = middle(panel.locator(".row", has_text="Baseline").locator(".dot"))
+    assert least + (most - least) * (dot - left) / (right - left) == pytest.approx(value, abs=0.005)
+
+    table = tab.locator("#all_experiments table").first
+    column = table.locator("thead th").all_inner_texts().index("CIDEr")
+    cell = table.locator("tr", has_text="Baseline").locator("th, td").nth(column).inner_text()
+    assert cell == f"{value:.3f} ± {own['value'].std():.3f}\n{low:.3f}–{high:.3f}"
+
+
+def test_text_stays_text_and_a_sentence_shows_its_own_map(page, visit):
+    tab = visit(page)
+    assert tab.inner_text(".reference .prose") == tab.inner_text(".pair:not(.reference) h4") == MARKUP
+    assert tab.inner_text(".pair .chip.invented") == "✗ invented: Cardiomegaly"
+    assert tab.evaluate("[...document.images].map(image => image.naturalWidth)") == [8, 8]
+    picture = tab.locator(".pair > figure img")
+    shown = [picture.get_attribute("src")]
+    tab.focus("[data-heat]")
+    for _ in range(3):
+        shown.append(picture.get_attribute("src"))
+        tab.keyboard.press("Tab")
+    assert len(set(shown)) == 3
+    assert shown[0] == shown[-1]
+
+
+def test_nothing_overflows_a_phone_or_a_sheet_of_paper(page, visit):
+    tab = visit(page, width=360)
+    assert len(tab.locator("main > section").all()) == len(tab.locator("nav a").all()) == 9
+    assert tab.evaluate("document.documentElement.scrollWidth") <= 360
+    tab.set_viewport_size({"width": 703, "height": 1000})  # A4 within the margins
+    tab.emulate_media(media="print")
+    assert tab.evaluate("document.documentElement.scrollWidth") <= 703
+
+
+def test_a_continued_run_has_a_score_but_no_loss_at_epoch_0():
+    ((score, loss),) = (each.charts for each in learning_curves(CONTINUED, ROWS, "baseline"))
+    assert score.lines == [[(0, 0.1), (1, 0.3), (2, 0.2)]] * 2
+    assert loss.lines == [[(1, 0.5), (2, -0.5)]] * 2
+    assert score.kept == [(1, 0.3)] * 2
+    assert loss.axis.holds(-0.5, 0.5)
+
+
+@pytest.mark.parametrize("name", ["constant", "text_to_text", "jima"])
+def test_one_score_without_intervals_makes_a_page_of_what_there_is(name):
+    rows = [row for row in ROWS if row.name == name]
+    html = render(frame(scores({name: 0.0})), rows, name="mine")
+    assert 'id="scores"' in html
+    assert [word for word in ('id="findings"', 'id="mixing"', "ynthetic", "nan%", "None") if word in html] == []
+
+
+def test_the_papers_protocol_is_shown_only_beside_published_figures():
+    records = [each | {"protocol": name} for each in scores({"baseline": 0.1}) for name in ("strict", "r2gen")]
+    assert "Baseline (published)" in render(frame(records), ROWS[3:4], name="iu_xray").replace("base", "Base")
+    assert "_r2gen" not in render(frame(records), ROWS[3:4], name="mine")

@@ -1,0 +1,47 @@
+import pytest
+from reporting.made_up import ROWS, frame, scores
+
+from medreport.reporting.page.summary import summarise
+from medreport.reporting.scores import Dataset, choose
+from medreport.reporting.settings import Tables
+
+
+def summary(records):
+    return summarise(choose(frame(records), Dataset("mine", False), Tables())[0][0], ROWS, 3)
+
+
+@pytest.mark.parametrize(
+    ("values", "verdict"),
+    [
+        ({"text_to_text": 0.9, "jima": 0.3, "baseline": 0.2}, "“JIMA” has the highest BLEU-4."),
+        ({"jima": 0.3001, "baseline": 0.3}, "“JIMA” and “Baseline” share the highest BLEU-4."),
+        ({"constant": 0.3, "jima": 0.3001, "baseline": 0.2}, "On BLEU-4, no model scores above the floor"),
+        ({"constant": 0.1, "nearest_neighbour": 0.2, "jima": 0.3}, "“JIMA” is above every floor on BLEU-4."),
+        ({"constant": 0.1, "text_to_text": 0.9}, "No model that writes from images"),
+        ({"jima": 0.3}, "One model was run"),
+    ],
+)
+def test_the_verdict_claims_no_more_than_the_scores_show(values, verdict):
+    (sentence,) = summary(scores(values)).verdict
+    assert sentence.startswith(verdict)
+
+
+@pytest.mark.parametrize(("p", "changes"), [(0.01, [1]), (0.2, [0])])
+def test_a_lead_that_the_paired_test_does_not_bear_out_is_called_so(p, changes):
+    found = summary(scores({"jima": 0.3, "baseline": 0.2}) + scores({"jima": p}, metric="bleu4_p_vs_baseline"))
+    assert found.headlines[0].changes == changes
+    assert ("No model is significantly better" in found.verdict[-1]) == (changes == [0])
+
+
+def test_blind_and_collapsed_models_are_named_and_floors_are_not():
+    metrics = {"bleu4": (0.1, 0.2, 0.3), "bleu4_p_vs_shuffled": (1, 0.4, 0.01), "distinct": (0.01, 0.5, 0.02)}
+    records = [
+        record
+        for metric, values in metrics.items()
+        for record in scores(dict(zip(("constant", "baseline", "jima"), values, strict=True)), metric=metric)
+    ]
+    blind, collapsed, validation, seed = summary([each | {"split": "val"} for each in records]).cautions
+    assert blind.startswith("No evidence of using the image: “Baseline”.")
+    assert collapsed.endswith("distinct for “JIMA”.")
+    assert "optimistic" in validation
+    assert "one seed" in seed
