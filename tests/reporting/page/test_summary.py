@@ -28,7 +28,9 @@ def test_the_verdict_claims_no_more_than_the_scores_show(values, verdict):
 
 @pytest.mark.parametrize(("p", "changes"), [(0.01, [1]), (0.2, [0])])
 def test_a_lead_that_the_paired_test_does_not_bear_out_is_called_so(p, changes):
-    found = summary(scores({"jima": 0.3, "baseline": 0.2}) + scores({"jima": p}, metric="bleu4_p_vs_baseline"))
+    found = summary(
+        scores({"jima": 0.3, "baseline": 0.2}) + scores({"jima": p}, metric="bleu4_p_vs_baseline")
+    )
     assert found.headlines[0].changes == changes
     assert ("No model is significantly better" in found.verdict[-1]) == (changes == [0])
 
