@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from medreport.nn.hub import fetching, transformers_model
+from medreport.nn.hub import fetching
 
 MODEL, LAYER = "distilbert/distilbert-base-uncased", 5
 BASELINE = 0.66620487  # the F1 of unrelated sentences at that layer, from the bert-score package
@@ -16,11 +16,13 @@ BATCH = 32
 
 class BertScore:
     def __init__(self, device: torch.device) -> None:
-        from transformers import AutoTokenizer
+        from transformers import AutoModel, AutoTokenizer, logging
 
+        logging.set_verbosity_error()  # it would list the layers that are left out
+        logging.disable_progress_bar()
         with fetching(MODEL):
             self.tokeniser = AutoTokenizer.from_pretrained(MODEL)
-            self.model = transformers_model(MODEL, {}).eval().to(device)
+            self.model = AutoModel.from_pretrained(MODEL, n_layers=LAYER).eval().to(device)
         self.device = device
 
     def __call__(self, written: Sequence[str], true: Sequence[str]) -> np.ndarray:
@@ -38,7 +40,7 @@ class BertScore:
         inputs = self.tokeniser(texts, padding=True, truncation=True, return_tensors="pt").to(self.device)
         ids, mask = inputs["input_ids"], inputs["attention_mask"]
         with torch.autocast(self.device.type, enabled=False):
-            states = self.model(ids, mask, output_hidden_states=True).hidden_states[LAYER]
+            states = self.model(ids, mask).last_hidden_state
         rows = zip(texts, F.normalize(states, dim=-1).cpu(), mask.sum(1).tolist(), strict=True)
         return {text: row[:length] for text, row, length in rows}
 
