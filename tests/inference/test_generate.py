@@ -1,0 +1,170 @@
+import csv
+import json
+import os
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from layouts import write_dicom
+from PIL import Image
+from trained import medreport, trained, untrained  # noqa: F401
+
+from medreport.data.samples import select
+from medreport.data.studies import write_studies
+from medreport.errors import MedreportError
+from medreport.inference import generate
+from medreport.inference.listing import list_studies
+from medreport.inference.prose import NOTICE, readable
+from medreport.models import load
+from medreport.training.model_folder import load_model
+from medreport.training.predict import predict
+
+
+@pytest.fixture
+def model(trained):  # noqa: F811
+    return trained()
+
+
+@pytest.fixture
+def pictures(phantoms):
+    return [Path(images[0]) for images in phantoms[0]["images"]]
+
+
+@pytest.fixture
+def unlike(model, pictures):
+    """Two images that get different reports, by report."""
+    writer, found = load(model), {}
+    for picture in pictures:
+        found.setdefault(writer.generate(picture), picture)
+        if len(found) == 2:
+            return found
+    raise AssertionError("the model writes one report for every image")
+
+
+def as_dicom(picture, path, **tags):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    write_dicom(path, np.asarray(Image.open(picture), np.uint16) * 16, **tags)
+    return path
+
+
+def test_sentences_get_capitals_and_nothing_else_changes():
+    assert readable("a 1.5 cm nodule. 2 clips. édge of the COPD") == "A 1.5 cm nodule. 2 clips. Édge of the COPD"
+    assert readable("") == ""
+
+
+@pytest.mark.parametrize(("views", "fine_tune"), [("first", False), ("each", True), ("fused", False)])
+def test_reports_and_views_are_those_of_the_predict_stage(views, fine_tune, model, phantoms, tmp_path, monkeypatch):
+    monkeypatch.setattr(generate, "BATCH", 5)
+    folder = Path(shutil.copytree(model, tmp_path / "model"))
+    settings = json.loads((folder / "settings.json").read_text())
+    settings["train"]["views"], settings["trunk"]["fine_tune"] = views, fine_tune
+    (folder / "settings.json").write_text(json.dumps(settings))
+    kinds = [["frontal"], ["lateral", "frontal"], ["", ""], ["lateral", "", "frontal", "frontal"]] * 3
+    studies = phantoms[0].iloc[:12].assign(views=kinds)
+    for name in ("images", "image_digests"):
+        pool = iter(phantoms[0][name])
+        studies[name] = [[next(pool)[0] for _ in kind] for kind in kinds]
+    write_studies(studies.drop(columns="tokens"), tmp_path / "studies.parquet")
+
+    loaded, recipe = load_model(folder)
+    expected = predict(loaded, studies, views, recipe.train.search, tmp_path / "cache", 128)
+    assert expected["prediction"].nunique() > 1
+    rows = json.loads(medreport("generate", folder, tmp_path / "studies.parquet", "--json"))["studies"]
+    assert [(r["id"], r["report"].lower(), r["cut_off"]) for r in rows] == list(
+        expected[["id", "prediction", "cut_off"]].itertuples(index=False, name=None)
+    )
+    samples = select(studies, views, training=False)
+    assert [row["images"] for row in rows] == [[image.path for image in each.images] for each in samples]
+    writer = load(folder)
+    alone = [writer.generate(*study.images, views=study.views) for study in studies.itertuples()]
+    assert alone == [row["report"] for row in rows]
+
+
+def test_a_copied_folder_reads_dicom_in_a_new_process_without_mlflow(model, unlike, cli, tmp_path):
+    report, picture = next(iter(unlike.items()))
+    shutil.copytree(model, tmp_path / "copy")
+    as_dicom(picture, tmp_path / "chest")
+    offline = os.environ | {"HF_HUB_OFFLINE": "1", "PYTHONPROFILEIMPORTTIME": "1"}
+    done = cli("generate", "copy", "chest", cwd=tmp_path, env=offline)
+    assert (done.returncode, done.stdout) == (0, f"{report}\n\n{NOTICE}\n")
+    assert report[0].isupper()
+    assert "torch" in done.stderr
+    assert "mlflow" not in done.stderr
+
+
+def test_the_frontal_view_is_known_by_option_then_header_then_name(model, unlike, tmp_path):
+    (first, a), (second, b) = unlike.items()
+    writer = load(model)
+    assert writer.generate(a, b) == first
+    assert writer.generate(a, shutil.copy(b, tmp_path / "x_frontal.png")) == second
+    files = as_dicom(a, tmp_path / "pa.dcm", ViewPosition="LL"), as_dicom(b, tmp_path / "2", ViewPosition="PA")
+    assert writer.generate(*files) == second
+    assert json.loads(medreport("generate", model, *files, "--view=AP", "--view=lat", "--json"))["report"] == first
+
+
+def test_bad_files_in_a_table_cost_only_their_own_studies(model, unlike, tmp_path):
+    (first, a), (second, b) = unlike.items()
+    shutil.copy(a, tmp_path / "a.png")
+    shutil.copy(b, tmp_path / "b.png")
+    (tmp_path / "cut.png").write_bytes(a.read_bytes()[:300])
+    rows = ["Fall;Bild", "=1+1;a.png", "2;cut.png", "3;gone.png", "4;cut.png", "4;b.png", "5;"]
+    (tmp_path / "list.csv").write_text("\n".join(rows))
+    options = "--column", "id=Fall", "--column", "image=Bild", "--out", tmp_path / "out.csv"
+    assert "Wrote 2 reports" in medreport("generate", model, tmp_path / "list.csv", *options)
+    with (tmp_path / "out.csv").open() as stream:
+        written = [(r["id"], r["report"], r["problem"].rpartition(": ")[2]) for r in csv.DictReader(stream)]
+    assert written == [
+        ("'=1+1", first, ""),
+        ("2", "", "image truncated or damaged"),
+        ("3", "", "image missing"),
+        ("4", second, "image truncated or damaged"),
+        ("5", "", "no image"),
+    ]
+
+
+def test_a_folder_holds_a_study_in_each_subfolder_and_in_each_loose_image(pictures, tmp_path):
+    for name in ["one.png", "one.gradcam.png", "notes.txt", "p/s/lateral.png", "p/s/pa.png", ".hidden/x.png"]:
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(pictures[0], tmp_path / name)
+    as_dicom(pictures[0], tmp_path / "q" / "IM0001", ViewPosition="AP")
+    for number in range(9):
+        as_dicom(pictures[0], tmp_path / "many" / f"{number}.dcm")
+    assert {study.id: study.views for study in list_studies(tmp_path)} == {
+        "one": [""],
+        "p/s": ["lateral", "frontal"],
+        "q": ["frontal"],
+        **{f"many/{number}": [""] for number in range(9)},
+    }
+
+
+def test_overlays_stay_in_their_folder_and_leave_its_files_alone(model, pictures, tmp_path):
+    (tmp_path / "list.csv").write_text(f"id,image\n../up,{pictures[0]}\n")
+    (maps := tmp_path / "maps").mkdir()
+    (maps / "mine.txt").touch()
+    (row,) = json.loads(medreport("generate", model, tmp_path / "list.csv", "--overlays", maps, "--json"))["studies"]
+    assert set(maps.iterdir()) == {maps / "mine.txt", Path(row["overlay"])}
+    colours = np.asarray(Image.open(row["overlay"]), int)
+    assert (colours[..., 0] - colours[..., 2]).max() > 100
+
+
+def test_mistakes_are_named(model, trained, pictures, tmp_path):  # noqa: F811
+    (tmp_path / "text.png").write_text("hello")
+    (tmp_path / "list.csv").write_text("id,image\n1,gone.png\n")
+    (tmp_path / "other.csv").write_text("id,age\n1,2\n")
+    for arguments, message in [
+        ([untrained(tmp_path / "t", objective="t"), pictures[0]], "text-to-text"),
+        ([trained("constant"), pictures[0], "--overlays", tmp_path], "no Grad-CAM"),
+        ([tmp_path, pictures[0]], "not a model folder"),
+        (["models:/m", pictures[0]], "not of the form"),
+        ([model, pictures[0], tmp_path / "text.png"], "text.png: not a PNG"),
+        ([model, pictures[0], "--view", "oblique"], "frontal, PA"),
+        ([model, *pictures[:2], "--view", "pa"], "one view for each"),
+        ([model, pictures[0], "--beam", "0"], "at least 1"),
+        ([model, tmp_path / "list.csv"], "No report was written. gone.png: image missing"),
+        ([model, tmp_path / "other.csv"], "--column image=NAME"),
+        ([model, tmp_path / "list.csv", "--out", tmp_path / "list.csv"], "overwrite"),
+        ([model, tmp_path / "t"], "holds no images"),
+    ]:
+        with pytest.raises(MedreportError, match=message):
+            medreport("generate", *arguments)
