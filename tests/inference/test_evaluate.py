@@ -34,28 +34,45 @@ def test_the_model_and_its_floors_score_as_in_the_pipeline(model, trained, phant
     found = evaluated(model, stored(phantoms[0], tmp_path), *files)
     test = phantoms[0].query("split == 'test'")
     assert (found["split"], found["studies"]) == ("test", len(test))
-    for name, folder in {"model": model, **{n: trained(n) for n in ("constant", "nearest_neighbour")}}.items():
+    for name, folder in {
+        "model": model,
+        **{n: trained(n) for n in ("constant", "nearest_neighbour")},
+    }.items():
         loaded, recipe = load_model(folder)
         table = predict(loaded, test, "first", recipe.train.search, tmp_path / "cache", 100)
         score = found["scores"][name]["cider"]
-        assert score["value"] == pytest.approx(language_score("cider", *zip(*table.iloc[:, 1:3].values, strict=True)))
+        assert score["value"] == pytest.approx(
+            language_score("cider", *zip(*table.iloc[:, 1:3].values, strict=True))
+        )
         assert score["low"] < score["value"] < score["high"]
     again = json.loads(medreport("score", tmp_path / "p.parquet", "--json", *QUICK))
     for metric in ("bleu4", "clinical_f1_micro"):
         assert found["scores"]["model"][metric]["value"] == pytest.approx(again[metric])
         assert found["scores"]["shuffled"][metric]["value"] == pytest.approx(again[f"{metric}_shuffled"])
-    assert set(read_results(tmp_path / "results.csv")["experiment"]) == {"model", "constant", "nearest_neighbour"}
+    assert set(read_results(tmp_path / "results.csv")["experiment"]) == {
+        "model",
+        "constant",
+        "nearest_neighbour",
+    }
 
 
 @pytest.mark.parametrize(
     ("split", "chosen_on", "perfect"),
-    [("test", "the val split", False), ("val", "the train split", False), ("all", "the scored studies", True)],
+    [
+        ("test", "the val split", False),
+        ("val", "the train split", False),
+        ("all", "the scored studies", True),
+    ],
 )
-def test_the_constant_is_chosen_elsewhere_or_says_that_it_is_not(split, chosen_on, perfect, model, phantoms, tmp_path):
+def test_the_constant_is_chosen_elsewhere_or_says_that_it_is_not(
+    split, chosen_on, perfect, model, phantoms, tmp_path
+):
     """The scored split's one report is among the candidates, and only peeking would choose it."""
     usual, scored = ["one two three four five."], ["six seven eight nine ten."]
     studies = phantoms[0].iloc[:9].assign(split=["train", "val", "test"] * 3)
-    studies["reports"] = [scored if split in (s, "all") or n == 0 else usual for n, s in enumerate(studies["split"])]
+    studies["reports"] = [
+        scored if split in (s, "all") or n == 0 else usual for n, s in enumerate(studies["split"])
+    ]
     found = evaluated(model, stored(studies, tmp_path), "--split", split)
     assert found["scores"]["constant"]["bleu1"]["value"] == pytest.approx(float(perfect), abs=1e-6)
     assert any(chosen_on in note for note in found["notes"])

@@ -62,7 +62,7 @@ def test_every_method_is_explained_by_the_slope_of_its_log_probability(method, f
 
     _, features, gradients = sentence_gradients(model, IMAGES, Search())
     batch = batch_of(model, [[np.zeros((3, 56, 56), np.uint8)] * 2])
-    tokens = torch.tensor([model.vocabulary.encode("a b . c d e".split())])
+    tokens = torch.tensor([model.vocabulary.encode("ab.cde")])
 
     @torch.no_grad()
     def second_sentence(shift):
@@ -71,8 +71,8 @@ def test_every_method_is_explained_by_the_slope_of_its_log_probability(method, f
         return sum(float(log_p[place, tokens[0, place + 1]]) for place in (3, 4, 5))
 
     size = np.linalg.norm(gradients[1])
-    step = 0.03 * gradients[1] / size
-    assert (second_sentence(step) - second_sentence(-step)) / 0.06 == pytest.approx(size, rel=0.1)
+    scores = [second_sentence(0.01 * step * gradients[1] / size) for step in range(-3, 3)]
+    assert np.median(np.diff(scores)) / 0.01 == pytest.approx(size, rel=0.05)  # a top-k choice makes jumps
 
 
 def test_an_empty_report_has_an_empty_map():

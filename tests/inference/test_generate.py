@@ -49,12 +49,16 @@ def as_dicom(picture, path, **tags):
 
 
 def test_sentences_get_capitals_and_nothing_else_changes():
-    assert readable("a 1.5 cm nodule. 2 clips. édge of the COPD") == "A 1.5 cm nodule. 2 clips. Édge of the COPD"
+    assert (
+        readable("a 1.5 cm nodule. 2 clips. édge of the COPD") == "A 1.5 cm nodule. 2 clips. Édge of the COPD"
+    )
     assert readable("") == ""
 
 
 @pytest.mark.parametrize(("views", "fine_tune"), [("first", False), ("each", True), ("fused", False)])
-def test_reports_and_views_are_those_of_the_predict_stage(views, fine_tune, model, phantoms, tmp_path, monkeypatch):
+def test_reports_and_views_are_those_of_the_predict_stage(
+    views, fine_tune, model, phantoms, tmp_path, monkeypatch
+):
     monkeypatch.setattr(generate, "BATCH", 5)
     folder = Path(shutil.copytree(model, tmp_path / "model"))
     settings = json.loads((folder / "settings.json").read_text())
@@ -98,9 +102,15 @@ def test_the_frontal_view_is_known_by_option_then_header_then_name(model, unlike
     writer = load(model)
     assert writer.generate(a, b) == first
     assert writer.generate(a, shutil.copy(b, tmp_path / "x_frontal.png")) == second
-    files = as_dicom(a, tmp_path / "pa.dcm", ViewPosition="LL"), as_dicom(b, tmp_path / "2", ViewPosition="PA")
+    files = (
+        as_dicom(a, tmp_path / "pa.dcm", ViewPosition="LL"),
+        as_dicom(b, tmp_path / "2", ViewPosition="PA"),
+    )
     assert writer.generate(*files) == second
-    assert json.loads(medreport("generate", model, *files, "--view=AP", "--view=lat", "--json"))["report"] == first
+    assert (
+        json.loads(medreport("generate", model, *files, "--view=AP", "--view=lat", "--json"))["report"]
+        == first
+    )
 
 
 def test_bad_files_in_a_table_cost_only_their_own_studies(model, unlike, tmp_path):
@@ -142,7 +152,9 @@ def test_overlays_stay_in_their_folder_and_leave_its_files_alone(model, pictures
     (tmp_path / "list.csv").write_text(f"id,image\n../up,{pictures[0]}\n")
     (maps := tmp_path / "maps").mkdir()
     (maps / "mine.txt").touch()
-    (row,) = json.loads(medreport("generate", model, tmp_path / "list.csv", "--overlays", maps, "--json"))["studies"]
+    (row,) = json.loads(medreport("generate", model, tmp_path / "list.csv", "--overlays", maps, "--json"))[
+        "studies"
+    ]
     assert set(maps.iterdir()) == {maps / "mine.txt", Path(row["overlay"])}
     colours = np.asarray(Image.open(row["overlay"]), int)
     assert (colours[..., 0] - colours[..., 2]).max() > 100

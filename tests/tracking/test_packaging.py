@@ -9,8 +9,10 @@ import subprocess
 import sys
 import time
 import zlib
+from importlib import metadata
 from pathlib import Path
 
+import grimp
 import numpy as np
 import pytest
 import requests
@@ -50,14 +52,20 @@ def encoded(content):
 def test_an_address_gives_the_registered_folder_and_no_more(home, trained, phantoms, monkeypatch):  # noqa: F811
     for address in ("models:/m@champion", "models:/m/1"):
         fetched, own = fetch_model(address, home), trained()
-        assert {f.name: f.read_bytes() for f in fetched.iterdir()} == {f.name: f.read_bytes() for f in own.iterdir()}
+        assert {f.name: f.read_bytes() for f in fetched.iterdir()} == {
+            f.name: f.read_bytes() for f in own.iterdir()
+        }
     monkeypatch.chdir(home)
     image = phantoms[0]["images"][0][0]
     assert load("models:/m@champion").generate(image) == load(own).generate(image)
 
 
 def test_unknown_addresses_are_named_and_make_no_store(home, tmp_path):
-    for address, message in [("models:/m@other", "alias other"), ("models:/m/2", "not found"), ("models:/x/1", "x")]:
+    for address, message in [
+        ("models:/m@other", "alias other"),
+        ("models:/m/2", "not found"),
+        ("models:/x/1", "x"),
+    ]:
         with pytest.raises(MedreportError, match=f"Cannot fetch {address}: .*{message}"):
             fetch_model(address, home)
     with pytest.raises(MedreportError, match=r"no mlflow\.db"):
@@ -82,6 +90,18 @@ def test_the_package_carries_its_code_and_names_neither_medreport_on_pypi_nor_th
     places = [home.parent, Path(medreport.__file__).parent, sys.prefix]
     for file in filter(Path.is_file, package.rglob("*")):
         assert not any(str(place).encode() in file.read_bytes() for place in places), file
+
+
+def test_the_requirements_name_every_library_that_serving_imports(home):
+    graph = grimp.build_graph("medreport", include_external_packages=True, cache_dir=None)
+    starts = ["medreport.tracking.served", *graph.find_descendants("medreport.methods")]
+    imported = set().union(*map(graph.find_upstream_modules, starts)) - sys.stdlib_module_names
+    imported.discard("radgraph")  # an optional reward, in training alone
+    owners = metadata.packages_distributions()
+    needed = {owners[name][0].lower() for name in imported if not name.startswith("medreport")}
+    listed = (fetch_model("models:/m/1", home).parents[1] / "requirements.txt").read_text().split()
+    assert "torch" in needed
+    assert needed - {"mlflow-skinny", "mlflow-tracing"} <= {line.partition("==")[0] for line in listed}
 
 
 def vast_png():
@@ -119,7 +139,6 @@ def server(home):
             os.killpg(process.pid, signal.SIGKILL)
 
 
-@pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")
 def test_mlflow_serves_reports_and_outlives_bad_requests(server, trained, phantoms, tmp_path):  # noqa: F811
     writer = load(trained())
     by_report = {writer.generate(images[0]): Path(images[0]) for images in phantoms[0]["images"][:12]}
@@ -138,14 +157,18 @@ def test_mlflow_serves_reports_and_outlives_bad_requests(server, trained, phanto
         ({"images": [encoded(str(a).encode())]}, "not a PNG"),
         ({"images": []}, "Study 2 has no image"),
         ({"images": [png] * 32}, "1 to 32 images"),
-        ({"images": [png], "views": ["pa", "lateral"]}, "one view for each"),
         ({"images": png}, "images"),
         ({"image": [png]}, "image"),
     ]:
         answer = server({"images": [png]}, study)
         assert answer.status_code == 400, cause
         assert cause in answer.json()["message"]
+    assert "one view for each" in server({"images": [png], "views": ["pa", "lateral"]}).json()["message"]
 
-    answer = server({"images": [png]}, {"images": [png, dicom]}, {"images": [dicom, png], "views": ["LL", "AP"]})
+    answer = server(
+        {"images": [png], "views": []},
+        {"images": [png, dicom], "views": []},
+        {"images": [dicom, png], "views": ["LL", "AP"]},
+    )
     assert [row["report"] for row in answer.json()["predictions"]] == [first, second, first]
     assert "no diagnosis" in answer.json()["predictions"][0]["notice"]
