@@ -72,6 +72,7 @@ def ingest(source: Source, out: Path, *, restricted: bool = True) -> Summary:
         _choose(reading, source)
         split_by = _split(reading, source)
         _refuse_shared_patients(_kept(studies), lists)
+        splits.set_aside(_kept(studies), source.promotion_share)
         digests = _check_images(reading, source, out, lists)
         kept = _kept(studies)
         if not kept:
@@ -87,6 +88,8 @@ def ingest(source: Source, out: Path, *, restricted: bool = True) -> Summary:
         log.warning(
             "No study fell in %s. Training needs train and val, and final scores test.", " or ".join(empty)
         )
+    if source.promotion_share:
+        sizes[splits.PROMOTION] = len(kept) - sum(sizes.values())
     skipped = dict(Counter(study.skip for study in studies if study.skip).most_common())
     images = sum(len(study.images) for study in kept)
     return Summary(name, reading.sections, split_by, sizes, skipped, images, lists.skipped)

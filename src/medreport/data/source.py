@@ -28,6 +28,7 @@ class Source:
     views: Literal["all", "frontal", "lateral"] = "all"
     split_by: Literal["auto", "patient", "date"] = "auto"  # auto: the data's own split, else by patient
     shares: tuple[Share, ...] = (0.7, 0.1, 0.2)  # train, val, test
+    promotion_share: Share = 0.0  # of the train and val patients, set aside; a retrain sets it
     date_format: str | None = None  # as in %d/%m/%Y; null reads year-first dates only
     max_lost: Share = 0.05  # the share of images that may be missing or unreadable
 

@@ -10,6 +10,8 @@ from pathlib import Path
 from medreport.data.readers.base import Study
 from medreport.errors import MedreportError
 
+PROMOTION = "promotion"  # the split on which a retrain's model meets the champion
+
 _SPELLINGS = {
     "train": ("train", "training"),
     "val": ("val", "valid", "validate", "validation", "dev"),
@@ -67,6 +69,18 @@ def carve_validation(studies: Sequence[Study], shares: Sequence[float]) -> bool:
         if study.split == "train" and places[study.patient] <= bound:
             study.split = "val"
     return True
+
+
+def set_aside(studies: Sequence[Study], share: float) -> None:
+    """Move that share of the train and val patients to the promotion set. The test split stays whole."""
+    for study in studies:
+        if study.split in ("train", "val") and promotion_place(study.patient) < share:
+            study.split = PROMOTION
+
+
+def promotion_place(patient: str) -> float:
+    """Unrelated to the patient's split, and set by their id alone: a larger share only adds patients."""
+    return _place(f"{PROMOTION}:{patient}")
 
 
 def across_splits(pairs: Sequence[tuple[str, str]]) -> set[str]:
