@@ -1,0 +1,130 @@
+"""Has the trained candidate and its rivals report on the promotion set, and records the verdict."""
+
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from medreport.data.splits import PROMOTION
+from medreport.data.text import tokenise
+from medreport.data.vocabulary import Vocabulary
+from medreport.files import read_json
+from medreport.metrics.labellers import get_labeller
+from medreport.project.layout import Layout, home
+from medreport.project.recording import labels_of
+from medreport.project.retraining.candidate import Candidate
+from medreport.project.retraining.verdict import Check, Contest
+from medreport.tracking.packaging import fetch_model
+from medreport.tracking.registry import Version
+from medreport.training.hardware import claim
+from medreport.training.inputs import read_encoded
+from medreport.training.model_folder import load_model
+from medreport.training.predict import predict
+from medreport.training.run import Workplace, train
+from medreport.training.settings import Hardware, Recipe
+
+_OUTCOMES = {True: "passed", False: "**failed**", None: "not checked"}
+
+
+def decide(candidate: Candidate) -> dict[str, str]:
+    """The `verdict`, a one-line `summary`, and a `report` in Markdown. None holds a patient's data."""
+    layout, settings, registry = candidate.layout, candidate.settings, candidate.registry
+    folder, champion = layout.run(settings.experiment, candidate.seed), registry.champion()
+    record, studies = read_json(folder / "run.json"), candidate.promotion_set(champion)
+    hardware = Hardware(**layout.plan("hardware"))
+    with tempfile.TemporaryDirectory(dir=layout.data) as scratch:
+        models = {"candidate": folder / "model"}
+        if champion:
+            models["champion"] = fetch_model(f"models:/{registry.name}/{champion.number}", home())
+        else:
+            for floor in (name for name in settings.floors if name != "shuffled"):
+                models[floor] = _floor(floor, record, candidate, hardware, Path(scratch, floor))
+        written = {name: _write(model, studies, layout, hardware) for name, model in models.items()}
+    contest = Contest(studies, written, settings, get_labeller(candidate.labeller), candidate.uncertain)
+    checks = contest.checks()
+    failed = [check.name for check in checks if check.passed is False]
+
+    run_id = _log_run(candidate, folder, contest.scores["candidate"])
+    reasons = _reasons(candidate, champion, studies, checks, contest.scores)
+    tags = {key: str(record[key]) for key in ("dataset", "experiment")}
+    tags |= {"commit": record["commit"], "promotion_share": str(settings.promotion_share)}
+    candidate.write_record()
+    version = registry.add(
+        folder / "model",
+        run_id,
+        key=candidate.key,
+        promote=not failed,
+        rival=champion,
+        reasons=reasons,
+        tags=tags,
+        keep_in=home() / layout.data / "registry" if candidate.about["restricted"] else None,
+    )
+    for checkpoint in layout.checkpoints.rglob("*.pt"):
+        checkpoint.unlink()
+    summary = f"Version {version.number} of {registry.name} is {version.verdict}."
+    summary += f" Failed: {'; '.join(failed)}." if failed else ""
+    runs = {"the candidate": version} | ({"the champion before": champion} if champion else {})
+    links = ", ".join(f"[{name}]({registry.link(each)})" for name, each in runs.items())
+    report = f"# {summary}\n\n{reasons}\n\nMLflow runs: {links}.\n"
+    return {"verdict": version.verdict, "summary": summary, "report": report}
+
+
+def _floor(name: str, record: dict, candidate: Candidate, hardware: Hardware, out: Path) -> Path:
+    """It gets the candidate's studies and trunk, and the constant report is the best in the tested metric."""
+    layout, own = candidate.layout, record["recipe"]
+    training = {"views": own["train"]["views"], "select": candidate.settings.metric}
+    recipe = Recipe.of({"method": name, "trunk": own["trunk"], "train": training})
+    recipe = replace(recipe, trunk=replace(recipe.trunk, fine_tune=False))
+    studies, vocabulary = read_encoded(layout.studies, layout.tokens), Vocabulary.load(layout.vocabulary)
+    train(recipe, candidate.seed, studies, vocabulary, out, Workplace(layout.cache, out.parent, "", hardware))
+    return out
+
+
+def _write(folder: Path, studies: pd.DataFrame, layout: Layout, hardware: Hardware) -> list[str]:
+    """As the model would when served: with its own vocabulary, views and search."""
+    model, recipe = load_model(folder)
+    encode, training = model.vocabulary.encode, recipe.train
+    tokens = [[np.array(encode(tokenise(text))) for text in texts] for texts in studies["reports"]]
+    encoded = studies.assign(tokens=pd.Series(tokens, studies.index, dtype=object))
+    model.to(claim(hardware))
+    table = predict(model, encoded, training.views, training.search, layout.cache, hardware.decode_batch)
+    return list(table["prediction"])
+
+
+def _log_run(candidate: Candidate, folder: Path, scores: dict[str, float]) -> str:
+    tracker, record = candidate.registry.tracker, read_json(folder / "run.json")
+    run_id = tracker.open_run(record, labels_of(candidate.about, record["experiment"]) | {"retrain": "true"})
+    history = pd.read_csv(folder / "history.csv")
+    tracker.log_history(run_id, [row.dropna().to_dict() for _, row in history.iterrows()])
+    tracker.log_scores(run_id, {f"promotion.strict.{name}": value for name, value in scores.items()})
+    tracker.set_status(run_id, "FINISHED")
+    return run_id
+
+
+def _reasons(
+    candidate: Candidate,
+    champion: Version | None,
+    studies: pd.DataFrame,
+    checks: list[Check],
+    scores: dict[str, dict[str, float]],
+) -> str:
+    dataset = f"`{candidate.layout.dataset}`{' (synthetic)' if candidate.about['synthetic'] else ''}"
+    rival = f"version {champion.number}" if champion else "the floors, since there is no champion"
+    lines = [
+        f"`{candidate.settings.experiment}` against {rival}, on {len(studies):,} studies of "
+        f"{studies['patient'].nunique():,} set-aside patients of {dataset}, under the strict protocol."
+    ]
+    if left_out := (candidate.studies["split"] == PROMOTION).sum() - len(studies):
+        lines.append(f"Left out, since one model may have seen the patient: {left_out:,} studies.")
+    if champion and not candidate.has_record(champion):
+        lines.append("The champion's record of what it saw is not here, so only patient ids rule that out.")
+    if any(candidate.layout.plan(f"train/{row['name']}")["init_from"] for row in candidate.about["rows"]):
+        lines.append("What the `init_from` model had seen is unknown. It must not include these patients.")
+    lines += ["", "| Check | Outcome | Reason |", "|---|---|---|"]
+    lines += [f"| {check.name} | {_OUTCOMES[check.passed]} | {check.reason} |" for check in checks]
+    metrics = list(scores["candidate"])
+    lines += ["", f"| Model | {' | '.join(metrics)} |", "|---|" + "--:|" * len(metrics)]
+    lines += [f"| {name} | {' | '.join(f'{own[m]:.3f}' for m in metrics)} |" for name, own in scores.items()]
+    return "\n".join(lines)

@@ -1,0 +1,113 @@
+"""The checks that a candidate must pass, from the reports that it and its rivals wrote."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import chain
+from typing import Literal, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from medreport.errors import MedreportError
+from medreport.metrics.diversity import collapse_warning, distinct_share
+from medreport.metrics.labellers import Labeller
+from medreport.metrics.measures import Findings
+from medreport.metrics.prepared import Prepared, Training
+from medreport.metrics.protocols import Strict
+from medreport.metrics.resampling import Resampler, interval, p_value
+from medreport.project.retraining.settings import Retrain
+
+RESAMPLES = 2000
+SHUFFLES = 3
+
+
+class Check(NamedTuple):
+    name: str
+    passed: bool | None  # None: it could not be made
+    reason: str
+
+
+class Contest:
+    """`written` holds the `candidate`'s reports for `studies`, and either the `champion`'s or the floors'."""
+
+    def __init__(
+        self,
+        studies: pd.DataFrame,
+        written: Mapping[str, Sequence[str]],
+        settings: Retrain,
+        labeller: Labeller | None,
+        uncertain: Literal["negative", "positive"] = "negative",
+    ) -> None:
+        self._references, self._written, self._settings = list(studies["reports"]), written, settings
+        self._patients = pd.factorize(studies["patient"])[0]
+        self._resampler = Resampler(RESAMPLES, 0)
+        texts, metric = list(chain(*written.values())), settings.metric
+        prepared = Prepared(Strict(), self._references, texts, Training(None, 0, 0))
+        language = prepared.language("bleu" if metric.startswith("bleu") else metric)
+        if language is None:
+            raise MedreportError("CIDEr needs references that differ. Choose another retrain.metric.")
+        self._language = language
+        measures = {str(metric): language}
+        if labeller:
+            measures[settings.clinical] = Findings(labeller, self._references, texts, uncertain).measure()
+        whole = np.ones((1, len(studies)))
+        self.scores = {
+            model: {
+                **{k: float(m.formula(m.statistics(own), whole)[k, ""][0]) for k, m in measures.items()},
+                "distinct": distinct_share(own),
+            }
+            for model, own in written.items()
+        }
+
+    def checks(self) -> list[Check]:
+        rivals = self._against_champion() if "champion" in self._written else self._against_floors()
+        collapse = collapse_warning(self._written["candidate"], self._references)
+        varied = f"{self.scores['candidate']['distinct']:.0%} of its reports are distinct."
+        return [*rivals, Check("Not collapsed", not collapse, collapse or varied)]
+
+    def _against_champion(self) -> Iterator[Check]:
+        yield self._paired("Beats the champion", self._language.statistics(self._written["champion"]))
+        name, tolerance = self._settings.clinical, self._settings.tolerance
+        if name not in self.scores["candidate"]:
+            yield Check("Clinical F1 has not fallen", None, "The data set has no labeller.")
+            return
+        ours, theirs = (self.scores[model][name] for model in ("candidate", "champion"))
+        reason = f"{name} {ours:.3f} against {theirs:.3f}; it may fall by {tolerance:g}."
+        yield Check("Clinical F1 has not fallen", ours >= theirs - tolerance, reason)
+
+    def _against_floors(self) -> Iterator[Check]:
+        own, metric = self._written["candidate"], self._settings.metric
+        for floor in self._settings.floors:
+            if floor == "shuffled":
+                orders = self._resampler.shuffles(len(own), SHUFFLES)
+                shuffled = [self._language.statistics([own[i] for i in order]) for order in orders]
+                yield self._paired("Beats its own reports, shuffled", np.mean(shuffled, axis=0))
+            else:
+                ours, theirs = (self.scores[model][metric] for model in ("candidate", floor))
+                yield Check(f"Beats {floor}", ours > theirs, f"{metric} {ours:.3f} against {theirs:.3f}.")
+        if self._settings.clinical not in self.scores["candidate"]:
+            yield Check("Clinical F1 is known", None, "The data set has no labeller.")
+
+    def _paired(self, name: str, rival: np.ndarray) -> Check:
+        """A one-sided randomisation test. A patient's studies are alike, so they change sides together."""
+        key, alpha = (self._settings.metric, ""), self._settings.alpha
+        ours, theirs = map(self._by_patient, (self._language.statistics(self._written["candidate"]), rival))
+        sizes = np.bincount(self._patients)
+
+        def formula(rows: np.ndarray, weights: np.ndarray) -> dict[tuple[str, str], np.ndarray]:
+            # `rows` are patients' totals, once or twice over. A mean must still be a mean over studies.
+            counts = np.resize(sizes, len(rows))
+            return self._language.formula((rows.T / counts).T, weights * counts)
+
+        a, b = (self._resampler.bootstrap(formula, side)[key] for side in (ours, theirs))
+        p = p_value(self._resampler.swapped_differences(formula, ours, theirs)[key], two_sided=False)
+        low, high = interval(a - b)
+        reason = (
+            f"{key[0]} {a[0]:.3f} against {b[0]:.3f}; 95% interval of the difference {low:+.3f} to "
+            f"{high:+.3f}; p = {p:.3g}, and at most {alpha:g} is needed."
+        )
+        return Check(name, bool(a[0] > b[0] and p <= alpha), reason)
+
+    def _by_patient(self, statistics: np.ndarray) -> np.ndarray:
+        totals = np.zeros((self._patients.max() + 1, *statistics.shape[1:]))
+        np.add.at(totals, self._patients, statistics)
+        return totals
