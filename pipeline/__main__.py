@@ -1,0 +1,140 @@
+"""`python -m pipeline`. Prefect is imported only once a server has been found."""
+
+import os
+import re
+import signal
+import socket
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from medreport.errors import MedreportError
+from medreport.project.retraining.narrowing import retrain_settings
+from pipeline.commits import resolve
+from pipeline.processes import CrashError
+from pipeline.server import connected
+from pipeline.state import alone, read_settings
+
+app = typer.Typer(
+    help="Run the pipeline with Prefect.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+)
+Commit = Annotated[str, typer.Option(metavar="REV", help="The commit, branch or tag to train from.")]
+Port = Annotated[int, typer.Option(min=1, max=65535)]
+
+
+@app.command()
+def sweep(
+    experiments: Annotated[list[str] | None, typer.Argument(help="Only train these; score nothing.")] = None,
+    slots: Annotated[int | None, typer.Option(min=1, help="How many runs train at once.")] = None,
+    pool: Annotated[str | None, typer.Option(metavar="NAME", help="Train on this pool's workers.")] = None,
+    patience: Annotated[
+        int, typer.Option(min=10, help="Seconds before a silent worker loses its run.")
+    ] = 120,
+) -> None:
+    """Do what `dvc repro` does, with one run on each free GPU or CPU slot."""
+    read_settings(Path.cwd())
+    _check_name("--pool", pool)
+    with connected(temporary=not pool):
+        from pipeline.sweep import sweep
+
+        _run(sweep, experiments or [], slots, pool, patience)
+
+
+@app.command()
+def retrain(commit: Commit = "HEAD") -> None:
+    """Train on the current data, and make the model champion if it is better."""
+    resolve(commit)
+    with connected(temporary=True):
+        from pipeline.retrain import retrain
+
+        _run(retrain, commit)
+
+
+@app.command()
+def schedule(commit: Commit = "HEAD", port: Port = 4200) -> None:
+    """Start Prefect's server, and retrain at the times in params.yaml."""
+    settings = retrain_settings(read_settings(Path.cwd()))
+    resolve(commit)
+    with alone("schedule"), connected(port) as address:
+        from pipeline.retrain import serve_schedule
+
+        print(f"Prefect is at {address}", flush=True)
+        serve_schedule(commit, settings)
+
+
+@app.command()
+def rollback(
+    to: Annotated[int | None, typer.Option(min=1, metavar="VERSION", help="Any former champion.")] = None,
+) -> None:
+    """Make the champion before this one champion again."""
+    from medreport.tracking.registry import Registry
+
+    name = retrain_settings(read_settings(Path.cwd())).model
+    assert name
+    before, now = Registry(Path.cwd(), name).roll_back(to)
+    print(f"models:/{name}@champion is now version {now}, in place of version {before}.")
+
+
+@app.command()
+def server(port: Port = 4200) -> None:
+    """Start Prefect's server alone, to read past runs or to hold a pool."""
+    with connected(port) as address:
+        print(f"Prefect is at {address}", flush=True)
+        signal.pause()
+
+
+@app.command()
+def worker(
+    pool: Annotated[str, typer.Argument(metavar="POOL")],
+    name: Annotated[str | None, typer.Option(help="One for each GPU. The host's name by default.")] = None,
+) -> None:
+    """Train the runs that `sweep --pool POOL` sends."""
+    name = name or socket.gethostname()
+    _check_name("POOL", pool)
+    _check_name("--name", name)
+    with alone(f"worker called {name}"), connected():
+        from pipeline.pool import serve_pool
+
+        serve_pool(pool, name)
+
+
+def _check_name(what: str, name: str | None) -> None:
+    if name is not None and not re.fullmatch(r"(?!(?i:prefect))\w[\w.-]*", name):
+        raise MedreportError(f"{what} takes letters, digits, _, . and -, and cannot start with `prefect`.")
+
+
+def _run(flow: Callable[..., Any], *args: object) -> None:
+    from prefect.events.worker import EventsWorker
+    from prefect.logging.handlers import APILogWorker
+
+    try:
+        state = flow(*args, return_state=True)
+    finally:  # while a temporary server still runs
+        for sender in (APILogWorker, EventsWorker):
+            sender.drain_all(timeout=30)
+    if state.is_failed():
+        raise state.result(raise_on_failure=False)
+    if not state.is_completed():
+        raise CrashError(state.message)
+    print(state.message, file=sys.stderr)
+
+
+def main() -> None:
+    try:
+        if os.name == "nt":
+            raise MedreportError("The flows need POSIX signals. Run them under WSL, or use `dvc repro`.")
+        app(prog_name="python -m pipeline")
+    except MedreportError as error:
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(1 if isinstance(error, CrashError) else 2)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,55 @@
+"""The flows' own folder in a project, and the project's settings as far as flows need them."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+from ruamel.yaml import YAML, YAMLError
+
+from medreport.errors import MedreportError
+from medreport.files import write_text
+
+
+def state_folder() -> Path:
+    """Prefect's home, the locks and the checkouts. Git ignores it, and so DVC does."""
+    if not Path("dvc.yaml").is_file():
+        raise MedreportError("There is no dvc.yaml here. Run this in a project's folder.")
+    folder = Path(".prefect").resolve()
+    if not (folder / ".gitignore").exists():
+        write_text(folder / ".gitignore", "*\n")
+    return folder
+
+
+def try_lock(name: str) -> FileLock | None:
+    """The system frees a lock when its process dies, which Prefect's concurrency slots wait minutes for."""
+    lock = FileLock(state_folder() / "locks" / name.replace("/", "-"), thread_local=False)
+    try:
+        lock.acquire(blocking=False)
+    except Timeout:
+        return None
+    return lock
+
+
+@contextmanager
+def alone(name: str) -> Iterator[None]:
+    if not (lock := try_lock(name)):
+        raise MedreportError(f"Another {name} is running in this project. Wait for it, or stop it.")
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def read_settings(folder: Path) -> dict[str, Any]:
+    """`params.yaml` as plain values. The plan stage checks them, since that takes PyTorch."""
+    try:
+        values = YAML(typ="safe", pure=True).load((folder / "params.yaml").read_bytes())
+    except OSError as error:
+        raise MedreportError(f"Cannot read params.yaml: {error.strerror}.") from None
+    except YAMLError as error:
+        raise MedreportError(f"params.yaml is not valid YAML: {error}") from None
+    if not isinstance(values, dict):
+        raise MedreportError("params.yaml must be a set of `key: value` pairs.")
+    return values

@@ -1,0 +1,58 @@
+"""`dvc repro`, with the training stages side by side."""
+
+import logging
+import sys
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from prefect import flow
+from prefect.client.schemas import State
+from prefect.states import Completed
+
+from medreport.settings import unknown
+from pipeline.pool import Pool
+from pipeline.processes import Processes
+from pipeline.state import alone
+from pipeline.supervision import supervise
+from pipeline.tasks import parts, train_all
+from pipeline.workspace import Stage, Workspace
+
+log = logging.getLogger(__name__)
+
+
+@flow
+def sweep(experiments: list[str], slots: int | None, pool: str | None, patience: float) -> State[Any]:
+    """Trains every stale run, then scores them all. If `experiments` names some, it only trains those."""
+
+    def work(processes: Processes) -> State[Any]:
+        project = Workspace(Path.cwd(), processes)
+        before, runs, after = parts(project.stages())
+        runs = _chosen(runs, experiments)
+        workers = Pool(pool, project, patience) if pool else None
+        devices = project.prepare(slots)
+        project.update(before, "prepare", devices=devices)
+        if stale := project.stale(runs):
+            log.info("%d of %d runs are stale. Training %s.", len(stale), len(runs), workers or devices)
+            if workers:
+                workers.share([*before, *(stage for stage in runs if stage not in stale)])
+                train_all(stale, workers.train, slots or len(stale), processes)
+            else:
+                train_all(stale, partial(project.train, devices=devices), devices.slots, processes)
+        if not experiments:
+            project.update(after, "score", devices=devices, out=sys.stdout)
+        return Completed(message=f"Runs trained: {len(stale)}. Up to date already: {len(runs) - len(stale)}.")
+
+    with alone("sweep"):
+        return supervise(work)
+
+
+def _chosen(runs: list[Stage], experiments: list[str]) -> list[Stage]:
+    """The runs of `experiments`, and those that they start from."""
+    known = sorted({stage.experiment for stage in runs if stage.experiment})
+    for name in experiments:
+        if name not in known:
+            raise unknown("experiment", name, known)
+    wanted = [stage for stage in runs if stage.experiment in experiments] or runs
+    names = {name for stage in wanted for name in (stage.name, *stage.after)}
+    return [stage for stage in runs if stage.name in names]

@@ -1,0 +1,121 @@
+"""Drives `python -m pipeline` and the servers around it. Every wait is for a condition."""
+
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+from contextlib import suppress
+
+import psutil
+import requests
+from projects import ENVIRONMENT
+
+QUICKLY = {"PREFECT_RUNNER_POLL_FREQUENCY": "1", "PREFECT_WORKER_QUERY_SECONDS": "1"}
+
+
+def wait_for(condition, *commands, seconds=900):
+    """The condition's first true value. It gives up at once if one of `commands` ends."""
+    deadline = time.monotonic() + seconds
+    while True:
+        going = time.monotonic() < deadline and all(each.process.poll() is None for each in commands)
+        if found := condition():
+            return found
+        assert going, "\n".join(each.output for each in commands)
+        time.sleep(0.05 if not commands else 0.2)
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+def alive(processes):
+    def running(process):
+        with suppress(psutil.Error):
+            return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+
+    return [process for process in processes if running(process)]
+
+
+def commit(project):
+    project.run("git", "add", "--all", "--", ".", ":!dvc.lock")
+    project.run("git", "-c", "user.name=Test", "-c", "user.email=test@example.com", "commit", "-m", "Edit")
+
+
+class Command:
+    """`python ARGS`, in the background, with what it prints in a file beside the folder."""
+
+    def __init__(self, folder, *args, **env):
+        inherited = {key: value for key, value in ENVIRONMENT.items() if not key.startswith("PREFECT_API")}
+        self._log = folder.with_name(f"{folder.name}.{time.time_ns()}.log")
+        with self._log.open("wb") as log:
+            self.process = subprocess.Popen(
+                [sys.executable, *map(str, args)],
+                cwd=folder,
+                env=inherited | QUICKLY | {"CUDA_VISIBLE_DEVICES": ""} | env,
+                stdout=log,
+                stderr=subprocess.STDOUT,
+                start_new_session=True,
+            )
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        if self.process.poll() is None:
+            self.end(signal.SIGKILL)
+
+    @property
+    def output(self):
+        return self._log.read_text(encoding="utf-8", errors="replace")
+
+    def family(self):
+        return psutil.Process(self.process.pid).children(recursive=True)
+
+    def until(self, text):
+        wait_for(lambda: text in self.output, self)
+
+    def finish(self, code=0):
+        assert self.process.wait(900) == code, self.output
+        assert "Traceback" not in self.output, self.output
+        return self.output
+
+    def end(self, number):
+        """Signals the command alone, and waits until all that it started has gone too."""
+        family = self.family()
+        os.kill(self.process.pid, number)
+        self.process.wait(300)
+        wait_for(lambda: not alive(family), seconds=300)
+        return family
+
+    def lose_power(self):
+        """Kills every process at once, so that none can tell the server."""
+        family = [psutil.Process(self.process.pid), *self.family()]
+        for number in (signal.SIGSTOP, signal.SIGKILL):
+            for process in family:
+                with suppress(psutil.Error):
+                    process.send_signal(number)
+        self.process.wait(300)
+
+
+def pipeline(folder, *args, **env):
+    return Command(folder, "-m", "pipeline", *args, **env)
+
+
+class Server:
+    """Prefect's REST API."""
+
+    def __init__(self, url, home):
+        self.url, self.home, self.env = url, home, {"PREFECT_API_URL": url}
+
+    def post(self, path, **body):
+        response = requests.post(f"{self.url}/{path}", json=body, timeout=300)
+        response.raise_for_status()
+        return response.json()
+
+    def runs(self, flow, **filters):
+        """The newest first."""
+        flows = {"name": {"any_": [flow]}}
+        return self.post("flow_runs/filter", flows=flows, flow_runs=filters, sort="START_TIME_DESC")

@@ -1,0 +1,131 @@
+"""A lab's weeks on a real schedule: a clone whose working code is broken, and restricted (synthetic) data."""
+
+import shutil
+import signal
+from itertools import pairwise
+from pathlib import Path
+
+import pytest
+from flows import alive, commit, pipeline, wait_for
+from projects import Project
+
+import medreport
+from medreport.data.demo.write import write_demo
+from medreport.files import write_text
+
+pytestmark = pytest.mark.xdist_group("flows")
+MARKER = "zqxmarker"
+PACKAGE = Path(medreport.__file__).parent
+
+
+def clone(folder):
+    project = Project(folder)
+    shutil.copytree(PACKAGE, folder / "src/medreport", ignore=shutil.ignore_patterns("template"))
+    shutil.copyfile(Path(__file__).parents[2] / "dvc.yaml", folder / "dvc.yaml")
+    return project
+
+
+@pytest.fixture(scope="module")
+def lab(tmp_path_factory, server):
+    """After four scheduled runs: on the first studies, on more, with worse settings, and on the same."""
+    project = clone(tmp_path_factory.mktemp("retrain") / "lab")
+    inbox = project.folder / "data/inbox"
+    write_demo(inbox, 640)
+    table = (inbox / "reports.csv").read_text().replace("phantom", MARKER)
+    rows = table.replace(" heart ", f" {MARKER} heart ").splitlines(keepends=True)
+    write_text(inbox / "reports.csv", "".join(rows[:301]))
+    project.edit(
+        {
+            "dataset": "chest",
+            "datasets.chest": {"path": "data/inbox", "max_length": 48, "shares": [0.88, 0.08, 0.04]},
+            "train": {"epochs": 12, "select": "cider", "search": {"beam": 1}},
+            "retrain": {
+                "experiment": "baseline",
+                "cron": "* * * * * */5",
+                "timezone": "Asia/Kolkata",
+                "promotion_share": 0.25,
+            },
+        }
+    )
+    commit(project)
+    project.run("git", "branch", "stable")
+    project.edit({"train.epochs": 1})
+    commit(project)
+    (project.folder / "src/medreport/training/loop.py").write_text("half edited(")
+    project.env = server.env | {"PYTHONPATH": str(project.folder / "src")}
+
+    def ended():
+        runs = server.runs("retrain", state={"type": {"any_": ["COMPLETED", "FAILED", "CRASHED"]}})[::-1]
+        assert all(run["state_type"] == "COMPLETED" for run in runs), schedule.output
+        return runs
+
+    def after(count):
+        wait_for(lambda: sum(run["state_name"] != "Skipped" for run in ended()) >= count, schedule)
+
+    with pipeline(project.folder, "schedule", "--commit", "stable", **project.env) as schedule:
+        after(1)
+        write_text(inbox / "reports.csv", "".join(rows))
+        after(2)
+        project.run("git", "branch", "--force", "stable", "HEAD")
+        after(3)
+        wait_for(lambda: ended()[-1]["state_name"] == "Skipped", schedule)
+        project.ended, project.output = ended(), schedule.output
+        project.left = alive(schedule.end(signal.SIGTERM))
+    project.decided = [run for run in project.ended if run["state_name"] != "Skipped"]
+    return project
+
+
+def champion(lab):
+    return int(lab.mlflow().get_model_version_by_alias("chest", "champion").version)
+
+
+def test_the_schedule_promotes_twice_rejects_a_worse_model_and_then_skips(lab):
+    assert [run["state_name"] for run in lab.decided] == ["Promoted", "Promoted", "Rejected"], lab.output
+    assert lab.ended[-1]["state"]["message"] == "Nothing has changed. Version 3 of chest was rejected."
+    versions = {int(each.version): each.tags["decision"] for each in lab.mlflow().search_model_versions()}
+    assert versions == {1: "promoted", 2: "promoted", 3: "rejected"}
+    assert champion(lab) == 2
+    assert lab.output.count("> medreport stage train") == len(lab.runs(retrain="true")) == 3
+
+
+def test_runs_fire_by_the_cron_never_overlap_and_stop_with_the_command(lab, server):
+    assert all(run["auto_scheduled"] for run in lab.ended)
+    assert all(first["end_time"] <= second["start_time"] for first, second in pairwise(lab.ended))
+    assert server.runs("retrain", state={"type": {"any_": ["CANCELLED"]}})
+    (deployment,) = server.post("deployments/filter", deployments={"name": {"any_": ["lab"]}})
+    (schedule,) = [each["schedule"] for each in deployment["schedules"]]
+    assert (schedule["cron"], schedule["timezone"]) == ("* * * * * */5", "Asia/Kolkata")
+    assert deployment["paused"]
+    assert not lab.left
+
+
+def test_each_decision_is_an_artifact_that_links_to_both_mlflow_runs(lab, server):
+    artifacts = {each["flow_run_id"]: each["data"] for each in server.post("artifacts/filter")}
+    first, second, third = (artifacts[run["id"]] for run in lab.decided)
+    assert all(f"| Beats {floor} | passed" in first for floor in ("constant", "nearest_neighbour"))
+    assert "| Beats the champion | passed" in second
+    assert "| Clinical F1 has not fallen | passed" in second
+    assert "| Beats the champion | **failed**" in third
+    runs = sorted(lab.runs(retrain="true"), key=lambda run: run.info.start_time)
+    assert [f"/runs/{run.info.run_id})" in third for run in runs] == [False, True, True]
+    assert f"| candidate | {runs[2].data.metrics['promotion.strict.cider']:.3f} |" in third
+
+
+def test_the_projects_own_folder_gets_no_run(lab):
+    assert [path.name for path in (lab.folder / "data/chest").iterdir()] == ["registry"]
+    assert lab.run("git", "status", "--porcelain").split() == ["M", "src/medreport/training/loop.py"]
+
+
+def test_no_word_or_id_reaches_prefect_or_mlflow(lab, server):
+    vocabularies = list(lab.folder.glob("data/chest/registry/**/model/vocabulary.json"))
+    assert [MARKER in path.read_text() for path in vocabularies] == [True] * 3
+    stores = [*server.home.glob("prefect.db*"), *lab.folder.glob("mlflow.db*")]
+    for path in filter(Path.is_file, [*stores, *lab.folder.glob("mlartifacts/**/*")]):
+        assert MARKER.encode() not in path.read_bytes(), path
+        assert b"synthetic0" not in path.read_bytes(), path  # the ids and the images' names
+    assert MARKER not in lab.output
+
+
+def test_one_command_rolls_back(lab):
+    assert "now version 1, in place of version 2" in pipeline(lab.folder, "rollback").finish()
+    assert champion(lab) == 1

@@ -1,0 +1,174 @@
+"""One sweep of four dozen synthetic studies through its mishaps. Each test goes on from the one before."""
+
+import re
+import signal
+from contextlib import ExitStack, suppress
+
+import psutil
+import pytest
+import requests
+from flows import Command, alive, commit, free_port, pipeline, wait_for
+from projects import QUICK, Project
+
+pytestmark = pytest.mark.xdist_group("flows")
+EPOCHS = 16
+# Training waits at the start of any epoch for which there is a file hold-N, so a kill finds it in mid-run.
+METHOD = """
+import pathlib, time
+from medreport.methods.token_mixer import TokenMixer
+
+class Held(TokenMixer):
+    def steps(self, epoch):
+        while pathlib.Path({folder!r}, f"hold-{{epoch.number}}").exists():
+            time.sleep(0.05)
+        yield from super().steps(epoch)
+"""
+
+
+@pytest.fixture(scope="module")
+def project(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("sweep")
+    project = Project(folder / "my project")
+    (project.folder / "held.py").write_text(METHOD.format(folder=str(folder)))
+    held = {
+        "method": "held.py:Held",
+        "tables": ["table4"],
+        "train": {"epochs": EPOCHS, "search": {"beam": 1}},
+    }
+    project.edit(
+        {
+            "datasets.demo.studies": 48,
+            "scoring": QUICK | {"splits": ["val"]},
+            "hardware.threads": 1,
+            "experiments": {"good": held, "wild": held | {"train": {"epochs": 3, "lr": 1e30}}},
+            "continued": [{"name": "sequel", "start_from": "wild"}],
+        }
+    )
+    return project
+
+
+def hold(project, epoch):
+    for file in project.folder.parent.glob("hold-*"):
+        file.unlink()
+    if epoch:
+        (project.folder.parent / f"hold-{epoch}").touch()
+
+
+def training(command):
+    """The processes that train the experiment `good`, the innermost last."""
+
+    def trains(process):
+        with suppress(psutil.Error):
+            return process.cmdline()[-3:] == ["demo", "good", "0"]
+
+    return [process for process in command.family() if trains(process)]
+
+
+def test_kill_9_with_no_server_running_leaves_no_process(project):
+    hold(project, 3)
+    with pipeline(project.folder, "sweep", "good") as sweep:
+        sweep.until(f"epoch 2 of {EPOCHS}")
+        assert training(sweep)
+        assert any("server" in process.cmdline() for process in sweep.family())
+        assert not alive(sweep.end(signal.SIGKILL))
+    assert (project.folder / ".prefect/prefect.db").exists()
+    assert ".prefect" not in project.run("git", "status", "--porcelain")
+
+
+def test_the_next_sweep_loses_no_finished_epoch_and_cancelling_it_leaves_no_process(project, server):
+    hold(project, 5)
+    with pipeline(project.folder, "sweep", "good", **server.env) as sweep:
+        sweep.until(f"epoch 4 of {EPOCHS}")
+        assert "Resuming after epoch 2" in sweep.output
+        family, run = sweep.family(), server.runs("sweep")[0]
+        assert training(sweep)
+        server.post(f"flow_runs/{run['id']}/set_state", state={"type": "CANCELLING"})
+        assert "Stopped." in sweep.finish(1)
+    assert not alive(family)
+    assert server.runs("sweep")[0]["state_name"] == "Cancelled"
+    assert [run.info.status for run in project.runs()] == ["KILLED"]
+
+
+def test_a_crash_is_retried_and_a_failure_stops_only_what_starts_from_it(project, server):
+    hold(project, 7)
+    with pipeline(project.folder, "sweep", "--slots", 2, **server.env) as sweep:
+        sweep.until(f"epoch 6 of {EPOCHS}")
+        sweep.until("wild-0 starts")
+        training(sweep)[-1].kill()
+        hold(project, None)
+        output = sweep.finish(2)
+    assert "Resuming after epoch 6" in output
+    assert "good-0 is done" in output
+    assert output.count("wild-0 starts") == output.count("NaN") == 1  # another try would not mend it
+    assert "sequel-0 starts" not in output
+    run = server.runs("sweep")[0]
+    assert run["state_name"] == "Failed"
+    for text in (output, run["state"]["message"]):
+        assert re.search(r"wild-0 failed: The loss .*\n  sequel-0 was skipped: it starts from wild-0", text)
+
+    def tasks():
+        found = server.post("task_runs/filter", flow_runs={"id": {"any_": [run["id"]]}})
+        return {task["name"]: (task["state_name"], task["run_count"]) for task in found}
+
+    wait_for(lambda: tasks().items() >= {"good-0": ("Completed", 2), "wild-0": ("Failed", 1)}.items())
+
+
+def test_after_three_breaks_there_is_one_mlflow_run_and_the_weights_of_a_serial_repro(project):
+    (run,) = project.runs(experiment="good")
+    assert run.info.status == "FINISHED"
+    steps = [point.step for point in project.mlflow().get_metric_history(run.info.run_id, "loss")]
+    assert steps == [*range(1, EPOCHS + 1)]
+
+    weights = project.folder / "data/demo/runs/good/0/model/weights.safetensors"
+    swept = weights.read_bytes()
+    for checkpoint in project.folder.glob("data/demo/checkpoints/*.pt"):
+        checkpoint.unlink()
+    assert f"epoch 1 of {EPOCHS}" in project.run("dvc", "repro", "-f", "-s", "train@demo-good-0")
+    assert weights.read_bytes() == swept
+
+
+def test_a_pool_outlives_a_killed_worker_and_leaves_dvc_up_to_date(project, server):
+    outside, port = project.folder.parent, free_port()
+    sequel = {"name": "sequel", "start_from": "good", "train": {"epochs": 3}}
+    project.keep("good")
+    project.edit({"continued": [sequel]})
+    with (project.folder / ".dvc/config").open("a") as config:
+        config.write(f"    remote = shared\n['remote \"shared\"']\n    url = {outside / 'remote'}\n")
+    commit(project)
+    env = server.env | {"MLFLOW_TRACKING_URI": f"http://127.0.0.1:{port}"}
+    store = ["--backend-store-uri", f"sqlite:///{project.folder / 'mlflow.db'}", "--workers", 1]
+
+    def mlflow_answers():
+        with suppress(requests.RequestException):
+            return requests.get(f"{env['MLFLOW_TRACKING_URI']}/health", timeout=60).ok
+
+    def worker(name):
+        project.run("git", "clone", "--quiet", ".", outside / name)
+        return stack.enter_context(pipeline(outside / name, "worker", "lab", "--name", name, **env))
+
+    hold(project, 2)
+    with ExitStack() as stack:
+        command = ["-m", "mlflow", "server", "--host", "127.0.0.1", "--port", port, *store]
+        mlflow = Command(outside, *command, MLFLOW_SERVER_ENABLE_JOB_EXECUTION="false")
+        stack.callback(mlflow.end, signal.SIGTERM)
+        wait_for(mlflow_answers, mlflow)
+        first = worker("first")
+        sweep = stack.enter_context(
+            pipeline(project.folder, "sweep", "--pool", "lab", "--patience", 15, **env)
+        )
+        wait_for(lambda: "epoch 1 of 3" in first.output, first, sweep)
+        second = worker("second")
+        first.lose_power()
+        hold(project, None)
+        output = sweep.finish()
+
+    assert "The worker of sequel-0 was silent" in output
+    assert "epoch 3 of 3" in second.output
+    assert "stage train demo good" not in first.output + second.output  # it came from the remote
+    assert "stage train" not in output
+    model = "data/demo/runs/sequel/0/model/weights.safetensors"
+    trained = outside / "second/.prefect/checkouts/worker-second" / model
+    assert (project.folder / model).read_bytes() == trained.read_bytes()
+    assert [run.info.status for run in project.runs(experiment="sequel")] == ["FINISHED"]
+    assert "Table IV" in output
+    assert "up to date" in project.run("dvc", "status")
