@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from medreport.data.vocabulary import END, PAD, START
-from medreport.decoding.search import NEVER_WRITTEN
+from medreport.decoding.search import NEVER_WRITTEN, going_on
 from medreport.nn.state import State
 
 
@@ -22,14 +22,15 @@ def sample(step: Callable[[State, Tensor], Tensor], state: State, studies: int, 
     tokens = torch.full((studies, max_length + 1), PAD, device=device)
     tokens[:, 0] = START
     rows = torch.arange(studies, device=device)  # those that have not ended
-    for length in range(1, max_length + 1):
-        words = writable(step(state, tokens[rows, length - 1, None])[:, 0]).exp().multinomial(1)[:, 0]
-        tokens[rows, length] = words
-        going = (words != END).nonzero()[:, 0]
-        if not len(going):
-            break
-        if len(going) < len(rows):
-            rows = rows[going]
-            state.keep_studies(going)
-            state.keep_hypotheses(going)
+    with state.stepping():
+        for length in range(1, max_length + 1):
+            words = writable(step(state, tokens[rows, length - 1, None])[:, 0]).exp().multinomial(1)[:, 0]
+            tokens[rows, length] = words
+            going = going_on(words == END)
+            if not len(going):
+                break
+            if len(going) < len(rows):
+                rows = rows[going]
+                state.keep_studies(going)
+                state.keep_hypotheses(going)
     return tokens[:, : length + 1]

@@ -12,7 +12,9 @@ from medreport.data.vocabulary import END, PAD
 from medreport.errors import MedreportError
 from medreport.methods.base import Method, Parts
 from medreport.nn.decoders import CrossAttentionDecoder
+from medreport.nn.dropout import Dropout
 from medreport.nn.layers import Dimensions, Encoder, Sinusoids
+from medreport.nn.linear import Linear
 from medreport.nn.state import State
 from medreport.settings import Count, Share
 
@@ -39,9 +41,9 @@ class CrossModalMemory(nn.Module):
         super().__init__()
         self.heads, self.top_k = s.heads, s.top_k
         self.matrix = nn.Parameter(torch.randn(s.slots, s.width) / s.width)
-        self.query, self.out = nn.Linear(s.width, s.width), nn.Linear(s.width, s.width)
-        self.key_value = nn.Linear(s.width, 2 * s.width)
-        self.dropout = nn.Dropout(s.dropout)
+        self.query, self.out = Linear(s.width, s.width), Linear(s.width, s.width)
+        self.key_value = Linear(s.width, 2 * s.width)
+        self.dropout = Dropout(s.dropout)
 
     def keys_values(self) -> Tensor:
         """(2, heads, slots, width / heads)."""
@@ -66,7 +68,7 @@ class Cmn(Method):
         super().__init__(settings, parts)
         s = settings
         self.project = nn.Sequential(
-            nn.Linear(self.vision.channels, s.width), nn.ReLU(), nn.Dropout(s.patch_dropout)
+            Linear(self.vision.channels, s.width), nn.ReLU(), Dropout(s.patch_dropout)
         )
         self.memory = CrossModalMemory(s)
         self.positions = Sinusoids(s.width)

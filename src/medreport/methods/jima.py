@@ -20,7 +20,9 @@ from medreport.methods.base import Course, Epoch, Losses, Method, Parts, nll
 from medreport.metrics.clinical import example_f1
 from medreport.metrics.selection import study_scores
 from medreport.nn.decoders import CrossAttentionDecoder
+from medreport.nn.dropout import Dropout
 from medreport.nn.layers import Dimensions, Encoder
+from medreport.nn.linear import Linear
 from medreport.nn.state import State
 from medreport.settings import Count, Natural, NonNegative, Range
 
@@ -49,9 +51,9 @@ class Extractor(nn.Module):
 
     def __init__(self, patches: int, channels: int, dims: Dimensions) -> None:
         super().__init__()
-        self.project = nn.Linear(channels, dims.width)
+        self.project = Linear(channels, dims.width)
         self.place = nn.Parameter(0.5 * torch.randn(patches, dims.width))  # tells left from right
-        self.dropout = nn.Dropout(dims.dropout)
+        self.dropout = Dropout(dims.dropout)
 
     def forward(self, features: Tensor) -> Tensor:
         return self.dropout(F.relu(self.project(features) + self.place))
@@ -81,8 +83,8 @@ class Memory(nn.Module):
         full = 6 * words**2 <= settings.max_memory_weights
         width = words if full else settings.bottleneck
         self.gru = nn.GRU(words, width, batch_first=True)  # its input weights are the projection of Q
-        self.enter = nn.Identity() if full else nn.Sequential(nn.Linear(words, width), nn.Tanh())
-        self.leave = nn.Identity() if full else nn.Linear(width, words)
+        self.enter = nn.Identity() if full else nn.Sequential(Linear(words, width), nn.Tanh())
+        self.leave = nn.Identity() if full else Linear(width, words)
 
     def start(self, state: State, p: Tensor) -> State:
         state.own[self] = self.enter(p)  # h_0 = P
@@ -105,7 +107,7 @@ class Jima(Method):
         words, width = len(self.vocabulary), settings.width
         self.extractor = Extractor(self.vision.grid**2, self.vision.channels, settings)
         self.generator = Generator(words, settings)
-        self.predictor = nn.Sequential(nn.Linear(width, width), nn.ReLU(), nn.Linear(width, words))  # f_H
+        self.predictor = nn.Sequential(Linear(width, width), nn.ReLU(), Linear(width, words))  # f_H
         self.memory = Memory(words, settings)
 
     def look(self, batch: Batch) -> tuple[Tensor, Tensor | None, Tensor]:

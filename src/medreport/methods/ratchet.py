@@ -10,6 +10,7 @@ from medreport.data.samples import Batch
 from medreport.methods.base import Method, Parts
 from medreport.nn.decoders import CrossAttentionDecoder
 from medreport.nn.layers import Dimensions
+from medreport.nn.linear import Linear
 from medreport.nn.state import State
 from medreport.nn.trunks import TrunkSettings
 
@@ -24,7 +25,7 @@ class Ratchet(Method):
 
     def __init__(self, settings: RatchetSettings, parts: Parts) -> None:
         super().__init__(settings, parts)
-        self.project = nn.Sequential(nn.Linear(self.vision.channels, settings.width), nn.ReLU())
+        self.project = nn.Sequential(Linear(self.vision.channels, settings.width), nn.ReLU())
         self.decoder = CrossAttentionDecoder(len(self.vocabulary), settings)
 
     def start(self, batch: Batch) -> State:

@@ -17,6 +17,7 @@ from medreport.data.vocabulary import PAD, UNK
 from medreport.decoding.search import Search, beam_search
 from medreport.methods.base import Epoch, Losses, Parts, nll
 from medreport.methods.r2gen import R2Gen, R2GenSettings
+from medreport.nn.linear import Linear
 from medreport.settings import Count, NonNegative
 
 BUCKETS = 8
@@ -49,7 +50,7 @@ def bucket_f1(written: Tensor, true: Tensor) -> float:
 class Policy(nn.Module):
     def __init__(self, words: int) -> None:
         super().__init__()
-        self.actor = nn.Linear(words, words)
+        self.actor = Linear(words, words)
         self.critic = nn.Conv1d(2, 1, kernel_size=10, padding=5)
 
     def loss(self, s: Tensor, a: Tensor, reward: float, entropy: float) -> Tensor:

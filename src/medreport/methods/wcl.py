@@ -14,6 +14,7 @@ from medreport.data.samples import Batch
 from medreport.data.vocabulary import PAD
 from medreport.methods.base import Course, Epoch, Losses, Parts, nll
 from medreport.methods.r2gen import R2Gen, R2GenSettings
+from medreport.nn.linear import Linear
 from medreport.nn.trunks import TrunkSettings
 from medreport.settings import Count, Range, Share
 
@@ -44,7 +45,7 @@ class Wcl(R2Gen):
         super().__init__(settings, parts)
         width, inner = settings.width, settings.projection
         self.image_head, self.text_head = (
-            nn.Sequential(nn.Linear(width, inner), nn.ReLU(), nn.Linear(inner, inner)) for _ in range(2)
+            nn.Sequential(Linear(width, inner), nn.ReLU(), Linear(inner, inner)) for _ in range(2)
         )
 
     def prepare(self, course: Course) -> None:

@@ -103,6 +103,9 @@ def _check_choices(params: Params) -> None:
     known |= {run.name for group in params.continued_groups for run in group}
     if params.scoring.baseline not in (None, Scoring().baseline, *known):
         raise unknown("scoring.baseline", params.scoring.baseline, params.experiments)
+    for name in params.page.featured or ():
+        if name not in params.experiments:
+            raise unknown("experiment in page.featured:", name, params.experiments)
     if params.tables.split not in (None, *params.scoring.splits):
         raise unknown("tables.split (it must be scored):", params.tables.split, params.scoring.splits)
     if params.tables.protocol not in (None, *params.scoring.protocols):

@@ -44,7 +44,9 @@ def launch(count: int, arguments: Sequence[str]) -> None:
         }
         try:
             run.main([*(f"--{key}={value}" for key, value in options.items()), "-m", "medreport", *arguments])
-        except ChildFailedError:
+        except ChildFailedError as error:
+            if (code := error.get_first_failure()[1].exitcode) != 2:  # a crash, not a mistake
+                sys.exit(f"One of the {count} training processes ended with the code {code}.")
             raise MedreportError(f"One of the {count} training processes failed, as it says above.") from None
 
 

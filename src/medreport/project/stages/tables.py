@@ -1,14 +1,13 @@
 """`results.csv` -> tables and figures, and the small files behind `dvc metrics show` and `dvc plots show`."""
 
-import re
-from itertools import product
 from pathlib import Path
 
 import pandas as pd
 
 from medreport.data.studies import read_studies
-from medreport.files import read_json, replacing, write_json, write_text
+from medreport.files import replacing, write_json, write_text
 from medreport.metrics.results import read_results
+from medreport.project.histories import lowest_shares, read_histories
 from medreport.project.layout import Layout
 from medreport.project.rows import read_rows
 from medreport.reporting.scores import split_and_protocol
@@ -23,7 +22,7 @@ def run(layout: Layout) -> None:
     plan, results = layout.plan("tables"), read_results(layout.results)
     settings = Tables(**plan["tables"])
     rows = read_rows(layout, plan, split_and_protocol(results, layout.dataset, settings)[0])
-    histories = pd.concat([_history(layout, row.name, seed) for row, seed in product(rows, plan["seeds"])])
+    histories = read_histories(layout, [row.name for row in rows], plan["seeds"])
     write_text(layout.reports / "curves.csv", histories.reindex(columns=CURVES).round(5).to_csv(index=False))
     _write_metrics(results, settings, layout, synthetic=plan["synthetic"])
     text = write_tables(
@@ -35,27 +34,12 @@ def run(layout: Layout) -> None:
         synthetic=plan["synthetic"],
         size=plan["size"],
         settings=settings,
-        curriculum=_lowest_shares(histories),
+        curriculum=lowest_shares(histories),
     )
     every = {path.parent.name: read_results(path) for path in sorted(Path("reports").glob("*/results.csv"))}
     synthetic = [name for name in every if (plan["synthetic"] if name == layout.dataset else name == "demo")]
     write_joined(every, rows, Path("reports", "joined"), synthetic=synthetic, settings=settings)
     print(f"Every table is in {layout.reports / 'tables'}.\n\n{text}")
-
-
-def _history(layout: Layout, experiment: str, seed: int) -> pd.DataFrame:
-    folder = layout.run(experiment, seed)
-    history = pd.read_csv(folder / "history.csv")
-    selected = history.get(f"val_{read_json(folder / 'run.json')['recipe']['train']['select']}")
-    return history.assign(experiment=experiment, seed=seed, run=f"{experiment}-{seed}", validation=selected)
-
-
-def _lowest_shares(histories: pd.DataFrame) -> pd.DataFrame | None:
-    tasks = {name: int(found[1]) for name in histories if (found := re.fullmatch(r"task(\d)_c", name))}
-    if not tasks:
-        return None
-    lowest = histories.groupby(["experiment", "seed"])[list(tasks)].min().rename(columns=tasks).reset_index()
-    return lowest.melt(["experiment", "seed"], var_name="task", value_name="lowest_c").dropna()
 
 
 def _write_metrics(results: pd.DataFrame, settings: Tables, layout: Layout, *, synthetic: bool) -> None:
