@@ -88,9 +88,10 @@ def test_nothing_overflows_a_phone_or_a_sheet_of_paper(page, visit):
     tab = visit(page, width=360)
     assert len(tab.locator("main > section").all()) == len(tab.locator("nav a").all()) == 9
     assert tab.evaluate("document.documentElement.scrollWidth") <= 360
-    tab.set_viewport_size({"width": 703, "height": 1000})  # A4 within the margins
     tab.emulate_media(media="print")
-    assert tab.evaluate("document.documentElement.scrollWidth") <= 703
+    for width, sections in ((703, "section:not(#tables)"), (1030, "#tables")):  # A4 upright, and on its side
+        tab.set_viewport_size({"width": width, "height": 700})
+        assert max(tab.locator(sections).evaluate_all("all => all.map(each => each.scrollWidth)")) <= width
 
 
 def test_a_continued_run_has_a_score_but_no_loss_at_epoch_0():
@@ -106,6 +107,7 @@ def test_one_score_without_intervals_makes_a_page_of_what_there_is(name):
     rows = [row for row in ROWS if row.name == name]
     html = render(frame(scores({name: 0.0})), rows, name="mine")
     assert 'id="scores"' in html
+    assert ("No floor was run" in html) == ("dashed floor" not in html) == (name != "constant")
     assert [
         word for word in ('id="findings"', 'id="mixing"', "ynthetic", "nan%", "None") if word in html
     ] == []

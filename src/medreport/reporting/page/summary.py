@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from medreport.reporting.compose import is_floor
 from medreport.reporting.page.lineup import METRICS, Entry, headlines, ranked, title
 from medreport.reporting.page.plots import findings
 from medreport.reporting.rows import Row
@@ -90,6 +91,8 @@ def _cautions(scores: Scores, rows: Sequence[Row]) -> list[str]:
             cautions.append(
                 f"The highest of {len(models)} scores is partly luck. Compare the intervals before the ranks."
             )
+    if not any(map(is_floor, rows)):
+        cautions.append("No floor was run, so nothing here shows that a model beats one constant report.")
     distinct = ranked(scores, rows, Key("distinct"), "model")
     if collapsed := [title(row) for row, cell in distinct if cell.value < _COLLAPSED]:
         cautions.append(f"Fewer than {_COLLAPSED:.0%} of the reports are distinct for {_names(collapsed)}.")

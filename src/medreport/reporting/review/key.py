@@ -7,6 +7,7 @@ from typing import Literal, TypeVar
 
 from medreport.errors import MedreportError
 from medreport.files import check_version, read_json, write_json
+from medreport.reporting.escape import plain
 from medreport.settings import Count, build
 
 FORMAT = 1
@@ -67,7 +68,7 @@ def read_raters(paths: Sequence[Path], key: Key) -> list[Rater]:
                 f"{path} belongs to review {rater.review!r}, and the key to review {key.review!r}. "
                 "Tally it with the key that was drawn with its page."
             )
-        name = " ".join(rater.rater.casefold().split())
+        name = plain(rater.rater).casefold()
         if name in files:
             raise MedreportError(
                 f"{files[name]} and {path} are both from {rater.rater!r}. Give only the later one or, if "
