@@ -41,7 +41,9 @@ def test_a_deflated_file_is_read_unless_it_inflates_past_the_limit(dataset, monk
         load_image("sent", content(dataset, uid.DeflatedExplicitVRLittleEndian))
 
 
-@pytest.mark.parametrize(("form", "syntax"), [("JPEG", uid.JPEGBaseline8Bit), ("JPEG2000", uid.JPEG2000Lossless)])
+@pytest.mark.parametrize(
+    ("form", "syntax"), [("JPEG", uid.JPEGBaseline8Bit), ("JPEG2000", uid.JPEG2000Lossless)]
+)
 def test_the_compressed_stream_is_held_to_the_limits_too(form, syntax, dataset, monkeypatch):
     monkeypatch.setattr(images, "MAX_PIXELS", 1000)
     assert load_image("sent", content(dataset, syntax, [frame(form, 8)])).size == (8, 8)

@@ -121,7 +121,8 @@ def test_bad_files_in_a_table_cost_only_their_own_studies(model, unlike, tmp_pat
     rows = ["Fall;Bild", "=1+1;a.png", "2;cut.png", "3;gone.png", "4;cut.png", "4;b.png", "5;"]
     (tmp_path / "list.csv").write_text("\n".join(rows))
     options = "--column", "id=Fall", "--column", "image=Bild", "--out", tmp_path / "out.csv"
-    assert "Wrote 2 reports" in medreport("generate", model, tmp_path / "list.csv", *options)
+    for _ in range(2):  # it may replace its own output
+        assert "Wrote 2 reports" in medreport("generate", model, tmp_path / "list.csv", *options)
     with (tmp_path / "out.csv").open() as stream:
         written = [(r["id"], r["report"], r["problem"].rpartition(": ")[2]) for r in csv.DictReader(stream)]
     assert written == [

@@ -2,6 +2,7 @@
 
 import json
 import logging
+import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -42,7 +43,6 @@ def generate(
 ) -> None:
     """Write a report for one study's images, or for each study of a table or folder."""
     from medreport.data.images import check_image
-    from medreport.data.outputs import check_output
     from medreport.errors import MedreportError
     from medreport.inference.listing import list_studies, lists_studies
     from medreport.inference.study import study_of
@@ -50,10 +50,6 @@ def generate(
     many = len(paths) == 1 and lists_studies(paths[0])
     if view if many else images or column:
         raise MedreportError("--view is for one study's images, and --images and --column are for a table.")
-    if out:
-        check_output(out, "reports.csv")
-        if out.resolve() in [path.resolve() for path in paths]:
-            raise MedreportError(f"--out would overwrite the input {out}. Choose another name.")
     if many:
         studies = list_studies(paths[0], images, dict(pair.partition("=")[::2] for pair in column or ()))
     else:
@@ -64,6 +60,8 @@ def generate(
     from medreport.inference import generate as run
     from medreport.models import load
 
+    if out:
+        run.check_reports_file(out)
     entries = run.generate(load(model, device=device, beam=beam), studies, overlays)
     if all(entry.report is None for entry in entries) or (entries[0].problem and not many):
         raise MedreportError(f"No report was written. {entries[0].problem}.")
@@ -84,7 +82,8 @@ def _show(entries: "list[Written]", *, many: bool, as_json: bool, out: Path | No
     else:
         for entry in entries:
             text = " ".join([entry.report or "", f"[{entry.problem}]" if entry.problem else ""])
-            print(plain(f"{entry.id}: {text}" if many else text))
+            line = plain(f"{entry.id}: {text}" if many else text)
+            print(line.encode(sys.stdout.encoding, "backslashreplace").decode(sys.stdout.encoding))
         print(f"\n{NOTICE}")
     if drawn := [entry.overlay for entry in entries if entry.overlay]:
         log.info("Grad-CAM is in %s.", Path(drawn[0]).parent if many else drawn[0])
@@ -142,3 +141,19 @@ def evaluate(
         with replacing(predictions) as scratch:
             evaluation.predictions.to_parquet(scratch, index=False)
     print(json.dumps(as_object(evaluation)) if as_json else as_text(evaluation))
+
+
+@app.command()
+def register(
+    model: Annotated[Path, Argument(help="A model folder.")],
+    name: Annotated[str, Argument(help="Its name in MLflow's registry.")],
+    champion: Annotated[bool, Option("--champion", help="Also make it models:/NAME@champion.")] = False,
+    upload: Annotated[
+        bool, Option("--upload", help="Give MLflow the files, even if the model learnt from patient data.")
+    ] = False,
+) -> None:
+    """Add a model folder to the registry as a new version, and print its address."""
+    from medreport.models import locate
+    from medreport.project.registering import register as run
+
+    print(f"models:/{name}/{run(locate(model), name, champion=champion, upload=upload)}")

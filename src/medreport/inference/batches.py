@@ -15,5 +15,5 @@ def batch_of(model: Method, studies: Sequence[Sequence[np.ndarray]]) -> Batch:
     counts = np.array([len(study) for study in studies])
     pixels = np.stack([view for study in studies for view in study])
     arrays = pixels, np.arange(counts.max()) < counts[:, None], np.full((len(studies), 1), START)
-    device = model.vision.centre.device
-    return Batch(np.arange(len(studies)), *(torch.from_numpy(array).to(device) for array in arrays))
+    images, present, tokens = (torch.from_numpy(array).to(model.vision.centre.device) for array in arrays)
+    return Batch(np.arange(len(studies)), images, present, tokens)

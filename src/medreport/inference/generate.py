@@ -11,6 +11,9 @@ import numpy as np
 from tqdm import tqdm
 
 from medreport.data.images import ImageError, load_image
+from medreport.data.outputs import check_output
+from medreport.data.readers.base import head
+from medreport.errors import MedreportError
 from medreport.files import replacing
 from medreport.inference.explain import check_explainable, explain
 from medreport.inference.listing import OVERLAY_SUFFIX
@@ -21,6 +24,7 @@ from medreport.inference.writer import Writer
 from medreport.reporting.escape import spreadsheet
 
 BATCH = 32
+_HEADER = "id,report,cut_off,images,problem,notice"
 
 log = logging.getLogger(__name__)
 
@@ -90,6 +94,15 @@ def _warn(studies: Sequence[Study], entries: Sequence[Written]) -> None:
         log.warning("Studies with lateral images alone: %d. Most models learn from frontal ones.", count)
 
 
+def check_reports_file(out: Path) -> None:
+    """A data set's own table is often called reports.csv too."""
+    check_output(out, "reports.csv")
+    if out.is_file() and out.stat().st_size and not head(out).startswith(_HEADER):
+        raise MedreportError(
+            f"generate did not write {out}, so it will not overwrite it. Choose another name."
+        )
+
+
 def write_reports(entries: Sequence[Written], out: Path) -> None:
     """A CSV file that a spreadsheet opens safely."""
     with (
@@ -97,7 +110,7 @@ def write_reports(entries: Sequence[Written], out: Path) -> None:
         scratch.open("w", encoding="utf-8", errors="replace", newline="") as stream,
     ):
         table = csv.writer(stream, lineterminator="\n")
-        table.writerow(["id", "report", "cut_off", "images", "problem", "notice"])
+        table.writerow(_HEADER.split(","))
         for entry in entries:
             cells = entry.id, entry.report or "", str(entry.cut_off), ";".join(entry.images), entry.problem
             table.writerow([*map(spreadsheet, cells), NOTICE])

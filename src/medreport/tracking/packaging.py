@@ -88,13 +88,13 @@ def fetch_model(address: str, home: Path) -> Path:
             f"Cannot find {address}: there is no mlflow.db here. "
             "Run this in the project's folder, or set MLFLOW_TRACKING_URI."
         )
-    folder = _fetched(Tracker(home), address, **parts.groupdict())
+    folder = _fetched(Tracker(home), address, **parts.groupdict(""))
     if not (folder / "settings.json").is_file():
         raise MedreportError(f"{address} is not a medreport model, or its files have been deleted.")
     return folder
 
 
-def _fetched(tracker: Tracker, address: str, name: str, alias: str | None, version: str | None) -> Path:
+def _fetched(tracker: Tracker, address: str, name: str, alias: str, version: str) -> Path:
     from mlflow.artifacts import download_artifacts
     from mlflow.exceptions import MlflowException
 

@@ -1,0 +1,61 @@
+"""Adds a model folder to the registry by hand, with no comparison."""
+
+import logging
+import re
+from pathlib import Path
+
+from medreport.errors import MedreportError
+from medreport.files import file_digest, read_json
+from medreport.project.layout import Layout, home
+from medreport.tracking.packaging import check_servable
+from medreport.tracking.registry import Registry
+from medreport.tracking.runs import Tracker, explained
+
+log = logging.getLogger(__name__)
+
+
+@explained
+def register(folder: Path, name: str, *, champion: bool = False, upload: bool = False) -> int:
+    """The new version's number. Unless its data set is known to be open, MLflow gets only a path."""
+    if not re.fullmatch(r"\w[\w.-]*", name):
+        raise MedreportError(f"The name {name!r} may hold only letters, digits, _, . and -.")
+    check_servable(folder)
+    record = read_json(run) if (run := folder.resolve().parent / "run.json").is_file() else None
+    keep_in = None if upload else _private_folder(folder, record)
+    registry = Registry(home(), name)
+    version = registry.add(
+        folder,
+        _run(registry.tracker, record, name),
+        key=file_digest(folder / "weights.safetensors"),
+        promote=champion,
+        rival=registry.champion(),
+        reasons="Registered by hand, with no comparison.",
+        tags={key: record[key] for key in ("dataset", "experiment")} if record else {},
+        keep_in=keep_in,
+    )
+    if not champion:  # nothing rejected it
+        registry.tracker.client.delete_model_version_tag(name, str(version.number), "decision")
+    if keep_in:
+        log.info(
+            "Its vocabulary may be patients' text, so its files are in %s. --upload gives them to MLflow.",
+            keep_in,
+        )
+    return version.number
+
+
+def _private_folder(folder: Path, record: dict | None) -> Path | None:
+    """A data set's name proves nothing outside the project that trained on it."""
+    layout = Layout(record["dataset"]) if record else None
+    if not (layout and folder.resolve().is_relative_to(layout.data.resolve())):
+        return home() / "data" / "registry"
+    return home() / layout.data / "registry" if layout.plan("track")["restricted"] else None
+
+
+def _run(tracker: Tracker, record: dict | None, name: str) -> str:
+    """The run that trained the model, or an empty one if the folder came alone."""
+    if record:
+        run_id = tracker.open_run(record, {})
+    else:
+        run_id = tracker.client.create_run(tracker.experiment_id, run_name=f"{name} (by hand)").info.run_id
+    tracker.set_status(run_id, "FINISHED")
+    return run_id
