@@ -169,7 +169,7 @@ continued_groups:
       tables: [peers]
       train: {select: reward}
       sizes:  # below `paper` size, substitutes stand in for the outside models, and the tables say so
-        tiny: {train: {epochs: 4, lr: 3.0e-4, rewards: {cider: 0.1, clinical_f1: 0.495}}}
+        tiny: {train: {epochs: 4, lr: 3.0e-4, rewards: {bleu4: 0.495, clinical_f1: 0.495}}}
         small: {train: {epochs: 2, lr: 1.0e-4, rewards: {bertscore: 0.495, clinical_f1: 0.495}}}
         paper: {train: {epochs: 30, lr: 5.0e-5, schedule: constant, rewards: {bertscore: 0.495, radgraph: 0.495}}}
 
