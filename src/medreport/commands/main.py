@@ -7,6 +7,7 @@ import typer
 
 from medreport import telemetry
 from medreport.commands import bench, ingest, label, models, pipeline, review, scores
+from medreport.commands.tuning import tune_process
 from medreport.errors import MedreportError
 
 app = typer.Typer(
@@ -39,6 +40,7 @@ class _Messages(logging.Handler):
 
 
 def main() -> None:
+    tune_process()
     telemetry.switch_off()
     log = logging.getLogger("medreport")
     log.addHandler(_Messages())

@@ -6,6 +6,7 @@ from collections import defaultdict
 import torch
 
 from medreport.methods.base import Method
+from medreport.nn.adamw import AdamW
 from medreport.training.settings import Training
 
 
@@ -17,7 +18,7 @@ def make_optimiser(model: Method, train: Training) -> torch.optim.Optimizer:
         if parameter.requires_grad:
             default = train.trunk_lr if "trunk" in name.split(".") else train.lr
             groups[special.get(parameter, default)].append(parameter)
-    return torch.optim.AdamW(
+    return AdamW(
         [{"params": parameters, "lr": rate, "initial_lr": rate} for rate, parameters in groups.items()],
         betas=(0.9, train.beta2),
         weight_decay=train.weight_decay,
