@@ -1,4 +1,5 @@
 import json
+import subprocess
 import sys
 from dataclasses import replace
 from itertools import count
@@ -27,6 +28,13 @@ KEYS = [
     "decode_vs_plain", "decode_vs_transformers", "decode_share_of_peak",
     "train_cached_vs_plain", "train_end_to_end_vs_plain", "score_vs_pycocoevalcap",
 ]  # fmt: skip
+BARE = """
+import runpy, sys
+absent = "dvc mlflow prefect nltk pycocoevalcap pydantic transformers typer"
+sys.modules.update(dict.fromkeys(absent.split()))
+sys.argv = ["", "--json", "--size", "tiny", "--device", "cpu"]
+runpy.run_module("medreport.bench", run_name="__main__")
+"""
 
 
 def bench(*arguments):
@@ -50,11 +58,10 @@ def test_json_holds_the_six_ratios_and_both_sides_agree():
     assert float(done.stderr.split("differ by ")[1].split()[0]) < 1e-9
 
 
-def test_a_missing_library_empties_its_row_and_says_why(monkeypatch):
-    for name in ("transformers", "pycocoevalcap.bleu.bleu"):
-        monkeypatch.setitem(sys.modules, name, None)
-    done = bench("--json", "--only", "decode,score")
-    assert [key for key, ratio in json.loads(done.stdout).items() if ratio is not None] == KEYS[0:3:2]
+def test_on_a_bare_image_it_runs_and_says_why_two_rows_are_missing():
+    done = subprocess.run([sys.executable, "-c", BARE], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert [key for key, ratio in json.loads(done.stdout).items() if ratio is None] == [KEYS[1], KEYS[5]]
     assert "transformers cannot be imported" in done.stderr
     assert "pycocoevalcap cannot be imported" in done.stderr
 

@@ -1,0 +1,73 @@
+"""The benchmark's command line. Typer would need pydantic, which a bare GPU image lacks."""
+
+import argparse
+import json
+import sys
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+
+from medreport.errors import MedreportError
+
+
+def _count(text: str) -> int:
+    if not text.isdecimal() or not int(text):
+        raise argparse.ArgumentTypeError(f"needs a whole number above 0, not {text!r}")
+    return int(text)
+
+
+def _options(arguments: Sequence[str]) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        "medreport bench",
+        description="Measure decoding, training and scoring against plain baselines. Needs no data.",
+    )
+    add = parser.add_argument
+    add("--json", action="store_true", help="Print the six ratios as one object. The table goes to stderr.")
+    add("--only", default="decode,train,score", metavar="PARTS", help="Some of %(default)s.")
+    add("--size", default="paper", help="paper (default), or tiny to check that it runs.")
+    add("--device", default="auto", help="auto (default), cpu, cuda, cuda:1 or mps.")
+    add("--threads", type=_count, help="By default, PyTorch's choice.")
+    add("--batch", type=_count, help="Samples in a training step (16). Twice as many are decoded together.")
+    add("--compile", action="store_true", help="Also time torch.compile. Needs a C++ compiler, and minutes.")
+    add("--cpu-time", action="store_true", help="On a busy machine: use one thread and count its CPU time.")
+    return parser.parse_args(arguments)
+
+
+def main(arguments: Sequence[str]) -> None:
+    options = _options(arguments)
+
+    from medreport.bench.run import PARTS, ratios, run, table
+    from medreport.bench.timing import Stopwatch
+    from medreport.bench.workload import SIZES
+    from medreport.settings import unknown
+    from medreport.training.hardware import claim
+    from medreport.training.settings import Hardware
+
+    parts = [part.strip() for part in options.only.split(",")]
+    for part in parts:
+        if part not in PARTS:
+            raise unknown("part", part, PARTS)
+    if options.size not in SIZES:
+        raise unknown("size", options.size, list(SIZES))
+    load = SIZES[options.size]
+    if batch := options.batch:
+        load = replace(load, batch=batch, decoded=2 * batch, decoded_plainly=max(1, batch // 4))
+    if not options.cpu_time:
+        watch = Stopwatch(claim(Hardware(device=options.device, threads=options.threads)))
+    elif options.device in ("auto", "cpu") and options.threads in (None, 1):
+        watch = Stopwatch(claim(Hardware(device="cpu", threads=1)), time.process_time)
+    else:
+        raise MedreportError("--cpu-time measures one thread of the CPU. Leave out --device and --threads.")
+
+    rows = run(load, watch, parts, compiled=options.compile)
+    print(table(rows, watch.device), file=sys.stderr if options.json else sys.stdout)
+    if options.json:
+        print(json.dumps(ratios(rows)))
+
+
+if __name__ == "__main__":
+    try:
+        main(sys.argv[1:])
+    except MedreportError as error:
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(2)
