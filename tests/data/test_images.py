@@ -46,6 +46,13 @@ def jpeg_dicom(path):
     dataset.save_as(path)
 
 
+def padded(path):
+    write_dicom(path, np.where(TWELVE.max() == TWELVE, 65535, TWELVE), bits=16)
+    dataset = pydicom.dcmread(path)
+    dataset.add_new("PixelPaddingValue", "US", 65535)
+    dataset.save_as(path)
+
+
 def turned(path):
     exif = Image.Exif()
     exif[0x0112] = 6
@@ -106,6 +113,13 @@ def test_the_window_applies_after_the_rescale(photometric, tmp_path):
     expected = 255 * np.clip((2.0 * TWELVE - 1000 - 2999.5) / 1999 + 0.5, 0, 1)  # DICOM PS3.3, C.11.2.1.2
     expected = 255 - expected if photometric == "MONOCHROME1" else expected
     assert np.abs(np.asarray(load_image(tmp_path / "a")) - expected).max() <= 0.51
+
+
+def test_neither_padding_nor_a_lossy_tint_takes_the_contrast_away(tmp_path):
+    padded(tmp_path / "a.dcm")
+    assert np.abs(np.asarray(load_image(tmp_path / "a.dcm"), float) - PICTURE).mean() < 2
+    Image.linear_gradient("L").point(lambda level: 60 + level // 2).save(tmp_path / "a.webp")
+    assert load_image(tmp_path / "a.webp").getextrema() == (0, 255)
 
 
 def test_colour_and_blank_images_are_unchanged(tmp_path):

@@ -6,6 +6,7 @@ import warnings
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import reduce
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +22,7 @@ MISSING = "image missing"
 
 _FORMATS = ("JPEG", "PNG", "TIFF", "BMP", "WEBP")
 _TIFF_PHOTOMETRIC = 262
+_TINT = 3  # lossy WebP moves the channels of a grey picture apart by a level or two
 _DAMAGED = "image truncated or damaged"
 _FRAMES = "DICOM file with several frames"
 
@@ -77,11 +79,16 @@ def is_dicom_file(path: Path) -> bool:
 
 def view_position(file: Path | bytes) -> str:
     """What a DICOM file calls its view, such as PA. Nothing for any other file."""
+    return dicom_values(file, "ViewPosition")[0]
+
+
+def dicom_values(file: Path | bytes, *keywords: str) -> list[str]:
+    """Each is empty if the header lacks it, or the file is no usable DICOM."""
     with suppress(ImageError), _explained(""):
         if _is_dicom(file) if isinstance(file, bytes) else is_dicom_file(file):
-            data = file if isinstance(file, bytes) else _read(file)
-            return str(_open_dicom(data).get("ViewPosition") or "")
-    return ""
+            dataset = _open_dicom(file if isinstance(file, bytes) else _read(file))
+            return [str(dataset.get(keyword) or "") for keyword in keywords]
+    return [""] * len(keywords)
 
 
 @contextmanager
@@ -118,8 +125,10 @@ def _open(data: bytes, formats: tuple[str, ...] = _FORMATS) -> Image.Image:
 
 
 def _eight_bit(pixels: np.ndarray) -> Image.Image:
-    if pixels.ndim == 3 and (pixels == pixels[..., :1]).all():
-        pixels = pixels[..., 0]
+    if pixels.ndim == 3:
+        channels = np.moveaxis(pixels, -1, 0)
+        if (reduce(np.maximum, channels) - reduce(np.minimum, channels)).max() <= _TINT:
+            pixels = channels[1]
     low, high = float(pixels.min()), float(pixels.max())
     if not np.isfinite(high - low):
         raise _UnusableError(_DAMAGED)
@@ -202,11 +211,29 @@ def _dicom_pixels(dataset: Any) -> np.ndarray:
     try:
         pixels = dicom.pixel_array(dataset)
     except (RuntimeError, NotImplementedError):
-        syntax = dataset.file_meta.TransferSyntaxUID.name
-        raise _UnusableError(f"DICOM that is damaged or needs another decoder for {syntax}") from None
+        raise _UnusableError(_undecodable(dataset.file_meta.TransferSyntaxUID)) from None
     if dataset.PhotometricInterpretation == "PALETTE COLOR":
         return np.asarray(dicom.apply_color_lut(pixels, dataset))
     return pixels if pixels.ndim == 3 else _displayed(pixels, dataset)
+
+
+def _undecodable(syntax: Any) -> str:
+    from pydicom import uid
+
+    if syntax in uid.JPEGLSTransferSyntaxes:
+        return "DICOM in JPEG-LS that is damaged or needs `pip install pyjpegls`"
+    if syntax in (uid.JPEGExtended12Bit, uid.JPEGLossless, uid.JPEGLosslessSV1):
+        return "DICOM in lossless or 12-bit JPEG that is damaged or needs `pip install pylibjpeg-libjpeg`"
+    return f"DICOM that is damaged or needs another decoder for {syntax.name}"
+
+
+def _unpadded(pixels: np.ndarray, padding: object) -> np.ndarray:
+    """Padding far outside the picture's own values would leave it a few levels after stretching."""
+    if isinstance(padding, int) and (own := pixels[pixels != padding]).size:
+        low, high = int(own.min()), int(own.max())
+        if max(low - padding, padding - high) > high - low:
+            return pixels.clip(low, high)
+    return pixels
 
 
 def _displayed(pixels: np.ndarray, dataset: Any) -> np.ndarray:
@@ -217,7 +244,7 @@ def _displayed(pixels: np.ndarray, dataset: Any) -> np.ndarray:
         dataset.pop("RescaleSlope", None)
     if not dataset.get("VOILUTFunction"):
         dataset.pop("VOILUTFunction", None)
-    pixels = shown = dicom.apply_modality_lut(pixels, dataset)
+    pixels = shown = dicom.apply_modality_lut(_unpadded(pixels, dataset.get("PixelPaddingValue")), dataset)
     if dataset.get("VOILUTSequence"):
         shown = dicom.apply_voi(np.rint(pixels).astype(np.int32), dataset)
     elif dataset.get("WindowWidth") and dataset.get("WindowCenter") is not None:
