@@ -1,7 +1,9 @@
 import json
 
 import pytest
+from typer.testing import CliRunner
 
+from medreport.commands.review import app
 from medreport.reporting.review.draw import draw_review
 
 pytestmark = pytest.mark.xdist_group("review")
@@ -12,6 +14,12 @@ NO_STORAGE = "Object.defineProperty(window, 'localStorage', {get() { throw new E
 def page(runs, tmp_path):
     draw_review(*runs, tmp_path / "out", cases=3)
     return tmp_path / "out" / "review.html"
+
+
+def command(*arguments):
+    result = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
+    assert result.exit_code == 0
+    return result.stdout
 
 
 def start(tab, name):
@@ -32,8 +40,8 @@ def save(tab, folder):
     return folder / download.value.suggested_filename
 
 
-def test_a_rater_who_always_prefers_a_by_keyboard_across_a_reload_is_tallied_so(runs, tmp_path, cli, visit):
-    assert cli("review", *runs, "--out", tmp_path / "out", "--cases", 4).returncode == 0
+def test_a_rater_who_always_prefers_a_by_keyboard_across_a_reload_is_tallied_so(runs, tmp_path, visit):
+    command("review", *runs, "--out", tmp_path / "out", "--cases", 4)
     tab = start(visit(tmp_path / "out/review.html"), "Zoë 21")
     for number in range(1, 5):
         assert tab.inner_text("#place") == f"Case {number} of 4"
@@ -43,7 +51,7 @@ def test_a_rater_who_always_prefers_a_by_keyboard_across_a_reload_is_tallied_so(
             tab.reload()
         press(tab, "s")
     assert tab.is_visible("#finished")
-    tally = json.loads(cli("tally", tmp_path / "out", save(tab, tmp_path), "--json").stdout)
+    tally = json.loads(command("tally", tmp_path / "out", save(tab, tmp_path), "--json"))
     counts = {
         o["criterion"]: (o["win"], o["tie"], o["loss"]) for o in tally["outcomes"] if o["subset"] == "all"
     }

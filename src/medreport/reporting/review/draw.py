@@ -45,7 +45,8 @@ def draw_review(
     if cases > len(table):
         log.warning("The runs cover only %d studies, so the review has that many cases.", len(table))
     # The sample depends on the ids alone, so that several pairs of runs are judged on the same studies.
-    chosen = sorted(table.index, key=lambda study: digest([seed, study]))[:cases]
+    # Its hash is not the report page's, whose cases show each report under its author's name.
+    chosen = sorted(table.index, key=lambda study: digest(["review", seed, study]))[:cases]
     a_first = _sides(runs, len(chosen), seed)
 
     shown, entries = [], []
