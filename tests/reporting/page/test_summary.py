@@ -35,6 +35,14 @@ def test_a_lead_that_the_paired_test_does_not_bear_out_is_called_so(p, changes):
     assert ("No model is significantly better" in found.verdict[-1]) == (changes == [0])
 
 
+@pytest.mark.parametrize(("low", "doubted"), [(0.19, True), (0.21, False)])
+def test_a_lead_whose_interval_holds_a_floor_is_called_so_and_test_scores_choose_nothing(low, doubted):
+    records = scores({"constant": 0.2, "jima": 0.3, "baseline": 0.25})
+    found = summary([each | {"low": low, "high": 0.4} for each in records])
+    assert ("reaches down to a floor" in found.verdict[-1]) == doubted
+    assert any("use the validation scores" in caution for caution in found.cautions)
+
+
 def test_blind_and_collapsed_models_are_named_and_floors_are_not():
     metrics = {"bleu4": (0.1, 0.2, 0.3), "bleu4_p_vs_shuffled": (1, 0.4, 0.01), "distinct": (0.01, 0.5, 0.02)}
     records = [

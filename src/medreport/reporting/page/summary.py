@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from medreport.reporting.compose import is_floor
-from medreport.reporting.page.lineup import METRICS, Entry, headlines, ranked, title
+from medreport.reporting.page.lineup import METRICS, Entry, headlines, ranked, role, title
 from medreport.reporting.page.plots import findings
 from medreport.reporting.rows import Row
 from medreport.reporting.scores import ALPHA, Key, Scores
@@ -16,7 +16,7 @@ _NAMED = 4
 @dataclass(frozen=True)
 class Headline:
     metric: str
-    leaders: list[Entry]  # the best models, tied as printed; floors if no model was run
+    leaders: list[Entry]  # the highest models, tied as printed; floors if no model was run
     floor: Entry | None  # the best one, if there are models to compare with it
     models: int
     above_floor: int
@@ -39,7 +39,7 @@ def _headline(scores: Scores, rows: Sequence[Row], metric: str, digits: int) -> 
     def printed(entry: Entry) -> float:
         return round(entry.cell.value, digits)
 
-    models, floors = (ranked(scores, rows, Key(metric), role) for role in ("model", "floor"))
+    models, floors = (ranked(scores, rows, Key(metric), each) for each in ("model", "floor"))
     if not (field := models or floors):
         return None
     floor = floors[0] if models and floors else None
@@ -57,11 +57,14 @@ def _verdict(found: Sequence[Headline]) -> list[str]:
     if not any(each.models for each in found):
         return ["No model that writes from images has a headline score here, so there is nothing to rank."]
     led: dict[tuple[str, ...], list[str]] = {}
-    beaten, above = [], []
+    beaten, above, near = [], [], []
     for each in found:
         if each.floor and not each.above_floor:
             beaten.append(f"On {each.metric}, no model scores above the floor “{title(each.floor.row)}”.")
-        elif each.models > 1:
+            continue
+        if each.floor and (low := each.leaders[0].cell.low) is not None and low <= each.floor.cell.value:
+            near.append(each.metric)
+        if each.models > 1:
             led.setdefault(tuple(title(entry.row) for entry in each.leaders), []).append(each.metric)
         elif each.floor:
             above.append(each.metric)
@@ -71,6 +74,8 @@ def _verdict(found: Sequence[Headline]) -> list[str]:
     ]
     if above:
         sentences.append(f"“{title(found[0].leaders[0].row)}” is above every floor on {_listed(above)}.")
+    if near:
+        sentences.append(f"On {_listed(near)}, the interval of the highest score reaches down to a floor.")
     changes = [change for each in found for change in each.changes]
     if changes and 1 not in changes:
         beaten.append("No model is significantly better than the baseline on these scores.")
@@ -106,6 +111,8 @@ def _cautions(scores: Scores, rows: Sequence[Row]) -> list[str]:
         cautions.append(
             "These are validation scores. Checkpoints were chosen on them, so they are optimistic."
         )
+    elif sum(role(row) == "model" for row in rows) > 1:
+        cautions.append("These are test scores. To choose a model or a setting, use the validation scores.")
     if all(len(seeds) == 1 for seeds in scores.seeds.values()):
         cautions.append("There is one seed. Intervals cover the choice of studies, not the luck of training.")
     if scores.dataset.size in ("tiny", "small"):
