@@ -34,8 +34,8 @@ def untrained(folder, method="token_mixer", **settings):
     return folder
 
 
-def medreport(*arguments):
+def medreport(*arguments, status=0):
     """A command's standard output, in this process."""
     result = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
-    assert result.exit_code == 0, result.output
+    assert result.exit_code == status, result.output
     return result.stdout

@@ -84,8 +84,9 @@ def test_raw_data_is_ingested_and_a_text_to_text_model_is_called_a_ceiling(tmp_p
     write_demo(tmp_path / "raw", 8)
     before = set(tmp_path.rglob("*"))
     model = untrained(tmp_path / "model", objective="t")
-    text = medreport("evaluate", model, tmp_path / "raw", "--split", "all", *QUICK)
-    assert text.startswith("8 studies")
+    text = medreport("evaluate", model, tmp_path / "raw", "--split", "all", "--metrics", "token_f1")
+    assert "token_f1_infrequent" in text
+    assert text.startswith("8 synthetic studies")
     assert "ceiling" in text
     assert set(tmp_path.rglob("*")) - before == {model, *model.iterdir()}
 
@@ -93,12 +94,14 @@ def test_raw_data_is_ingested_and_a_text_to_text_model_is_called_a_ceiling(tmp_p
 def test_mistakes_are_named(model, phantoms, tmp_path):
     german = phantoms[0].iloc[:4].assign(split="val", reports=pd.Series([["Kein Erguss."]] * 4))
     studies = stored(german, tmp_path)
+    (tmp_path / "mine.csv").write_text("id,image,report\n")
     for arguments, message in [
         ([studies], "no test split"),
         ([studies, "--split", "train"], "val"),
         ([studies, "--split", "val", "--labeller", "rules"], "recognises 0"),
         ([studies, "--metrics", "blue"], "bleu"),
         ([studies, "--predictions", studies], "overwrite"),
+        ([studies, "--out", tmp_path / "mine.csv"], "overwrite"),
         ([tmp_path / "gone"], "does not exist"),
     ]:
         with pytest.raises(MedreportError, match=message):

@@ -1,3 +1,4 @@
+import codecs
 import csv
 import json
 import os
@@ -13,6 +14,7 @@ from trained import medreport, trained, untrained  # noqa: F401
 from medreport.data.samples import select
 from medreport.data.studies import write_studies
 from medreport.errors import MedreportError
+from medreport.files import write_json
 from medreport.inference import generate
 from medreport.inference.listing import list_studies
 from medreport.inference.prose import NOTICE, readable
@@ -118,16 +120,17 @@ def test_bad_files_in_a_table_cost_only_their_own_studies(model, unlike, tmp_pat
     shutil.copy(a, tmp_path / "a.png")
     shutil.copy(b, tmp_path / "b.png")
     (tmp_path / "cut.png").write_bytes(a.read_bytes()[:300])
-    rows = ["Fall;Bild", "=1+1;a.png", "2;cut.png", "3;gone.png", "4;cut.png", "4;b.png", "5;"]
-    (tmp_path / "list.csv").write_text("\n".join(rows))
+    rows = ["Fall;Bild", "=1+1;a.png", "Zoë;cut.png", "3;gone.png", "4;cut.png", "4;b.png", "5;"]
+    (tmp_path / "list.csv").write_text("\n".join(rows), "utf-8")
     options = "--column", "id=Fall", "--column", "image=Bild", "--out", tmp_path / "out.csv"
     for _ in range(2):  # it may replace its own output
-        assert "Wrote 2 reports" in medreport("generate", model, tmp_path / "list.csv", *options)
-    with (tmp_path / "out.csv").open() as stream:
+        assert "report: 2 of 5" in medreport("generate", model, tmp_path / "list.csv", *options, status=3)
+    assert (tmp_path / "out.csv").read_bytes().startswith(codecs.BOM_UTF8)  # or Excel shows ZoÃ«
+    with (tmp_path / "out.csv").open(encoding="utf-8-sig") as stream:
         written = [(r["id"], r["report"], r["problem"].rpartition(": ")[2]) for r in csv.DictReader(stream)]
     assert written == [
         ("'=1+1", first, ""),
-        ("2", "", "image truncated or damaged"),
+        ("Zoë", "", "image truncated or damaged"),
         ("3", "", "image missing"),
         ("4", second, "image truncated or damaged"),
         ("5", "", "no image"),
@@ -147,6 +150,26 @@ def test_a_folder_holds_a_study_in_each_subfolder_and_in_each_loose_image(pictur
         "q": ["frontal"],
         **{f"many/{number}": [""] for number in range(9)},
     }
+
+
+def test_dicom_headers_say_which_images_make_a_study_wherever_they_lie(pictures, tmp_path):
+    studies = {"s/1/IM1": 1, "s/2/IM1": 1, "mixed/a.dcm": 2, "mixed/b.dcm": 3, "c.dcm": 4, "d.dcm": 4}
+    for name, number in studies.items():
+        as_dicom(pictures[0], tmp_path / name, StudyInstanceUID=f"1.2.{number}")
+    found = {study.id: len(study.images) for study in list_studies(tmp_path)}
+    assert found == {"s": 2, "mixed/a": 1, "mixed/b": 1, "c": 2}
+
+
+def test_a_blank_image_and_a_search_other_than_the_scored_one_are_warned_of(model, tmp_path, caplog):
+    folder = shutil.copytree(model, tmp_path / "runs/mine/0/model")
+    write_json(tmp_path / "plan/predict.json", {"decode": {"beam": 5, "length_penalty": 0}})
+    Image.new("L", (8, 8)).save(tmp_path / "blank.png")
+    medreport("generate", folder, tmp_path / "blank.png")
+    assert "decode.beam 5, but here it writes with 2" in caplog.text
+    assert "blank" in caplog.text
+    caplog.clear()
+    medreport("generate", folder, tmp_path / "blank.png", "--beam", 5)
+    assert "decode" not in caplog.text
 
 
 def test_overlays_stay_in_their_folder_and_leave_its_files_alone(model, pictures, tmp_path):
@@ -173,6 +196,8 @@ def test_mistakes_are_named(model, trained, pictures, tmp_path):  # noqa: F811
         ([model, pictures[0], tmp_path / "text.png"], "text.png: not a PNG"),
         ([model, pictures[0], "--view", "oblique"], "frontal, PA"),
         ([model, *pictures[:2], "--view", "pa"], "one view for each"),
+        ([model, *pictures[:9]], "9 are too many"),
+        ([model, pictures[0], "--out", tmp_path / "text.png" / "out.csv"], "not a folder"),
         ([model, pictures[0], "--beam", "0"], "at least 1"),
         ([model, tmp_path / "list.csv"], "No report was written. gone.png: image missing"),
         ([model, tmp_path / "other.csv"], "--column image=NAME"),

@@ -14,9 +14,11 @@ from pathlib import Path
 
 import grimp
 import numpy as np
+import pandas as pd
 import pytest
 import requests
 from layouts import write_dicom
+from mlflow.exceptions import MlflowException
 from PIL import Image
 from projects import ENVIRONMENT
 from trained import trained, untrained  # noqa: F401
@@ -24,6 +26,7 @@ from trained import trained, untrained  # noqa: F401
 import medreport
 from medreport.errors import MedreportError
 from medreport.models import load
+from medreport.tracking import served
 from medreport.tracking.packaging import fetch_model, log_model
 from medreport.tracking.runs import Tracker
 
@@ -104,6 +107,13 @@ def test_the_requirements_name_every_library_that_serving_imports(home):
     assert needed - {"mlflow-skinny", "mlflow-tracing"} <= {line.partition("==")[0] for line in listed}
 
 
+def test_a_file_past_the_limit_is_refused_as_a_bad_request(trained, monkeypatch):  # noqa: F811
+    monkeypatch.setattr(served, "MAX_IMAGE_BYTES", 2**20)
+    with pytest.raises(MlflowException, match="larger than 1 MB") as caught:
+        served._load_pyfunc(trained()).predict(pd.DataFrame({"images": [[encoded(bytes(2**20 + 1))]]}))
+    assert caught.value.get_http_status_code() == 400
+
+
 def vast_png():
     """A whole header that promises 10,000 pixels a side."""
     stream = io.BytesIO()
@@ -151,7 +161,6 @@ def test_mlflow_serves_reports_and_outlives_bad_requests(server, trained, phanto
         ({"images": [png, encoded(b"hello")]}, "image 2 of study 2: not a PNG"),
         ({"images": [""]}, "not a PNG"),
         ({"images": [encoded(vast_png())]}, "80 megapixels"),
-        ({"images": [encoded(bytes(32 * 2**20 + 1))]}, "larger than 32 MB"),
         ({"images": [str(a)]}, "no path or address"),
         ({"images": [a.as_uri()]}, "no path or address"),
         ({"images": [encoded(str(a).encode())]}, "not a PNG"),

@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 app = typer.Typer()
 log = logging.getLogger(__name__)
 
+_INCOMPLETE = 3  # the exit status of a batch that was written, but without some of its images
+
 Model = Annotated[str, Argument(help="A model folder, or an address such as models:/NAME@champion.")]
 Device = Annotated[str, Option(metavar="NAME", help="auto, cpu, cuda, cuda:1 or mps.")]
 
@@ -58,16 +60,32 @@ def generate(
             check_image(path)
 
     from medreport.inference import generate as run
+    from medreport.inference.outputs import check_replaceable
     from medreport.models import load
 
     if out:
-        run.check_reports_file(out)
-    entries = run.generate(load(model, device=device, beam=beam), studies, overlays)
+        check_replaceable(out, "reports.csv", run.HEADER)
+    entries = run.generate(load(_folder(model, beam), device=device, beam=beam), studies, overlays)
     if all(entry.report is None for entry in entries) or (entries[0].problem and not many):
         raise MedreportError(f"No report was written. {entries[0].problem}.")
     if out:
         run.write_reports(entries, out)
     _show(entries, many=many, as_json=as_json, out=out)
+    if troubled := [entry for entry in entries if entry.problem]:
+        log.warning(
+            "Studies with an image that cannot be used: %d, of which %d got no report. The output says why.",
+            len(troubled),
+            sum(entry.report is None for entry in troubled),
+        )
+        raise typer.Exit(_INCOMPLETE)
+
+
+def _folder(model: str | Path, beam: int | None = None) -> Path:
+    from medreport.models import locate
+    from medreport.project.searches import warn_of_other_search
+
+    warn_of_other_search(folder := locate(model), beam)
+    return folder
 
 
 def _show(entries: "list[Written]", *, many: bool, as_json: bool, out: Path | None) -> None:
@@ -78,7 +96,8 @@ def _show(entries: "list[Written]", *, many: bool, as_json: bool, out: Path | No
         rows = [vars(entry) for entry in entries]
         print(json.dumps(({"studies": rows} if many else rows[0]) | {"notice": NOTICE}))
     elif many and out:
-        print(f"Wrote {sum(entry.report is not None for entry in entries):,} reports to {out}.\n\n{NOTICE}")
+        written = sum(entry.report is not None for entry in entries)
+        print(f"Wrote {out}. Studies with a report: {written:,} of {len(entries):,}.\n\n{NOTICE}")
     else:
         for entry in entries:
             text = " ".join([entry.report or "", f"[{entry.problem}]" if entry.problem else ""])
@@ -87,12 +106,6 @@ def _show(entries: "list[Written]", *, many: bool, as_json: bool, out: Path | No
         print(f"\n{NOTICE}")
     if drawn := [entry.overlay for entry in entries if entry.overlay]:
         log.info("Grad-CAM is in %s.", Path(drawn[0]).parent if many else drawn[0])
-    if troubled := [entry for entry in entries if entry.problem]:
-        log.warning(
-            "Studies with an image that cannot be used: %d, of which %d got no report. The output says why.",
-            len(troubled),
-            sum(entry.report is None for entry in troubled),
-        )
 
 
 @app.command()
@@ -119,22 +132,19 @@ def evaluate(
 ) -> None:
     """Score a model on a data set, with intervals and floors."""
     given = dict(locals()) | {"metrics": metrics.replace(",", " ").split()}
-    from medreport.data.outputs import check_output
-    from medreport.errors import MedreportError
     from medreport.files import replacing
     from medreport.inference import evaluate as run
+    from medreport.inference.outputs import check_replaceable
     from medreport.inference.summary import as_object, as_text
     from medreport.metrics.results import write_results
-    from medreport.models import locate
     from medreport.settings import build
 
-    for path, usual in ((out, "results.csv"), (predictions, "predictions.parquet")):
-        if path:
-            check_output(path, usual)
-        if path and path.resolve() == studies.resolve():
-            raise MedreportError(f"The output would overwrite the input {path}. Choose another name.")
+    if out:
+        check_replaceable(out, "results.csv", "experiment,seed,split,")
+    if predictions:
+        check_replaceable(predictions, "predictions.parquet", "id,reference,prediction,cut_off")
     values = {name: given[name] for name in run.Options.__dataclass_fields__ if given[name] != []}
-    evaluation = run.evaluate(locate(model), studies, build(run.Options, values, "options"), cache)
+    evaluation = run.evaluate(_folder(model), studies, build(run.Options, values, "options"), cache)
     if out:
         write_results(evaluation.results, out)
     if predictions:
@@ -153,7 +163,6 @@ def register(
     ] = False,
 ) -> None:
     """Add a model folder to the registry as a new version, and print its address."""
-    from medreport.models import locate
     from medreport.project.registering import register as run
 
-    print(f"models:/{name}/{run(locate(model), name, champion=champion, upload=upload)}")
+    print(f"models:/{name}/{run(_folder(model), name, champion=champion, upload=upload)}")

@@ -15,8 +15,8 @@ from medreport.data.vocabulary import IDEOGRAPHS
 from medreport.decoding.search import Search
 from medreport.errors import MedreportError
 from medreport.inference.batches import batch_of
-from medreport.inference.prose import sentences_of
 from medreport.methods.base import Method
+from medreport.reporting.offline import prose
 
 _TOKEN = re.compile(rf"[.{IDEOGRAPHS}]|[^\s.{IDEOGRAPHS}]+(?:\.[^\s.]+)*")  # undoes `Vocabulary.decode`
 _OPACITY = 0.6  # at the map's peak
@@ -32,7 +32,7 @@ class Explanation:
 
 def can_explain(model: Method) -> bool:
     """Whether the model writes word by word from images."""
-    return type(model).forward is not Method.forward and not model.reads_report(model.settings)
+    return model.writes_word_by_word() and not model.reads_report(model.settings)
 
 
 def check_explainable(model: Method) -> None:
@@ -45,7 +45,7 @@ def check_explainable(model: Method) -> None:
 def explain(model: Method, images: Sequence[Image.Image], search: Search) -> Explanation:
     """The report for one study's `images`, all of which are read, and the places that support it."""
     text, features, gradients = sentence_gradients(model, images, search)
-    grid, sentences = model.vision.grid, sentences_of(text)
+    grid, sentences = model.vision.grid, prose.sentences(text)
     maps = grad_cam(features, np.concatenate([gradients.sum(0, keepdims=True), gradients]))
     maps -= maps.min((1, 2), keepdims=True)
     peaks = maps.max((1, 2), keepdims=True)

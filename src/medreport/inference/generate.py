@@ -1,6 +1,7 @@
 """Reports for many studies, in batches. A file that cannot be used costs its own study at most."""
 
 import csv
+import io
 import logging
 import re
 from collections.abc import Sequence
@@ -11,9 +12,6 @@ import numpy as np
 from tqdm import tqdm
 
 from medreport.data.images import ImageError, load_image
-from medreport.data.outputs import check_output
-from medreport.data.readers.base import head
-from medreport.errors import MedreportError
 from medreport.files import replacing
 from medreport.inference.explain import check_explainable, explain
 from medreport.inference.listing import OVERLAY_SUFFIX
@@ -24,7 +22,7 @@ from medreport.inference.writer import Writer
 from medreport.reporting.escape import spreadsheet
 
 BATCH = 32
-_HEADER = "id,report,cut_off,images,problem,notice"
+HEADER = "id,report,cut_off,images,problem,notice"
 
 log = logging.getLogger(__name__)
 
@@ -87,30 +85,21 @@ def _warn(studies: Sequence[Study], entries: Sequence[Written]) -> None:
     if count := sum(entry.cut_off for entry in entries):
         log.warning("Reports that reached the model's length limit before their end: %d.", count)
     if count := sum(len(s.images) > len(e.images) and not e.problem for s, e in pairs):
-        log.info(
-            "Studies with more images than the model was trained to read: %d. Frontal ones go first.", count
-        )
+        if len(studies) == 1:
+            log.info("The model was trained on fewer views, and read only %s.", ", ".join(entries[0].images))
+        else:
+            log.info("Studies with more images than the model reads, frontal ones first: %d.", count)
     if count := sum(set(study.views) == {"lateral"} for study, _ in pairs):
         log.warning("Studies with lateral images alone: %d. Most models learn from frontal ones.", count)
 
 
-def check_reports_file(out: Path) -> None:
-    """A data set's own table is often called reports.csv too."""
-    check_output(out, "reports.csv")
-    if out.is_file() and out.stat().st_size and not head(out).startswith(_HEADER):
-        raise MedreportError(
-            f"generate did not write {out}, so it will not overwrite it. Choose another name."
-        )
-
-
 def write_reports(entries: Sequence[Written], out: Path) -> None:
-    """A CSV file that a spreadsheet opens safely."""
-    with (
-        replacing(out) as scratch,
-        scratch.open("w", encoding="utf-8", errors="replace", newline="") as stream,
-    ):
-        table = csv.writer(stream, lineterminator="\n")
-        table.writerow(_HEADER.split(","))
-        for entry in entries:
-            cells = entry.id, entry.report or "", str(entry.cut_off), ";".join(entry.images), entry.problem
-            table.writerow([*map(spreadsheet, cells), NOTICE])
+    """A CSV file that a spreadsheet opens safely. Excel needs a byte order mark for anything but ASCII."""
+    table = csv.writer(stream := io.StringIO(), lineterminator="\n")
+    table.writerow(HEADER.split(","))
+    for entry in entries:
+        cells = entry.id, entry.report or "", str(entry.cut_off), ";".join(entry.images), entry.problem
+        table.writerow([*map(spreadsheet, cells), NOTICE])
+    text = stream.getvalue()
+    with replacing(out) as scratch:
+        scratch.write_bytes(text.encode("ascii" if text.isascii() else "utf-8-sig", "replace"))

@@ -1,19 +1,20 @@
 """The studies in a table or a folder. They need no reports."""
 
 import logging
-from collections import defaultdict
+import os
+from collections import Counter, defaultdict
 from pathlib import Path
 
 from medreport.data.finder import IMAGE_SUFFIXES, Finder, without_suffix
-from medreport.data.images import MISSING, is_dicom_file
+from medreport.data.images import MISSING, dicom_values, is_dicom_file
+from medreport.data.readers.base import view_of
 from medreport.data.readers.table import TABLE_SUFFIXES, read_images
 from medreport.data.source import Source
 from medreport.data.studies import is_studies, read_studies
 from medreport.errors import MedreportError
-from medreport.inference.study import Study, study_of
+from medreport.inference.study import MAX_VIEWS, Study
 from medreport.settings import build
 
-MAX_VIEWS = 8  # a folder with more images is no single study
 OVERLAY_SUFFIX = ".gradcam.png"
 _ROLES = ("id", "image", "view")
 
@@ -21,7 +22,7 @@ log = logging.getLogger(__name__)
 
 
 def lists_studies(path: Path) -> bool:
-    return path.is_dir() or path.suffix.lower() in TABLE_SUFFIXES
+    return path.is_dir() or path.suffix.lower() in (*TABLE_SUFFIXES, ".txt")
 
 
 def list_studies(
@@ -61,28 +62,39 @@ def _in_table(path: Path, images: Path, columns: dict[str, str]) -> list[Study]:
 
 
 def _in_folder(root: Path) -> list[Study]:
-    """A subfolder is one study, and an image outside any is one too."""
+    """DICOM headers say which images make a study. Otherwise a subfolder is one, and so is a loose image."""
     root = root.resolve()
-    folders, others = defaultdict(list), 0
-    for file in map(Path, Finder([root], ()).files):
-        if _is_image(file):
-            folders[file.parent].append(file)
-        else:
-            others += 1
-    if others:
+    files = list(map(Path, Finder([root], ()).files))
+    images = list(filter(_is_image, files))
+    if others := len(files) - len(images):
         log.info("Files that are not images, and so are passed over: %d.", others)
-    studies = []
-    for folder, files in folders.items():
-        if folder != root and len(files) <= MAX_VIEWS:
-            studies.append(study_of(files)._replace(id=folder.relative_to(root).as_posix()))
-            continue
-        if folder != root:
-            log.warning("In a folder of more than %d images, each is taken as a study of its own.", MAX_VIEWS)
-        names = [file.relative_to(root).as_posix() for file in files]
-        if len(set(map(without_suffix, names))) == len(names):
-            names = list(map(without_suffix, names))
-        studies += [study_of([file])._replace(id=name) for file, name in zip(files, names, strict=True)]
-    return studies
+    together, views = defaultdict[object, list[Path]](list), {}
+    for file in images:
+        study, patient, view = dicom_values(file, "StudyInstanceUID", "PatientID", "ViewPosition")
+        together[(study, patient) if study else file if file.parent == root else file.parent].append(file)
+        views[file] = view_of(view) or view_of(file.stem)
+    groups = []
+    for group in together.values():
+        if len(group) > MAX_VIEWS:
+            log.warning("Where more than %d images lie together, each is a study of its own.", MAX_VIEWS)
+        groups += [group] if len(group) <= MAX_VIEWS else [[file] for file in group]
+    return [
+        Study(name, group, [views[file] for file in group])
+        for name, group in zip(_names(groups, root), groups, strict=True)
+    ]
+
+
+def _names(groups: list[list[Path]], root: Path) -> list[str]:
+    """A study is named after the subfolder that holds it alone, or else after its first image."""
+    held = Counter(folder for group in groups for folder in {up for file in group for up in file.parents})
+    whole, short = [], []
+    for group in groups:
+        folder = Path(os.path.commonpath([file.parent for file in group]))
+        alone = folder != root and held[folder] == 1
+        whole.append((folder if alone else group[0]).relative_to(root).as_posix())
+        short.append(whole[-1] if alone else without_suffix(whole[-1]))
+    counts = Counter(short)
+    return [name if counts[name] == 1 else full for name, full in zip(short, whole, strict=True)]
 
 
 def _is_image(file: Path) -> bool:

@@ -8,6 +8,8 @@ from medreport.data.images import view_position
 from medreport.data.readers.base import view_of
 from medreport.errors import MedreportError
 
+MAX_VIEWS = 8  # more images are no single study
+
 
 class Study(NamedTuple):
     id: str
@@ -20,6 +22,11 @@ def study_of(images: Sequence[str | Path], views: Sequence[str] = ()) -> Study:
     """Without `views`, an image's view is what its DICOM header says, or else its name."""
     if not images or not all(isinstance(image, str | Path) for image in images):
         raise MedreportError("Give the path of each of the study's images, as in generate('a.dcm', 'b.dcm').")
+    if len(images) > MAX_VIEWS:
+        raise MedreportError(
+            f"Images given together are views of one study, and {len(images)} are too many for one. "
+            "For a report on each, give `medreport generate` their folder, or a table of them."
+        )
     paths = [Path(image).expanduser() for image in images]
     known = checked_views(views, len(paths)) or [
         view_of(view_position(path)) or view_of(path.stem) for path in paths

@@ -8,11 +8,14 @@ import pandas as pd
 from medreport.inference.evaluate import Evaluation
 from medreport.metrics.measures import HEADLINE
 
+_SHOWN = (*HEADLINE, "token_f1_frequent", "token_f1_infrequent", "distinct")
+_FREQUENT = "top 1/8"  # of the training vocabulary
+
 
 def as_object(evaluation: Evaluation) -> dict[str, Any]:
     """Under `scores`, a row for the model and for each floor; in it, each metric's value and interval."""
     results, scores = evaluation.results, {}
-    whole = results[(results["subset"] == "all") & (results["class"] == "")]
+    whole = results[(results["subset"] == "all") & results["class"].isin(["", _FREQUENT])]
     found = {(row.experiment, row.metric): row for row in whole.itertuples()}
     for name, experiment, ending in [
         ("model", "model", ""),
@@ -20,7 +23,7 @@ def as_object(evaluation: Evaluation) -> dict[str, Any]:
         ("nearest_neighbour", "nearest_neighbour", ""),
         ("shuffled", "model", "_shuffled"),
     ]:
-        rows = {metric: found.get((experiment, metric + ending)) for metric in (*HEADLINE, "distinct")}
+        rows = {metric: found.get((experiment, metric + ending)) for metric in _SHOWN}
         if any(rows.values()):
             scores[name] = {metric: _numbers(row) for metric, row in rows.items() if row}
     for metric, numbers in scores["model"].items():
@@ -30,6 +33,7 @@ def as_object(evaluation: Evaluation) -> dict[str, Any]:
     return {
         "split": results["split"].iloc[0],
         "studies": len(evaluation.predictions),
+        "synthetic": bool(evaluation.predictions["id"].str.startswith("synthetic").all()),
         "scores": scores,
         "notes": evaluation.notes,
         "signature": results["signature"].iloc[0],
@@ -42,12 +46,18 @@ def as_text(evaluation: Evaluation) -> str:
         name: {metric: _cell(numbers) for metric, numbers in row.items()}
         for name, row in summary["scores"].items()
     }
+    studies = f"{summary['studies']:,} {'synthetic ' * summary['synthetic']}studies"
+    intervals = ", with 95% intervals in brackets" if evaluation.results["low"].notna().any() else ""
+    notes = list(summary["notes"])
+    if "shuffled" in cells:
+        notes.append("shuffled: the model's own reports, dealt out among the studies at random.")
+    if "token_f1_frequent" in cells["model"]:
+        notes.append(f"token_f1: frequent words are the {_FREQUENT} of the vocabulary.")
     return "\n".join(
         [
-            f"{summary['studies']:,} studies (split: {summary['split']}), with 95% intervals in brackets.\n",
+            f"{studies} (split: {summary['split']}){intervals}.\n",
             pd.DataFrame(cells).fillna("").to_string() + "\n",
-            *summary["notes"],
-            "shuffled: the model's own reports, dealt out among the studies at random.",
+            *notes,
             f"Signature: {summary['signature']}",
         ]
     )

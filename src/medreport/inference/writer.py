@@ -1,5 +1,6 @@
 """A trained model, ready to write reports for images that it has never seen."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -20,6 +21,8 @@ from medreport.methods.base import Report
 from medreport.training.hardware import claim
 from medreport.training.model_folder import load_model
 from medreport.training.settings import Hardware
+
+log = logging.getLogger(__name__)
 
 
 class Writer:
@@ -56,7 +59,10 @@ class Writer:
         return order[: MAX_FUSED if self.recipe.train.views == "fused" else 1]
 
     def pixels(self, image: Image.Image) -> np.ndarray:
-        return square(image, self.recipe.trunk.image_size)
+        pixels = square(image, self.recipe.trunk.image_size)
+        if pixels.min() == pixels.max():
+            log.warning("An image is blank. The model writes a report for any picture, whatever it shows.")
+        return pixels
 
     @torch.no_grad()
     def write(self, studies: Sequence[Sequence[np.ndarray]]) -> list[Report]:
