@@ -39,7 +39,7 @@ sizes:
         train: {epochs: 6, lr: 0.004}
       r2gen: {model: {patch_dropout: 0.0}}
       wcl: {model: {projection: 24}, train: {epochs: 3, lr: 0.001}}
-      timer: {model: {trial_every: 10}, train: {epochs: 3, lr: 0.001}}
+      timer: {model: {trial_every: 10, unlikelihood_weight: 10000}, train: {epochs: 3, lr: 0.001}}
       cmn: {model: {slots: 64, top_k: 8, patch_dropout: 0.0}}
       cmm_rl: {model: {slots: 64, top_k: 8, patch_dropout: 0.0}}
       rrg: {model: {layers: 1}}
@@ -54,7 +54,7 @@ sizes:
         train: {epochs: 6}
       r2gen: {model: {patch_dropout: 0.1}}
       wcl: {model: {projection: 64}, train: {epochs: 4, lr: 5.0e-4}}
-      timer: {model: {trial_every: 10}, train: {epochs: 4, lr: 5.0e-4}}
+      timer: {model: {trial_every: 10, unlikelihood_weight: 10000}, train: {epochs: 4, lr: 5.0e-4}}
       cmn: {model: {slots: 256, top_k: 16, patch_dropout: 0.1}}
       cmm_rl: {model: {slots: 256, top_k: 16, patch_dropout: 0.1}}
       rrg: {model: {layers: 1, feed_forward: 512}, train: {search: {beam: 2}}}
@@ -73,7 +73,7 @@ sizes:
         trunk: {name: timm/resnet101.tv_in1k}
         model: {layers: 3, encoder_feed_forward: 512}
         train: {epochs: 100, batch_size: 16, trunk_lr: 5.0e-5, decay_stages: 2, patience: 0.5}
-      wcl: {train: {epochs: 30, batch_size: 256, trunk_lr: 5.0e-5, decay: 0.8, decay_stages: null}}
+      wcl: {train: {epochs: 30, batch_size: 16, trunk_lr: 5.0e-5, decay: 0.8, decay_stages: null}}
       timer: {train: {epochs: 30, batch_size: 16, trunk_lr: 5.0e-5, decay: 0.8, decay_stages: null}}
       cmn:
         trunk: {name: timm/resnet101.tv_in1k}

@@ -31,7 +31,9 @@ def rewards(weights, true=TRUE, written=WRITTEN, findings=None):
     samples = [
         Sample((), np.array(toys.VOCABULARY.encode(w)), [t], None) for w, t in zip(words, true, strict=True)
     ]
-    course = Course(SimpleNamespace(samples=samples), None, None, 1, None, findings)
+    course = Course(
+        SimpleNamespace(samples=samples, device=torch.device("cpu")), None, None, 1, None, findings
+    )
     reports = [Report(text, cut_off=text == "g h. i j") for text in written]
     return make_reward(weights, toys.VOCABULARY, course)(reports, samples[: len(reports)])
 
@@ -98,15 +100,17 @@ def test_bertscore_gives_the_figures_of_the_bert_score_package():
         "",
     ]
     true = ["Mild cardiomegaly. There is no pleural effusion.", "The lungs are clear.", "Normal chest.", "a"]
-    assert BertScore(torch.device("cpu"))(written, true) == pytest.approx(
-        [0.6118, 1, 0.1411, -1.9958], abs=1e-4
-    )
+    try:
+        score = BertScore(torch.device("cpu"))
+    except MedreportError:
+        pytest.skip("the model hub cannot be reached")
+    assert score(written, true) == pytest.approx([0.6118, 1, 0.1411, -1.9958], abs=1e-4)
 
 
 def test_radgraph_is_asked_for_partial_matches_and_never_replaced(monkeypatch):
     class F1RadGraph:
-        def __init__(self, reward_level, model_type):
-            assert (reward_level, model_type) == ("partial", "radgraph")
+        def __init__(self, reward_level, model_type, cuda):
+            assert (reward_level, model_type, cuda) == ("partial", "radgraph", -1)
 
         def __call__(self, refs, hyps):
             return None, [len(h) / len(r) for r, h in zip(refs, hyps, strict=True)], None, None
@@ -139,6 +143,8 @@ def test_any_method_learns_to_earn_more_from_a_step_0_and_resumes(method, phanto
     assert [row["epoch"] for row in whole.rows] == [0, 1, 2]
     assert whole.start["val_bleu4"] == first.history[first.best_epoch - 1]["val_bleu4"]
     assert whole.history[-1]["sampled_reward"] > whole.history[0]["sampled_reward"]
+    for name in (name for name in whole.weights if "running_" in name):  # it learns as it decodes
+        assert whole.weights[name].equal(first.best_weights[name])
     with pytest.raises(KeyboardInterrupt):
         train("parts", settings, stop, tmp_path / "first")
     assert toys.untimed(train("parts", settings, start=tmp_path / "first").rows) == toys.untimed(whole.rows)

@@ -90,6 +90,7 @@ class Loader:
     variants: int
     batch_size: int
     device: torch.device
+    pool: int = POOL
     served: int = 0  # samples that `shuffled` has given, counting all processes
     waited: float = 0.0  # seconds that they were waited for
 
@@ -120,9 +121,9 @@ class Loader:
         among = np.arange(count) if among is None else among
         rows = np.concatenate([rng.permutation(among) for _ in range(-(-count // len(among)))])[:count]
         batches = []
-        for first in range(0, count, POOL * size):
+        for first in range(0, count, self.pool * size):
             pool = np.array(
-                sorted(rows[first : first + POOL * size], key=lambda r: len(self.samples[r].tokens))
+                sorted(rows[first : first + self.pool * size], key=lambda r: len(self.samples[r].tokens))
             )
             batches += [pool[i : i + size] for i in range(0, len(pool), size)]
         batches = [batches[i] for i in rng.permutation(len(batches))]

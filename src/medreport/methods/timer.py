@@ -3,7 +3,7 @@
 A policy chooses the words. It is rewarded by how much their update beats a plain one in token F1.
 """
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from statistics import fmean
 
@@ -18,6 +18,7 @@ from medreport.decoding.search import Search, beam_search
 from medreport.methods.base import Epoch, Losses, Parts, nll
 from medreport.methods.r2gen import R2Gen, R2GenSettings
 from medreport.nn.linear import Linear
+from medreport.nn.trunks import TrunkSettings
 from medreport.settings import Count, NonNegative
 
 BUCKETS = 8
@@ -26,6 +27,7 @@ BUCKETS = 8
 @dataclass(frozen=True)
 class TimerSettings(R2GenSettings):
     trial_every: Count = 1  # steps; those between are plain. The authors take 100 on MIMIC-CXR.
+    unlikelihood_weight: NonNegative = 1.0
     policy_lr: NonNegative = 1e-3
     entropy: NonNegative = 0.1
 
@@ -92,7 +94,8 @@ class Timer(R2Gen):
         with torch.no_grad():
             s = log_p * (self.counts(tokens.tolist()) > 0)
             a = self.policy.actor(s).float().sigmoid().bernoulli()
-        yield {"report": nll(logits, tokens), "unlikelihood": unlikelihood(log_p, a)}
+        weight = self.settings.unlikelihood_weight
+        yield {"report": nll(logits, tokens), "unlikelihood": weight * unlikelihood(log_p, a)}
 
         rewards.append(self.token_f1(batch, search) - plain_f1)
         if rewards[-1] < 0:
@@ -114,3 +117,11 @@ class Timer(R2Gen):
 
     def learning_rates(self) -> dict[nn.Module, float]:
         return {self.policy: self.settings.policy_lr}
+
+    @classmethod
+    def footnote(cls, settings: TimerSettings, trunk: TrunkSettings, rewards: Collection[str]) -> str:
+        if rewards:
+            return ""
+        if settings.unlikelihood_weight == 1:
+            return "At its published weight the unlikelihood term may change nothing: see trial_reward."
+        return f"The unlikelihood term weighs {settings.unlikelihood_weight:g} times as much as published."

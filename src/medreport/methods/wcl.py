@@ -49,6 +49,7 @@ class Wcl(R2Gen):
         )
 
     def prepare(self, course: Course) -> None:
+        course.training.pool = 1  # batches by length would give a report much the same negatives every time
         samples = course.training.samples
         self.clusters = np.arange(len(samples))
         if self.settings.clusters == "findings":
@@ -73,6 +74,8 @@ class Wcl(R2Gen):
 
     @classmethod
     def footnote(cls, settings: WclSettings, trunk: TrunkSettings, rewards: Collection[str]) -> str:
+        if rewards:  # they replace the contrast
+            return ""
         if settings.clusters == "none":
             return "No clusters: every negative weighs the same."
         return (

@@ -57,6 +57,8 @@ def _with_starts(params: Params) -> dict[str, Experiment]:
         where = f"experiments.{name}"
         if experiment.name or experiment.start_from:
             raise MedreportError(f"{where}: name and start_from belong to an entry of the list `continued`.")
+        if experiment.init_from.startswith("models:"):
+            raise MedreportError(f"{where}.init_from takes a model's folder, since an address can move.")
         if folder := experiment.folder:
             if folder.resolve().is_relative_to((home() / Layout(params.dataset).data / "runs").resolve()):
                 raise MedreportError(

@@ -1,4 +1,4 @@
-"""The tables' rows: what the plan says of each experiment, and what its predictions cost."""
+"""The tables' rows: what the plan says of each experiment, and what its runs and predictions showed."""
 
 from statistics import fmean
 from typing import Any
@@ -17,5 +17,14 @@ def read_rows(layout: Layout, plan: dict[str, Any], split: str) -> list[Row]:
         cost = {}
         if costs := [found for file in files if file.exists() and (found := read_json(file))]:
             cost = {"parameters": costs[0]["parameters"], "seconds": fmean(each["seconds"] for each in costs)}
-        rows.append(Row(**{**row, "tables": tuple(row["tables"]), **cost}))
+        note = " ".join(filter(None, [row["note"], _no_gain(layout, row["name"], plan["seeds"])]))
+        rows.append(Row(**{**row, "tables": tuple(row["tables"]), "note": note, **cost}))
     return rows
+
+
+def _no_gain(layout: Layout, experiment: str, seeds: list[int]) -> str:
+    gains = [read_json(layout.run(experiment, seed) / "run.json").get("gain") for seed in seeds]
+    if not (lost := sum(gain is not None and gain <= 0 for gain in gains)):
+        return ""
+    where = f" with {lost} of {len(seeds)} seeds" if len(seeds) > 1 else ""
+    return f"On validation it never beat the model that it started from{where}."

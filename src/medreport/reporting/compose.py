@@ -201,7 +201,7 @@ def _legend(table: Table, sources: Sequence[Scores], rows: Sequence[Row]) -> lis
         notes += filter(None, (_absent_classes(scores, len(sources) > 1) for scores in sources))
     if any(SECONDS.key in line.cells for line in table.lines):
         notes.append(
-            "Parameters include the trunk's. Seconds are those of batched decoding with its own search, "
+            "Parameters count the trunk and parts that only train. Seconds are of one batched pass, "
             "on the machine that predicted, and leave out a frozen trunk, whose features are cached."
         )
     notes.append(

@@ -32,7 +32,8 @@ def save_model(model: Method, recipe: Recipe, out: Path) -> None:
 
 def read_recipe(folder: Path) -> Recipe:
     if not (folder / "settings.json").is_file():
-        raise MedreportError(f"{folder} is not a model folder: it has no settings.json.")
+        hint = f" Did you mean {folder / 'model'}?" if (folder / "model").is_dir() else ""
+        raise MedreportError(f"{folder} is not a model folder: it has no settings.json.{hint}")
     stored = read_json(folder / "settings.json")
     check_version("model", folder, stored.get("format"), FORMAT)
     if file_of(stored["method"]):

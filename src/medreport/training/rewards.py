@@ -16,8 +16,8 @@ from medreport.methods.base import Course, Report
 from medreport.metrics.clinical import example_f1
 from medreport.metrics.language import Corpus, bleu_from
 from medreport.metrics.protocols import strict_words
-from medreport.nn.hub import fetching
 from medreport.training.bertscore import BertScore
+from medreport.training.radgraph import RadGraphF1
 
 RewardName = Literal["bleu4", "cider", "clinical_f1", "bertscore", "radgraph"]
 Reward = Callable[[Sequence[Report], Sequence[Sample]], np.ndarray]
@@ -29,6 +29,7 @@ TITLES = {
     "bertscore": "BERTScore",
     "radgraph": "RadGraph F1",
 }
+OUTSIDE_MODELS = {"bertscore": BertScore, "radgraph": RadGraphF1}
 
 
 def check_rewards(names: Collection[str]) -> None:
@@ -57,7 +58,7 @@ def _reward(name: RewardName, vocabulary: Vocabulary, course: Course) -> Reward:
         if (findings := course.findings) is None:
             raise MedreportError("The reward clinical_f1 needs a labeller, and the data set has none.")
         return lambda reports, samples: example_f1(course.truth(samples), findings([r.text for r in reports]))
-    model = BertScore(course.training.device) if name == "bertscore" else _radgraph()
+    model = OUTSIDE_MODELS[name](course.training.device)
     return lambda reports, samples: model([r.text for r in reports], [s.references[0] for s in samples])
 
 
@@ -96,12 +97,3 @@ class Cider:
 
 def _grams(words: Words, n: int) -> Counter[tuple[str, ...]]:
     return Counter(zip(*(words[first:] for first in range(n)), strict=False))
-
-
-def _radgraph() -> Callable[[list[str], list[str]], np.ndarray]:
-    check_rewards(["radgraph"])
-    with fetching("StanfordAIMI/RRG_scorers"):
-        from radgraph import F1RadGraph
-
-        scorer = F1RadGraph(reward_level="partial", model_type="radgraph")  # entities, and if they relate
-    return lambda written, true: np.array(scorer(refs=true, hyps=written)[1], dtype=float)

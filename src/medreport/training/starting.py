@@ -34,7 +34,8 @@ def starting_model(recipe: Recipe, vocabulary: Vocabulary, start: Path | None) -
         if name not in weights or list(weights[name].shape) != shape:
             raise MedreportError(
                 f"The model in {start} does not fit this experiment: it has no place for {name}, of shape "
-                f"{shape}. Keep the settings that decide the model's layout as they were."
+                f"{shape}. Keep the settings that decide the layout as they were, and any limit on it, "
+                "such as JIMA's max_memory_weights, on the same side of the larger vocabulary."
             )
         _place(value, weights[name], rows, places, len(numbers))
     return model

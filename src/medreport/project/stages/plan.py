@@ -9,6 +9,8 @@ from dataclasses import asdict
 from itertools import chain
 from pathlib import Path
 
+import torch
+
 from medreport.files import digest, replacing, write_json
 from medreport.methods.registry import get_method
 from medreport.metrics.labellers import check_labeller_name
@@ -19,7 +21,7 @@ from medreport.project.params import read_params
 from medreport.project.settings import Params, Values
 from medreport.project.watching import raw_paths, watch
 from medreport.training.hardware import claim, compute_type
-from medreport.training.rewards import TITLES
+from medreport.training.rewards import OUTSIDE_MODELS, TITLES
 
 log = logging.getLogger(__name__)
 
@@ -30,6 +32,10 @@ def run() -> None:
     device = claim(params.hardware)
     for name in params.experiments:
         compute_type(params.recipe(name).train.precision, device)
+
+    rewards = {reward for name in params.experiments for reward in params.recipe(name).train.rewards}
+    for reward in sorted(rewards & set(OUTSIDE_MODELS)):  # now, and not after hours of supervised training
+        OUTSIDE_MODELS[reward](torch.device("cpu"))(["no effusion."], ["No effusion."])
 
     layout = Layout(params.dataset)
     plans = _plans(params, layout)

@@ -13,7 +13,6 @@ from medreport.project.layout import Layout
 from medreport.project.links import linked_digest
 from medreport.project.recording import git_commit, recording
 from medreport.training import processes
-from medreport.training.checkpoints import Progress
 from medreport.training.hardware import claim
 from medreport.training.inputs import read_encoded
 from medreport.training.run import Workplace, checkpoint_path, train
@@ -78,15 +77,13 @@ def _train(layout: Layout, experiment: str, seed: int, hardware: Hardware) -> No
         return
     with recording(layout, record) as watch, replacing(out) as folder:
         progress = train(recipe, seed, studies, vocabulary, folder / "model", place, clinic, watch, start)
+        key = f"val_{recipe.train.select}"
+        gain = progress.history[progress.best_epoch - 1][key] - progress.start[key] if start else None
         pd.DataFrame(progress.rows or {"epoch": []}).to_csv(folder / "history.csv", index=False)
-        write_json(folder / "run.json", {**record, "best_epoch": progress.best_epoch})
+        write_json(folder / "run.json", {**record, "best_epoch": progress.best_epoch, "gain": gain})
     if progress.best_epoch:
-        _summarise(experiment, progress, f"val_{recipe.train.select}")
-
-
-def _summarise(experiment: str, progress: Progress, key: str) -> None:
-    score, first = progress.history[progress.best_epoch - 1][key], progress.start.get(key)
-    before = "" if first is None else f", from {first:.3f} at step 0"
-    print(f"Kept epoch {progress.best_epoch} of {len(progress.history)}, with {key} {score:.3f}{before}.")
-    if first is not None and score <= first:
+        score = progress.history[progress.best_epoch - 1][key]
+        before = "" if gain is None else f", from {progress.start[key]:.3f} at step 0"
+        print(f"Kept epoch {progress.best_epoch} of {len(progress.history)}, with {key} {score:.3f}{before}.")
+    if gain is not None and gain <= 0:
         log.warning("%s never scored above the model that it started from.", experiment)
