@@ -61,7 +61,7 @@ def onednn_takes(x: Tensor) -> bool:
         _HAS_ONEDNN
         and x.is_cpu
         and x.dtype == torch.float32
-        and torch.backends.mkldnn.enabled
+        and bool(torch.backends.mkldnn.enabled)
         and not torch.is_autocast_enabled("cpu")
     )
 
