@@ -13,6 +13,7 @@ import typer
 
 from medreport.errors import MedreportError
 from medreport.project.retraining.narrowing import retrain_settings
+from medreport.startup import quicken
 from pipeline.commits import resolve
 from pipeline.processes import CrashError
 from pipeline.server import connected
@@ -85,6 +86,8 @@ def rollback(
 @app.command()
 def server(port: Port = 4200) -> None:
     """Start Prefect's server alone, to read past runs or to hold a pool."""
+    with alone("server"):
+        os.environ.pop("PREFECT_API_URL", None)
     with connected(port) as address:
         print(f"Prefect is at {address}", flush=True)
         signal.pause()
@@ -127,6 +130,7 @@ def _run(flow: Callable[..., Any], *args: object) -> None:
 
 
 def main() -> None:
+    quicken()
     try:
         if os.name == "nt":
             raise MedreportError("The flows need POSIX signals. Run them under WSL, or use `dvc repro`.")

@@ -21,7 +21,10 @@ def check_out(name: str, commit: str, processes: Processes) -> Workspace:
     git("init", "--quiet", str(folder))
     (folder / ".git" / "index.lock").unlink(missing_ok=True)  # of a killed flow
     git("-C", str(folder), "fetch", "--quiet", "--no-tags", "--update-shallow", str(project), commit)
+    lock = folder / "dvc.lock"  # a committed one describes outputs that lie elsewhere
+    own = lock.read_text(encoding="utf-8") if lock.exists() else "schema: '2.0'\nstages: {}\n"
     git("-C", str(folder), "checkout", "--quiet", "--force", "--detach", commit)
+    write_text(lock, own)
 
     env = {"DVC_ROOT": str(project)}
     if (folder / "src" / "medreport").is_dir():

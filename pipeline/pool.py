@@ -1,9 +1,9 @@
 """A sweep over several machines. Each worker has a checkout, and sends its runs through DVC's remote."""
 
 import asyncio
+import json
 import logging
 import os
-import threading
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -28,11 +28,12 @@ from pipeline.commits import fetch, resolve, uncommitted
 from pipeline.processes import CrashError, Processes, own_path
 from pipeline.state import read_settings
 from pipeline.supervision import supervise
-from pipeline.workspace import Stage, Workspace
+from pipeline.workspace import Records, Stage, Workspace
 
 STARTING = 300  # seconds that a worker may take to start a run that it has claimed
 _REFUSED = "Refused"  # the state of a run that another try would not mend
-_UNFINISHED = [StateType.SCHEDULED, StateType.PENDING, StateType.RUNNING]
+_ENGINE = "python -m medreport.startup prefect.engine"
+_SOUND = [StateType.SCHEDULED, StateType.PENDING, StateType.RUNNING, StateType.COMPLETED]
 
 log = logging.getLogger(__name__)
 
@@ -43,7 +44,8 @@ class Pool:
     def __init__(self, name: str, project: Workspace, patience: float) -> None:
         self._name, self._project, self._patience = name, project, patience
         self._commit = resolve("HEAD")
-        self._reading = threading.Lock()
+        self._stages = {stage.name: stage for stage in project.stages()}
+        self._tried: set[UUID] = set()
         if edited := uncommitted(self._commit):
             raise MedreportError(f"Workers train from a commit. Commit and push {', '.join(edited)} first.")
         for key, path in data_paths(read_settings(project.folder)).items():
@@ -52,44 +54,42 @@ class Pool:
                     f"Workers must find the data at the same place. Make the data set's `{key}` an absolute "
                     "path outside the project."
                 )
-        _check_shared(project)
+        _shared_remote(project)
         self._deployment = _deploy(name)
 
     def __str__(self) -> str:
         return f"on the workers of the pool {self._name}"
 
-    def share(self, stages: list[Stage]) -> None:
-        """Spares the workers what is done already."""
-        self._project.dvc("push", "push", "--run-cache", *(stage.name for stage in stages))
-
     def train(self, stage: Stage) -> None:
-        with self._reading:
-            inputs = self._project.inputs(stage.name)
-        state = self._follow(stage, self._send(stage, inputs))
+        project = self._project
+        done = [name for name in sorted(stage.after) if self._stages[name].cached]
+        project.dvc(str(stage), "push", *done)
+        state = self._follow(stage, self._send(stage, project.inputs(stage.name), project.records(done)))
         if state.name == _REFUSED:
             raise MedreportError(state.message)
         if not state.is_completed():
             raise CrashError(f"{stage} ended as {state.name} on its worker. That terminal shows why.")
-        self._project.dvc(str(stage), "repro", "--single-item", "--pull", stage.name)
+        try:
+            project.adopt(str(stage), json.loads(str(state.message)))
+        except CrashError:
+            raise CrashError(f"{stage} did not arrive. Do all machines have the same DVC remote?") from None
 
-    def _send(self, stage: Stage, inputs: dict[str, str]) -> UUID:
-        """Adopts the run that a killed sweep left to a worker, so that none is trained twice at once."""
+    def _send(self, stage: Stage, inputs: dict[str, str], done: Records) -> UUID:
+        """Takes over any run that a killed sweep left to a worker, so that none is trained twice."""
         tag = f"run-{digest([self._name, stage.name, inputs])}"
-        same = FlowRunFilter.model_validate(
-            {"tags": {"all_": [tag]}, "state": {"type": {"any_": _UNFINISHED}}}
-        )
+        same = FlowRunFilter.model_validate({"tags": {"all_": [tag]}, "state": {"type": {"any_": _SOUND}}})
         with get_client(sync_client=True) as client:
-            if left := client.read_flow_runs(flow_run_filter=same):
-                return left[0].id
-        sent: Any = run_deployment(
+            left = [run for run in client.read_flow_runs(flow_run_filter=same) if run.id not in self._tried]
+        run: Any = next(iter(left), None) or run_deployment(
             self._deployment,
-            parameters={"commit": self._commit, "stage": stage.name, "inputs": inputs},
+            parameters={"commit": self._commit, "stage": stage.name, "inputs": inputs, "done": done},
             flow_run_name=str(stage),
             tags=[tag],
             timeout=0,
             as_subflow=False,
         )
-        return sent.id
+        self._tried.add(run.id)
+        return run.id
 
     def _follow(self, stage: Stage, run_id: UUID) -> State[Any]:
         sign, heard = None, time.monotonic()
@@ -112,28 +112,29 @@ class Pool:
 
 
 @flow(name="train")
-def train_on_worker(commit: str, stage: str, inputs: dict[str, str]) -> State[Any]:
-    """Trains one stage of a commit, if its inputs come out here as they did for the sweep."""
+def train_on_worker(commit: str, stage: str, inputs: dict[str, str], done: Records) -> State[Any]:
+    """Trains one stage of a commit, if its inputs come out here as they did for the sweep.
+
+    It pulls what the sweep has `done`, and its final message is the stage's own record for `dvc.lock`.
+    """
 
     def work(processes: Processes) -> State[Any]:
         fetch(commit)
         checkout = check_out(f"worker-{os.environ['MEDREPORT_WORKER']}", commit, processes)
-        local = Path(".dvc", "config.local")  # where a remote's credentials lie
-        if local.exists():
-            (checkout.folder / local).unlink(missing_ok=True)
-            (checkout.folder / local).symlink_to(local.resolve())
+        checkout.use_remote(_shared_remote(Workspace(Path.cwd(), processes)))
         devices = checkout.prepare(1)
         stages = {each.name: each for each in checkout.stages()}
         needed = [each for each in stages.values() if each.name in stages[stage].after]
-        checkout.update(needed, "prepare", "--pull", devices=devices)
+        checkout.update([each for each in needed if each.name not in done], "prepare")
+        checkout.adopt("pull", done)
         if differing := [path for path, found in checkout.inputs(stage).items() if inputs.get(path) != found]:
             raise MedreportError(
                 f"The worker {os.environ['MEDREPORT_WORKER']} has another {', '.join(differing)} than the "
                 "sweep. Give both the same data and the same versions of medreport and its libraries."
             )
-        checkout.train(stages[stage], devices, "--pull")
-        checkout.dvc("push", "push", "--run-cache", stage)
-        return Completed()
+        checkout.train(stages[stage], devices)
+        checkout.dvc("push", "push", stage)
+        return Completed(message=json.dumps(checkout.records([stage])))
 
     try:
         return supervise(work)
@@ -144,18 +145,19 @@ def train_on_worker(commit: str, stage: str, inputs: dict[str, str]) -> State[An
 
 def serve_pool(pool: str, name: str) -> None:
     """Trains the pool's runs, one at a time, until it is stopped."""
-    _check_shared(Workspace(Path.cwd(), Processes()))
+    _shared_remote(Workspace(Path.cwd(), Processes()))
     _deploy(pool)
     os.environ.update(MEDREPORT_WORKER=name, PATH=own_path())
     log.info("The worker %s waits for runs of the pool %s. Ctrl-C stops it.", name, pool)
     asyncio.run(ProcessWorker(pool, name=name, limit=1).start(printer=log.debug))
 
 
-def _check_shared(project: Workspace) -> None:
+def _shared_remote(project: Workspace) -> dict[str, Any]:
     if not os.environ.get("MLFLOW_TRACKING_URI"):
         raise MedreportError("A pool logs to one MLflow server. Set MLFLOW_TRACKING_URI on every machine.")
-    if not project.has_remote():
+    if not (remote := project.remote()):
         raise MedreportError("A pool sends runs through a DVC remote. Add one: `dvc remote add -d NAME URL`.")
+    return remote
 
 
 def _deploy(pool: str) -> UUID:
@@ -166,6 +168,6 @@ def _deploy(pool: str) -> UUID:
         pool,
         work_pool_name=pool,
         entrypoint_type=EntrypointType.MODULE_PATH,
-        job_variables={"working_dir": ".", "command": "python -m prefect.engine"},  # each worker's own
+        job_variables={"working_dir": ".", "command": _ENGINE},  # each worker's own
     )
     return deployment.apply()

@@ -29,6 +29,10 @@ class StoppedError(Exception):
     """The flow was cancelled."""
 
 
+def python(module: str, *args: str) -> list[str]:
+    return [sys.executable, "-P", "-m", "medreport.startup", module, *args]
+
+
 def own_path() -> str:
     """A PATH that finds this Python's programs first, whether or not its environment is activated."""
     return os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", os.defpath)])

@@ -14,7 +14,7 @@ from filelock import FileLock
 from medreport import telemetry
 from medreport.errors import MedreportError
 from medreport.files import write_text
-from pipeline.processes import CrashError, tethered
+from pipeline.processes import CrashError, python, tethered
 from pipeline.state import state_folder, try_lock
 
 HOST = "127.0.0.1"
@@ -79,14 +79,14 @@ def _server(home: Path, port: int, *options: str) -> Iterator[str]:
         reason = os.strerror(error.errno or 0)
         raise MedreportError(f"Cannot listen on port {port}: {reason}. Choose one with --port.") from None
     address, log = f"http://{HOST}:{port}", home / "server.log"
-    command = [sys.executable, "-m", "prefect", "server", "start", "--host", HOST, "--port", str(port)]
+    command = python("prefect", "server", "start", "--host", HOST, "--port", str(port), *options)
     env = {
         "PREFECT_SERVER_UI_API_URL": "/api",  # so that the page works through a tunnel
         "PREFECT_SERVER_CORS_ALLOWED_ORIGINS": address,  # by default, any site that the user opens
         "PREFECT_SERVER_REGISTER_BLOCKS_ON_START": "false",  # the flows use none
     }
     print("Starting Prefect's server.", file=sys.stderr)
-    with log.open("ab") as out, tethered([*command, *options], env, stdout=out) as process:
+    with log.open("ab") as out, tethered(command, env, stdout=out) as process:
         deadline = time.monotonic() + STARTING
         while not _answers(f"{address}/api"):
             if process.poll() is not None or time.monotonic() > deadline:

@@ -35,7 +35,6 @@ def sweep(experiments: list[str], slots: int | None, pool: str | None, patience:
         if stale := project.stale(runs):
             log.info("%d of %d runs are stale. Training %s.", len(stale), len(runs), workers or devices)
             if workers:
-                workers.share([*before, *(stage for stage in runs if stage not in stale)])
                 train_all(stale, workers.train, slots or len(stale), processes)
             else:
                 train_all(stale, partial(project.train, devices=devices), devices.slots, processes)

@@ -1,9 +1,8 @@
 """A folder that DVC works in, the project or a checkout of it, and the stage graph that DVC finds there."""
 
-import sys
 import time
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
@@ -11,11 +10,15 @@ from typing import IO, Any
 from dvc.exceptions import DvcException
 from dvc.lock import LockError
 from dvc.repo import Repo
+from ruamel.yaml import YAML
 
 from medreport.errors import MedreportError
+from medreport.files import replacing
 from pipeline.devices import Devices
-from pipeline.processes import Environment, Processes
+from pipeline.processes import Environment, Processes, python
 from pipeline.state import read_settings
+
+Records = dict[str, Any]
 
 _TRAINING = "medreport stage train "
 _BUSY = 30  # seconds to wait for DVC's locks: the stages of a killed flow take a moment to stop
@@ -25,6 +28,7 @@ _BUSY = 30  # seconds to wait for DVC's locks: the stages of a killed flow take 
 class Stage:
     name: str
     after: frozenset[str]  # every stage upstream of it
+    cached: bool  # whether DVC can send all its outputs to a remote
     experiment: str | None = None  # if it trains
     seed: str | None = None
 
@@ -46,7 +50,7 @@ class Workspace:
                     parents = [visit(each) for each in graph.successors(node) if self._ours(each)]
                     after = frozenset(name for parent in parents for name in (parent.name, *parent.after))
                     run = node.cmd.split()[-2:] if str(node.cmd).startswith(_TRAINING) else ()
-                    found[node] = Stage(node.name, after, *run)
+                    found[node] = Stage(node.name, after, all(out.use_cache for out in node.outs), *run)
                 return found[node]
 
             return sorted(map(visit, filter(self._ours, repo.index.stages)), key=lambda each: len(each.after))
@@ -56,11 +60,10 @@ class Workspace:
         names = {stage.name for stage in stages}
         deadline = time.monotonic() + _BUSY
         while True:
-            with self._repo() as repo:
-                asked = [each for each in filter(self._ours, repo.index.stages) if each.name in names]
+            with self._locked() as repo:
+                asked = (each for each in filter(self._ours, repo.index.stages) if each.name in names)
                 try:
-                    with repo.lock:
-                        changed = {each.name for each in asked if each.status(check_updates=False)}
+                    changed = {each.name for each in asked if each.status(check_updates=False)}
                     return [stage for stage in stages if changed & {stage.name, *stage.after}]
                 except LockError as error:
                     if time.monotonic() > deadline:
@@ -69,13 +72,33 @@ class Workspace:
 
     def inputs(self, name: str) -> dict[str, str]:
         """DVC's hash of each thing that a stage depends on."""
-        with self._repo() as repo:
+        with self._locked() as repo:
             (stage,) = (each for each in filter(self._ours, repo.index.stages) if each.name == name)
             return {each.def_path: str(each.get_hash().value) for each in stage.deps}
 
-    def has_remote(self) -> bool:
+    def records(self, names: Collection[str]) -> Records:
+        """What `dvc.lock` says of those stages: paths and hashes."""
+        with self._locked():
+            stages = YAML(typ="safe").load(self.folder / "dvc.lock")["stages"]
+        return {name: stages[name] for name in names}
+
+    def adopt(self, name: str, records: Records) -> None:
+        """Takes stages that ran elsewhere as done here, and pulls their outputs."""
+        with self._locked():
+            lock = YAML().load(self.folder / "dvc.lock")
+            lock["stages"].update(records)
+            with replacing(self.folder / "dvc.lock") as scratch:
+                YAML().dump(lock, scratch)
+        self.dvc(name, "pull", "--force", *records)
+
+    def remote(self) -> dict[str, Any] | None:
+        """The settings of DVC's default remote, those that git does not hold included."""
         with self._repo() as repo:
-            return bool(repo.config["core"].get("remote"))
+            return repo.config["remote"].get(repo.config["core"].get("remote", "").lower())
+
+    def use_remote(self, settings: dict[str, Any]) -> None:
+        with self._repo() as repo, repo.config.edit("local") as config:
+            config["remote"], config["core"]["remote"] = {"pool": settings}, "pool"
 
     def prepare(self, most: int | None = None) -> Devices:
         """Has the plan stage check the settings, and then finds the devices that they ask for."""
@@ -83,25 +106,20 @@ class Workspace:
         return Devices(read_settings(self.folder).get("hardware") or {}, most)
 
     def update(
-        self,
-        stages: Collection[Stage],
-        name: str,
-        *options: str,
-        devices: Devices | None = None,
-        out: IO[str] | None = None,
+        self, stages: Collection[Stage], name: str, devices: Devices | None = None, out: IO[str] | None = None
     ) -> None:
         """Runs, in order, those of `stages` that are stale."""
         if not (names := [stage.name for stage in self.stale(stages)]):
             return
-        command = ["repro", "--single-item", *options, *names]
+        command = ["repro", "--single-item", *names]
         if devices is None:
             return self.dvc(name, *command, out=out)
         with devices.take(self.processes.pause, training=False) as env:
             self.dvc(name, *command, env=env, out=out)
 
-    def train(self, stage: Stage, devices: Devices, *options: str) -> None:
+    def train(self, stage: Stage, devices: Devices) -> None:
         with devices.take(self.processes.pause, training=True) as env:
-            self.dvc(str(stage), "repro", "--single-item", *options, stage.name, env=env)
+            self.dvc(str(stage), "repro", "--single-item", stage.name, env=env)
 
     def dvc(self, name: str, *args: str, env: Environment | None = None, out: IO[str] | None = None) -> None:
         self.python(name, "dvc", "--wait-for-lock", *args, env=env, out=out)
@@ -109,8 +127,7 @@ class Workspace:
     def python(
         self, name: str, module: str, *args: str, env: Environment | None = None, out: IO[str] | None = None
     ) -> None:
-        command = [sys.executable, "-P", "-m", module, *args]
-        self.processes.run(name, command, self.folder, {**self.env, **(env or {})}, out)
+        self.processes.run(name, python(module, *args), self.folder, {**self.env, **(env or {})}, out)
 
     def _ours(self, stage: Any) -> bool:
         return (self.folder / "dvc.yaml").samefile(stage.path)
@@ -123,3 +140,16 @@ class Workspace:
                 yield repo
         except DvcException as error:
             raise MedreportError(f"DVC cannot read the pipeline: {error}") from None
+
+    @contextmanager
+    def _locked(self) -> Iterator[Any]:
+        with self._repo() as repo:
+            while True:
+                with suppress(LockError):
+                    repo.lock.lock()
+                    break
+                self.processes.pause(0)
+            try:
+                yield repo
+            finally:
+                repo.lock.unlock()

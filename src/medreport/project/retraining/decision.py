@@ -49,7 +49,7 @@ def decide(candidate: Candidate) -> dict[str, str]:
     run_id = _log_run(candidate, folder, contest.scores["candidate"])
     reasons = _reasons(candidate, champion, studies, checks, contest.scores)
     tags = {key: str(record[key]) for key in ("dataset", "experiment")}
-    tags |= {"commit": record["commit"], "promotion_share": str(settings.promotion_share)}
+    tags |= {"commit": str(record["commit"]), "promotion_share": str(settings.promotion_share)}
     candidate.write_record()
     version = registry.add(
         folder / "model",
