@@ -6,16 +6,22 @@ import socket
 import subprocess
 import sys
 import time
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 
 import psutil
+import pytest
 import requests
 from projects import ENVIRONMENT
+from ruamel.yaml import YAML
 
-QUICKLY = {"PREFECT_RUNNER_POLL_FREQUENCY": "1", "PREFECT_WORKER_QUERY_SECONDS": "1"}
+from medreport.project.layout import Layout
+from medreport.project.retraining.narrowing import narrow
+from medreport.project.stages import ingest, plan
+
+QUICKLY = {"PREFECT_RUNNER_POLL_FREQUENCY": "2", "PREFECT_WORKER_QUERY_SECONDS": "2"}
 
 
-def wait_for(condition, *commands, seconds=900):
+def wait_for(condition, *commands, seconds=900, every=0.2):
     """The condition's first true value. It gives up at once if one of `commands` ends."""
     deadline = time.monotonic() + seconds
     while True:
@@ -23,7 +29,7 @@ def wait_for(condition, *commands, seconds=900):
         if found := condition():
             return found
         assert going, "\n".join(each.output for each in commands)
-        time.sleep(0.05 if not commands else 0.2)
+        time.sleep(every)
 
 
 def free_port():
@@ -40,8 +46,22 @@ def alive(processes):
 
 
 def commit(project):
-    project.run("git", "add", "--all", "--", ".", ":!dvc.lock")
+    project.run("git", "add", "--all")
     project.run("git", "-c", "user.name=Test", "-c", "user.email=test@example.com", "commit", "-m", "Edit")
+
+
+@contextmanager
+def pinned(project, folder):
+    """Works in this process as a retrain does in its checkout, from just after ingest. Yields the layout."""
+    folder.mkdir(exist_ok=True)
+    values = narrow(YAML(typ="safe").load(project.folder / "params.yaml"), project.folder)
+    YAML(typ="safe").dump(values, folder / "params.yaml")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(folder)
+        patch.setenv("DVC_ROOT", str(project.folder))
+        plan.run()
+        ingest.run(layout := Layout(values["dataset"]))
+        yield layout
 
 
 class Command:

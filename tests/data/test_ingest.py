@@ -16,7 +16,7 @@ from medreport.data.ingest import ingest
 from medreport.data.readers import iu
 from medreport.data.readers.base import Study
 from medreport.data.source import Source
-from medreport.data.splits import split_by_patient
+from medreport.data.splits import set_aside, split_by_patient
 from medreport.data.studies import read_studies
 from medreport.errors import MedreportError
 
@@ -288,3 +288,18 @@ def test_one_patient_spelt_two_ways_draws_a_warning(first, second, warned, read,
         row |= {"image": f"{number}.png", "report": "Clear."}
     read(rows)
     assert ("differ only in case or zeros: 1" in caplog.text) == warned
+
+
+def test_the_promotion_set_spares_the_test_split_and_keeps_its_patients_as_studies_arrive():
+    def split(count, share):
+        studies = [Study(row=n, id=str(n), patient=str(n % 1500)) for n in range(count)]
+        split_by_patient(studies, (0.7, 0.1, 0.2))
+        set_aside(studies, share)
+        return [study.split for study in studies]
+
+    plain, early, late = split(3000, 0), split(1000, 0.2), split(3000, 0.2)
+    assert late[:1000] == early
+    assert late[:1500] == late[1500:]  # the same patients again
+    for name, expected in (("train", 0.2), ("val", 0.2), ("test", 0)):
+        moved = [after == "promotion" for before, after in zip(plain, late, strict=True) if before == name]
+        assert sum(moved) / len(moved) == pytest.approx(expected, rel=0.35)

@@ -12,4 +12,4 @@ def server(tmp_path_factory):
     with pipeline(project.folder, "server", "--port", port) as command:
         command.until(f"Prefect is at http://127.0.0.1:{port}")
         yield Server(f"http://127.0.0.1:{port}/api", project.folder / ".prefect")
-        command.end(signal.SIGINT)
+        command.end(signal.SIGTERM)

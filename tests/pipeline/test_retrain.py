@@ -6,12 +6,15 @@ from itertools import pairwise
 from pathlib import Path
 
 import pytest
-from flows import alive, commit, pipeline, wait_for
+from flows import alive, commit, pinned, pipeline, wait_for
 from projects import Project
 
 import medreport
 from medreport.data.demo.write import write_demo
 from medreport.files import write_text
+from medreport.project.retraining.candidate import Candidate
+from medreport.project.retraining.decision import decide
+from medreport.project.stages import features, train, vocab
 
 pytestmark = pytest.mark.xdist_group("flows")
 MARKER = "zqxmarker"
@@ -27,7 +30,7 @@ def clone(folder):
 
 @pytest.fixture(scope="module")
 def lab(tmp_path_factory, server):
-    """After four scheduled runs: on the first studies, on more, with worse settings, and on the same."""
+    """With a first champion, and then three scheduled runs: on more studies, worse settings, and the same."""
     project = clone(tmp_path_factory.mktemp("retrain") / "lab")
     inbox = project.folder / "data/inbox"
     write_demo(inbox, 640)
@@ -47,6 +50,12 @@ def lab(tmp_path_factory, server):
             },
         }
     )
+    with pinned(project, project.folder / "data/first") as layout:
+        for stage in (vocab, features):
+            stage.run(layout)
+        train.run(layout, "baseline", 0)
+        project.first = decide(Candidate())
+    write_text(inbox / "reports.csv", "".join(rows))
     commit(project)
     project.run("git", "branch", "stable")
     project.edit({"train.epochs": 1})
@@ -60,15 +69,13 @@ def lab(tmp_path_factory, server):
         return runs
 
     def after(count):
-        wait_for(lambda: sum(run["state_name"] != "Skipped" for run in ended()) >= count, schedule)
+        wait_for(lambda: sum(run["state_name"] != "Skipped" for run in ended()) >= count, schedule, every=1)
 
     with pipeline(project.folder, "schedule", "--commit", "stable", **project.env) as schedule:
         after(1)
-        write_text(inbox / "reports.csv", "".join(rows))
-        after(2)
         project.run("git", "branch", "--force", "stable", "HEAD")
-        after(3)
-        wait_for(lambda: ended()[-1]["state_name"] == "Skipped", schedule)
+        after(2)
+        wait_for(lambda: ended()[-1]["state_name"] == "Skipped", schedule, every=1)
         project.ended, project.output = ended(), schedule.output
         project.left = alive(schedule.end(signal.SIGTERM))
     project.decided = [run for run in project.ended if run["state_name"] != "Skipped"]
@@ -79,20 +86,21 @@ def champion(lab):
     return int(lab.mlflow().get_model_version_by_alias("chest", "champion").version)
 
 
-def test_the_schedule_promotes_twice_rejects_a_worse_model_and_then_skips(lab):
-    assert [run["state_name"] for run in lab.decided] == ["Promoted", "Promoted", "Rejected"], lab.output
+def test_the_schedule_promotes_after_new_studies_rejects_a_worse_model_and_then_skips(lab):
+    assert [run["state_name"] for run in lab.decided] == ["Promoted", "Rejected"], lab.output
     assert lab.ended[-1]["state"]["message"] == "Nothing has changed. Version 3 of chest was rejected."
     versions = {int(each.version): each.tags["decision"] for each in lab.mlflow().search_model_versions()}
     assert versions == {1: "promoted", 2: "promoted", 3: "rejected"}
     assert champion(lab) == 2
-    assert lab.output.count("> medreport stage train") == len(lab.runs(retrain="true")) == 3
+    assert lab.output.count("> medreport stage train") == 2
+    assert len(lab.runs()) == 3
 
 
 def test_runs_fire_by_the_cron_never_overlap_and_stop_with_the_command(lab, server):
     assert all(run["auto_scheduled"] for run in lab.ended)
     assert all(first["end_time"] <= second["start_time"] for first, second in pairwise(lab.ended))
     assert server.runs("retrain", state={"type": {"any_": ["CANCELLED"]}})
-    (deployment,) = server.post("deployments/filter", deployments={"name": {"any_": ["lab"]}})
+    (deployment,) = server.post("deployments/filter", flows={"name": {"any_": ["retrain"]}})
     (schedule,) = [each["schedule"] for each in deployment["schedules"]]
     assert (schedule["cron"], schedule["timezone"]) == ("* * * * * */5", "Asia/Kolkata")
     assert deployment["paused"]
@@ -101,8 +109,10 @@ def test_runs_fire_by_the_cron_never_overlap_and_stop_with_the_command(lab, serv
 
 def test_each_decision_is_an_artifact_that_links_to_both_mlflow_runs(lab, server):
     artifacts = {each["flow_run_id"]: each["data"] for each in server.post("artifacts/filter")}
-    first, second, third = (artifacts[run["id"]] for run in lab.decided)
-    assert all(f"| Beats {floor} | passed" in first for floor in ("constant", "nearest_neighbour"))
+    second, third = (artifacts[run["id"]] for run in lab.decided)
+    assert all(
+        f"| Beats {floor} | passed" in lab.first["report"] for floor in ("constant", "nearest_neighbour")
+    )
     assert "| Beats the champion | passed" in second
     assert "| Clinical F1 has not fallen | passed" in second
     assert "| Beats the champion | **failed**" in third

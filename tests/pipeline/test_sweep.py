@@ -10,8 +10,11 @@ import requests
 from flows import Command, alive, commit, free_port, pipeline, wait_for
 from projects import QUICK, Project
 
+from medreport.tracking.packaging import fetch_model
+from medreport.tracking.registry import Registry
+
 pytestmark = pytest.mark.xdist_group("flows")
-EPOCHS = 16
+EPOCHS = 10
 # Training waits at the start of any epoch for which there is a file hold-N, so a kill finds it in mid-run.
 METHOD = """
 import pathlib, time
@@ -73,23 +76,20 @@ def test_kill_9_with_no_server_running_leaves_no_process(project):
         assert not alive(sweep.end(signal.SIGKILL))
     assert (project.folder / ".prefect/prefect.db").exists()
     assert ".prefect" not in project.run("git", "status", "--porcelain")
+    assert [run.info.status for run in project.runs()] == ["KILLED"]
 
 
-def test_the_next_sweep_loses_no_finished_epoch_and_cancelling_it_leaves_no_process(project, server):
-    hold(project, 5)
+def test_cancelling_in_prefect_leaves_no_process(project, server):
     with pipeline(project.folder, "sweep", "good", **server.env) as sweep:
-        sweep.until(f"epoch 4 of {EPOCHS}")
-        assert "Resuming after epoch 2" in sweep.output
+        wait_for(lambda: training(sweep), sweep)
         family, run = sweep.family(), server.runs("sweep")[0]
-        assert training(sweep)
         server.post(f"flow_runs/{run['id']}/set_state", state={"type": "CANCELLING"})
         assert "Stopped." in sweep.finish(1)
     assert not alive(family)
     assert server.runs("sweep")[0]["state_name"] == "Cancelled"
-    assert [run.info.status for run in project.runs()] == ["KILLED"]
 
 
-def test_a_crash_is_retried_and_a_failure_stops_only_what_starts_from_it(project, server):
+def test_no_epoch_is_lost_a_crash_is_retried_and_a_failure_stops_only_its_sequel(project, server):
     hold(project, 7)
     with pipeline(project.folder, "sweep", "--slots", 2, **server.env) as sweep:
         sweep.until(f"epoch 6 of {EPOCHS}")
@@ -97,7 +97,7 @@ def test_a_crash_is_retried_and_a_failure_stops_only_what_starts_from_it(project
         training(sweep)[-1].kill()
         hold(project, None)
         output = sweep.finish(2)
-    assert "Resuming after epoch 6" in output
+    assert re.findall(r"Resuming after epoch (\d+)", output) == ["2", "6"]
     assert "good-0 is done" in output
     assert output.count("wild-0 starts") == output.count("NaN") == 1  # another try would not mend it
     assert "sequel-0 starts" not in output
@@ -127,20 +127,33 @@ def test_after_three_breaks_there_is_one_mlflow_run_and_the_weights_of_a_serial_
     assert weights.read_bytes() == swept
 
 
-def test_a_pool_outlives_a_killed_worker_and_leaves_dvc_up_to_date(project, server):
-    outside, port = project.folder.parent, free_port()
-    sequel = {"name": "sequel", "start_from": "good", "train": {"epochs": 3}}
-    project.keep("good")
-    project.edit({"continued": [sequel]})
-    with (project.folder / ".dvc/config").open("a") as config:
-        config.write(f"    remote = shared\n['remote \"shared\"']\n    url = {outside / 'remote'}\n")
-    commit(project)
-    env = server.env | {"MLFLOW_TRACKING_URI": f"http://127.0.0.1:{port}"}
-    store = ["--backend-store-uri", f"sqlite:///{project.folder / 'mlflow.db'}", "--workers", 1]
+@pytest.fixture(scope="module")
+def mlflow_server(project):
+    """The address of a server on the project's own store."""
+    port = free_port()
+    store = f"sqlite:///{project.folder / 'mlflow.db'}"
+    options = ["--host", "127.0.0.1", "--port", port, "--workers", 1, "--backend-store-uri", store]
 
-    def mlflow_answers():
+    def answers():
         with suppress(requests.RequestException):
-            return requests.get(f"{env['MLFLOW_TRACKING_URI']}/health", timeout=60).ok
+            return requests.get(f"http://127.0.0.1:{port}/health", timeout=60).ok
+
+    module = ["-m", "medreport.startup", "mlflow", "server"]
+    command = Command(project.folder.parent, *module, *options, MLFLOW_SERVER_ENABLE_JOB_EXECUTION="false")
+    try:
+        wait_for(answers, command)
+        yield f"http://127.0.0.1:{port}"
+    finally:
+        command.lose_power()
+
+
+def test_a_pool_outlives_a_killed_worker_and_leaves_dvc_up_to_date(project, server, mlflow_server):
+    outside, env = project.folder.parent, server.env | {"MLFLOW_TRACKING_URI": mlflow_server}
+    project.keep("good")
+    project.edit({"continued": [{"name": "sequel", "start_from": "good", "train": {"epochs": 3}}]})
+    with (project.folder / ".dvc/config").open("a") as config:  # beside the project and the clones
+        config.write("    remote = shared\n['remote \"shared\"']\n    url = ../../remote\n")
+    commit(project)
 
     def worker(name):
         project.run("git", "clone", "--quiet", ".", outside / name)
@@ -148,15 +161,11 @@ def test_a_pool_outlives_a_killed_worker_and_leaves_dvc_up_to_date(project, serv
 
     hold(project, 2)
     with ExitStack() as stack:
-        command = ["-m", "mlflow", "server", "--host", "127.0.0.1", "--port", port, *store]
-        mlflow = Command(outside, *command, MLFLOW_SERVER_ENABLE_JOB_EXECUTION="false")
-        stack.callback(mlflow.end, signal.SIGTERM)
-        wait_for(mlflow_answers, mlflow)
         first = worker("first")
         sweep = stack.enter_context(
-            pipeline(project.folder, "sweep", "--pool", "lab", "--patience", 15, **env)
+            pipeline(project.folder, "sweep", "--pool", "lab", "--patience", 10, **env)
         )
-        wait_for(lambda: "epoch 1 of 3" in first.output, first, sweep)
+        wait_for(lambda: "Training epoch 1 of" in first.output, first, sweep)
         second = worker("second")
         first.lose_power()
         hold(project, None)
@@ -172,3 +181,14 @@ def test_a_pool_outlives_a_killed_worker_and_leaves_dvc_up_to_date(project, serv
     assert [run.info.status for run in project.runs(experiment="sequel")] == ["FINISHED"]
     assert "Table IV" in output
     assert "up to date" in project.run("dvc", "status")
+
+
+def test_a_restricted_models_files_stay_at_home_with_a_server_too(project, mlflow_server, monkeypatch):
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", mlflow_server)
+    model, kept = project.folder / "data/demo/runs/good/0/model", project.folder / "data/demo/registry"
+    run_id = project.runs(experiment="good")[0].info.run_id
+    registry = Registry(project.folder, "private")
+    registry.add(model, run_id, key="k", promote=True, rival=None, reasons="", tags={}, keep_in=kept)
+    assert registry.recall("k").number == 1
+    assert fetch_model("models:/private@champion", project.folder).is_relative_to(kept)
+    assert not list(project.folder.glob("mlartifacts/**/vocabulary.json"))

@@ -1,0 +1,62 @@
+import socket
+
+import pytest
+from flows import commit, pipeline
+from projects import Project
+
+from medreport.errors import MedreportError
+from pipeline.processes import Processes
+from pipeline.state import alone
+
+
+@pytest.fixture
+def project(tmp_path):
+    return Project(tmp_path / "project")
+
+
+def refusal(project, *args, **env):
+    (line,) = pipeline(project.folder, *args, **env).finish(2).splitlines()
+    assert line.startswith("Error: ")
+    return line
+
+
+def test_mistakes_exit_2_with_one_message_before_a_server_starts(project):
+    assert "git commit" in refusal(project, "retrain")
+    assert "python -m pipeline server" in refusal(project, "sweep", "--pool", "lab")
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        url = f"http://127.0.0.1:{deaf.getsockname()[1]}/api"
+        assert "No Prefect server" in refusal(project, "sweep", PREFECT_API_URL=url)
+    commit(project)
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        assert "--port" in refusal(project, "schedule", "--port", taken.getsockname()[1])
+    project.edit({"retrain.cron": "weekly"})
+    assert "cron 'weekly'" in refusal(project, "schedule")
+
+
+def test_a_second_retrain_is_refused_until_the_first_ends(project, monkeypatch):
+    monkeypatch.chdir(project.folder)
+    with alone("retrain"), pytest.raises(MedreportError, match="Another retrain"), alone("retrain"):
+        pass
+    with alone("retrain"):
+        pass
+
+
+def test_a_pool_refuses_what_its_workers_could_not_repeat(project, monkeypatch):
+    monkeypatch.chdir(project.folder)
+    monkeypatch.setenv("PREFECT_HOME", str(project.folder / ".prefect"))
+    from pipeline.pool import Pool
+    from pipeline.workspace import Workspace
+
+    def refuses(words):
+        with pytest.raises(MedreportError, match=words):
+            Pool("lab", Workspace(project.folder, Processes()), 60)
+
+    commit(project)
+    refuses("Set MLFLOW_TRACKING_URI")
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{project.folder}/unused.db")
+    refuses("dvc remote add")
+    project.edit({"datasets.demo.path": "inbox"})
+    refuses("Commit and push params.yaml")
+    commit(project)
+    refuses("`path` an absolute path")

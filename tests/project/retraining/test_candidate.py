@@ -1,0 +1,129 @@
+import shutil
+
+import pytest
+from flows import pinned
+from projects import Project
+
+from medreport.data.demo.write import write_demo
+from medreport.errors import MedreportError
+from medreport.project.retraining.candidate import Candidate
+from medreport.project.retraining.narrowing import narrow, retrain_settings
+from medreport.tracking.registry import Version
+from pipeline.state import read_settings
+
+pytestmark = pytest.mark.xdist_group("candidate")
+
+
+@pytest.fixture(scope="module")
+def made(tmp_path_factory):
+    project = Project(tmp_path_factory.mktemp("candidate") / "project")
+    write_demo(project.folder / "inbox", 150)
+    project.keep("token_mixer", "text_to_text", "nearest_neighbour")
+    project.edit({"dataset": "mine", "datasets.mine": {"path": "inbox"}, "retrain.promotion_share": 0.5})
+    return project
+
+
+@pytest.fixture
+def project(made):
+    kept = {
+        path: path.read_text() for path in (made.folder / "params.yaml", made.folder / "inbox/reports.csv")
+    }
+    yield made
+    for path, text in kept.items():
+        path.write_text(text)
+
+
+@pytest.fixture
+def ask(project, tmp_path):
+    def run(question):
+        with pinned(project, tmp_path):
+            return question(Candidate())
+
+    return run
+
+
+def rewrite(project, old, new):
+    table = project.folder / "inbox/reports.csv"
+    assert old in table.read_text()
+    table.write_text(table.read_text().replace(old, new))
+
+
+def crown(candidate):
+    """The version that it would become, and its studies."""
+    candidate.write_record()
+    share = str(candidate.settings.promotion_share)
+    return Version(1, {"key": candidate.key, "dataset": "mine", "promotion_share": share}), candidate.studies
+
+
+def test_the_key_follows_the_data_and_settings_that_count(project, ask):
+    first, studies = ask(lambda candidate: (candidate.key, candidate.studies))
+    shutil.copytree(project.folder / "inbox", project.folder / "moved")
+    project.edit({"datasets.mine.path": "moved", "retrain.cron": "5 4 * * *", "decode.beam": 2})
+    assert ask(lambda candidate: candidate.key) == first
+
+    project.edit({"datasets.mine.path": "inbox"})
+    rewrite(project, studies.query("split == 'train'")["id"].iloc[0] + ",", "renamed,")
+    second = ask(lambda candidate: candidate.key)
+    project.edit({"train.lr": 0.5})
+    assert len({first, second, ask(lambda candidate: candidate.key)}) == 3
+
+
+def test_a_larger_share_brings_no_patient_that_the_champion_trained_on(project, ask):
+    project.edit({"retrain.promotion_share": 0.25})
+    champion, before = ask(crown)
+    shutil.rmtree(project.folder / "data/mine/registry")  # as on another machine
+    project.edit({"retrain.promotion_share": 0.5})
+    wider, usable = ask(lambda candidate: (candidate.promotion_set(None), candidate.promotion_set(champion)))
+    assert set(usable["id"]) == set(before.query("split == 'promotion'")["id"]) < set(wider["id"])
+
+
+def test_patients_under_new_ids_are_known_by_their_images(project, ask):
+    champion, before = ask(crown)
+    rewrite(project, "phantom", "pseudonym")
+    wider, usable = ask(lambda candidate: (candidate.promotion_set(None), candidate.promotion_set(champion)))
+    seen = set(before.query("split in ('train', 'val')")["id"])
+    assert seen & set(wider["id"])
+    assert set(usable["id"]) == set(wider["id"]) - seen
+
+
+def test_a_champion_of_unknown_origin_is_refused(ask):
+    with pytest.raises(MedreportError, match="No retrain made version 7"):
+        ask(lambda candidate: candidate.promotion_set(Version(7, {})))
+
+
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [
+        ({"retrain.experiment": "nearest_neighbour"}, "holds training reports"),
+        ({"retrain.experiment": "text_to_text"}, "reads the true report"),
+        ({"retrain.experiment": "token_mixr"}, "Did you mean 'token_mixer'"),
+        ({"retrain.promotion_share": 0.02}, "raise retrain.promotion_share"),
+    ],
+)
+def test_what_cannot_be_judged_is_refused_before_training(project, ask, change, words):
+    project.edit(change)
+    with pytest.raises(MedreportError, match=words):
+        ask(Candidate.recall)
+
+
+def test_a_continued_experiment_brings_the_run_that_it_starts_from(project):
+    project.edit({"retrain.experiment": "cmm_rl", "seeds": [4, 5]})
+    values = narrow(read_settings(project.folder), project.folder)
+    assert (list(values["experiments"]), values["seeds"]) == (["cmm"], [4])
+    assert [run["name"] for run in values["continued"]] == ["cmm_rl"]
+
+
+@pytest.mark.parametrize(
+    ("key", "value"),
+    [
+        ("cron", "0 25 * * *"),
+        ("cron", "0 2 * *"),
+        ("cron", "0 2 30 2 *"),
+        ("timezone", "Berlin"),
+        ("timezone", ""),
+        ("model", "a/b"),
+    ],
+)
+def test_a_wrong_schedule_or_name_is_refused(key, value):
+    with pytest.raises(MedreportError, match=f"{key} {value!r}".replace("*", r"\*")):
+        retrain_settings({"dataset": "a", "datasets": {"a": {}}, "retrain": {key: value}})
