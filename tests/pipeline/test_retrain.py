@@ -1,5 +1,6 @@
 """A lab's weeks on a real schedule: a clone whose working code is broken, and restricted (synthetic) data."""
 
+import re
 import shutil
 import signal
 from itertools import pairwise
@@ -34,7 +35,9 @@ def lab(tmp_path_factory, server):
     project = clone(tmp_path_factory.mktemp("retrain") / "lab")
     inbox = project.folder / "data/inbox"
     write_demo(inbox, 640)
-    table = (inbox / "reports.csv").read_text().replace("phantom", MARKER)
+    table = (
+        (inbox / "reports.csv").read_text().replace("phantom", MARKER).replace("\nsynthetic", f"\n{MARKER}")
+    )
     rows = table.replace(" heart ", f" {MARKER} heart ").splitlines(keepends=True)
     write_text(inbox / "reports.csv", "".join(rows[:301]))
     project.edit(
@@ -132,7 +135,7 @@ def test_no_word_or_id_reaches_prefect_or_mlflow(lab, server):
     stores = [*server.home.glob("prefect.db*"), *lab.folder.glob("mlflow.db*")]
     for path in filter(Path.is_file, [*stores, *lab.folder.glob("mlartifacts/**/*")]):
         assert MARKER.encode() not in path.read_bytes(), path
-        assert b"synthetic0" not in path.read_bytes(), path  # the ids and the images' names
+        assert not re.search(rb"synthetic\d+\.png", path.read_bytes()), path
     assert MARKER not in lab.output
 
 
