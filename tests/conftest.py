@@ -6,14 +6,14 @@ from pathlib import Path
 import pytest
 
 from medreport import telemetry
-from medreport.commands.tuning import tune_process
+from medreport.startup import quicken
 
 # Two workers share the machine, and no test may reach a developer's own MLflow server.
 os.environ["OMP_NUM_THREADS"] = "1"
 os.environ["COLUMNS"] = "120"
 os.environ.pop("MLFLOW_TRACKING_URI", None)
 telemetry.switch_off()
-tune_process()
+quicken()
 
 
 @pytest.fixture(scope="session")

@@ -1,18 +1,27 @@
-"""Spares a short process the garbage collector's walks through PyTorch, MLflow and the like.
+"""Settings of the whole process, which a command may choose and a library may not.
 
-`python -m medreport.startup MODULE ARGUMENTS` does so for any module.
+`python -m medreport.startup MODULE ARGUMENTS` runs any module with them.
 """
 
 import atexit
 import gc
+import os
 import runpy
 import sys
+from contextlib import suppress
+from pathlib import Path
+
+_HUGE_PAGES = Path("/sys/kernel/mm/transparent_hugepage/enabled")
 
 
 def quicken() -> None:
-    """Importing and leaving those two libraries then takes about 30% less CPU time."""
-    gc.set_threshold(200_000)
+    """Call it before PyTorch is imported."""
+    # Imports make a million lasting objects, which Python would search for cycles many times, and at exit.
+    gc.set_threshold(100_000)
     atexit.register(gc.freeze)
+    with suppress(OSError):
+        if "[madvise]" in _HUGE_PAGES.read_text():  # then PyTorch must ask, to spare its tensors page faults
+            os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
 
 
 if __name__ == "__main__":

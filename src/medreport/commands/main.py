@@ -7,8 +7,8 @@ import typer
 
 from medreport import telemetry
 from medreport.commands import bench, ingest, label, models, pipeline, review, scores
-from medreport.commands.tuning import tune_process
 from medreport.errors import MedreportError
+from medreport.startup import quicken
 
 app = typer.Typer(
     help="Train, compare and serve models that write a medical report from images.",
@@ -40,7 +40,7 @@ class _Messages(logging.Handler):
 
 
 def main() -> None:
-    tune_process()
+    quicken()
     telemetry.switch_off()
     log = logging.getLogger("medreport")
     log.addHandler(_Messages())
