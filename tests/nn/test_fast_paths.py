@@ -8,7 +8,7 @@ from medreport.nn import attention, trunks
 from medreport.nn.attention import Attention
 from medreport.nn.dropout import Dropout, dropout
 from medreport.nn.fused import fused_resnet
-from medreport.nn.linear import Linear, fixed_weights, onednn_takes
+from medreport.nn.linear import Linear, fixed_weights, linear, onednn_takes
 from medreport.nn.state import State
 from medreport.nn.trunks import Trunk, TrunkSettings
 
@@ -54,6 +54,17 @@ def test_linear_and_its_gradients_equal_the_stock_ones(bias):
     assert ours.grad_fn.name() != stock.grad_fn.name()
     found, expected = ([y, *torch.autograd.grad(y, inputs, above)] for y in (ours, stock))
     torch.testing.assert_close(found, expected, atol=1e-4, rtol=1e-4)
+
+
+def test_a_linear_layers_output_may_be_changed_in_place():
+    layer, x = Linear(512, 300), torch.randn(8, 10, 512, requires_grad=True)
+    outputs = layer(x), F.linear(x, layer.weight, layer.bias)
+    torch.testing.assert_close(*(torch.autograd.grad(y.mul_(2).sum(), x) for y in outputs))
+
+
+def test_a_bias_may_be_a_column_of_a_table():
+    x, weight, bias = torch.randn(80, 512), torch.randn(300, 512) / 30, torch.randn(300, 2)[:, 0]
+    torch.testing.assert_close(linear(x, weight, bias), F.linear(x, weight, bias))
 
 
 @torch.no_grad()
@@ -103,6 +114,34 @@ def test_the_tree_equals_a_copied_cache_whatever_the_search_keeps(hypotheses):
     assert given.tolist() == [0, 1, 2, 3, 4, 5], "a method's own tensor is never written over"
 
 
+@pytest.mark.parametrize("hypotheses", [1, 3])
+@pytest.mark.parametrize("habit", ["twice", "skips", "late", "two tokens", "remembers"])
+@pytest.mark.parametrize("first", [0, 4])
+@torch.no_grad()
+def test_a_module_may_fall_out_of_step_with_the_others(habit, first, hypotheses):
+    steady, odd, quick, copied, rows = Attention(8, 2, 0.0), Attention(8, 2, 0.0), State(), State(), 2
+
+    def read(x, state, step):
+        now, found = step in (first, first + 3), []
+        if now and habit == "twice":
+            found.append(odd.causal(-x, state))
+        if now and habit == "remembers":
+            found.append(odd.remember(-x, state))
+        if not (now and habit == "skips") and not (step <= first and habit == "late"):
+            found.append(odd.causal(torch.cat([x, -x], 1) if now and habit == "two tokens" else x, state))
+        return [*found, steady.causal(x, state)]
+
+    with quick.stepping():
+        for step in range(10):
+            x = torch.randn(rows, 1, 8)
+            torch.testing.assert_close(read(x, quick, step), read(x, copied, step))
+            if hypotheses > 1:  # as in a search; sampling reorders nothing
+                parents = torch.tensor([[0], [rows // 2]]) + torch.randint(rows // 2, (2, hypotheses))
+                for state in (quick, copied):
+                    state.keep_hypotheses(parents.flatten())
+                rows = parents.numel()
+
+
 @needs_onednn
 @pytest.mark.parametrize("name", ["resnet18", "resnet26"])  # one of each kind of block
 @torch.no_grad()
@@ -125,10 +164,31 @@ def test_a_fused_resnet_equals_timms_own(name, monkeypatch):
     assert fused_resnet(trunk.net.train()) is None
 
 
+def small_resnet(**change):
+    from timm.models.resnet import BasicBlock, ResNet
+
+    return ResNet(BasicBlock, (1, 1, 1, 1), num_classes=0, channels=(16,) * 4, **change).eval()
+
+
+@needs_onednn
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda net: net.layer2[0].bn1.train(),
+        lambda net: net.layer4.register_forward_hook(lambda *_: None),
+        lambda net: setattr(net, "bn1", torch.nn.BatchNorm2d(64, track_running_stats=False).eval()),
+    ],
+)
+@torch.no_grad()
+def test_a_resnet_with_a_hook_or_live_statistics_is_not_fused(change):
+    net = small_resnet()
+    assert fused_resnet(net)
+    change(net)
+    assert fused_resnet(net) is None
+
+
 @pytest.mark.parametrize("change", [{"stem_type": "deep"}, {"avg_down": True}, {"act_layer": "silu"},
                                     {"block_args": {"attn_layer": "se"}}])  # fmt: skip
 @torch.no_grad()
 def test_other_resnets_are_left_to_timm(change):
-    from timm.models.resnet import BasicBlock, ResNet
-
-    assert fused_resnet(ResNet(BasicBlock, (1, 1, 1, 1), channels=(16,) * 4, **change).eval()) is None
+    assert fused_resnet(small_resnet(**change)) is None

@@ -36,20 +36,21 @@ class Attention(nn.Module):
 
     def remember(self, x: Tensor, state: State) -> Tensor:
         """Adds the keys and values of `x` to those that this module keeps in `state`."""
+        if state.tree and self in state.tree:
+            state.own[self] = state.tree.release(self)
         new = self.keys_values(x)
         state.own[self] = torch.cat([state.own[self], new], dim=3) if self in state.own else new
         return state.own[self]
 
     def causal(self, x: Tensor, state: State) -> Tensor:
         """Each position attends over all that is remembered, those before it, and itself."""
-        if state.tree and self in state.tree:
-            assert x.shape[1] == 1
+        if state.tree and x.shape[1] == 1 and state.tree.in_step(self):
             keys_values, seen = state.tree.extend(self, self.keys_values(x))
             # For so few queries, two float32 products are quicker on a CPU.
             return self(x, keys_values, seen, fused=keys_values.dtype != torch.float32)
         keys_values = self.remember(x, state)
         new, total = x.shape[1], keys_values.shape[3]
-        if state.tree and new == 1 and not state.tree.branched:
+        if state.tree and new == 1 and state.tree.fresh:
             state.tree.plant(self, state.own.pop(self))
         mask = x.new_ones(new, total, dtype=torch.bool).tril(total - new) if new > 1 else None
         return self(x, keys_values, mask)

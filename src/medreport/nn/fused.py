@@ -45,7 +45,9 @@ class _Block:
 
 def fused_resnet(net: Any) -> Callable[[Tensor], Tensor] | None:
     """`net.forward_features` with its weights as they are now. None for all but timm's classic ResNets."""
-    if torch.is_grad_enabled() or net.training or not _is_classic(net) or not onednn_takes(net.conv1.weight):
+    if torch.is_grad_enabled() or not _is_classic(net) or not onednn_takes(net.conv1.weight):
+        return None
+    if not all(map(_is_at_rest, net.modules())):
         return None
     steps = [_Convolution(net.conv1, net.bn1), net.maxpool, *map(_Block, _blocks(net))]
 
@@ -61,6 +63,12 @@ def _blocks(net: Any) -> list[Any]:
     return [*net.layer1, *net.layer2, *net.layer3, *net.layer4]
 
 
+def _is_at_rest(module: nn.Module) -> bool:
+    """Fusing would skip a hook, and the statistics of the batch."""
+    hooked = module._forward_hooks or module._forward_pre_hooks
+    return not (module.training or hooked) and getattr(module, "running_mean", 0) is not None
+
+
 def _is_classic(net: Any) -> bool:
     def is_timms(module: nn.Module) -> bool:
         return type(module).__module__ == "timm.models.resnet"
@@ -68,6 +76,7 @@ def _is_classic(net: Any) -> bool:
     return (
         is_timms(net)
         and isinstance(net.conv1, nn.Conv2d)
+        and isinstance(net.bn1, nn.BatchNorm2d)
         and isinstance(net.maxpool, nn.MaxPool2d)
         and all(type(module) in _PLAIN for module in net.modules() if not list(module.children()))
         and all(

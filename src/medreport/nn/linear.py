@@ -42,7 +42,8 @@ class Linear(nn.Linear):
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     if torch.compiler.is_compiling() or not _suits(x, weight) or x.numel() < _MANY * x.shape[-1]:
         return F.linear(x, weight, bias)
-    return _Product.apply(x, weight, bias)
+    # Reshaped out here, since a view made inside a Function could not be changed in place.
+    return _Product.apply(x.flatten(0, -2), weight, bias).unflatten(0, x.shape[:-1])
 
 
 @contextmanager
@@ -71,6 +72,7 @@ def _suits(x: Tensor, weight: Tensor) -> bool:
 
 
 def _product(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    bias = None if bias is None else bias.contiguous()  # oneDNN ignores its strides
     return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
 
 
@@ -83,9 +85,8 @@ class _Product(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         (x, weight), (for_x, for_weight, for_bias) = ctx.saved_tensors, ctx.needs_input_grad
-        rows = gradient.flatten(0, -2)
         return (
             linear(gradient, weight.T) if for_x else None,
-            rows.T @ x.flatten(0, -2) if for_weight else None,
-            rows.sum(0) if for_bias else None,
+            gradient.T @ x if for_weight else None,
+            gradient.sum(0) if for_bias else None,
         )
