@@ -3,7 +3,7 @@
     python benchmarks/mimic_epoch.py small token_mixer [--batch 32] [--cpu-time]
 
 Run it beside params.yaml. It times an epoch of eight batches, and the decoding of one batch.
-Report lengths are spread evenly from 20 to 100 tokens, and every decoded report has 100.
+Report lengths are spread evenly from 20 to 100 tokens, and every decoded report has 100. Linux only.
 """
 
 import argparse

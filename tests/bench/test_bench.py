@@ -54,6 +54,7 @@ def test_json_holds_the_six_ratios_and_both_sides_agree():
     ratios = json.loads(done.stdout)
     assert list(ratios) == KEYS
     assert all(isinstance(ratio, float) for ratio in ratios.values())
+    assert "Size: tiny. Batch: 2. Clock: elapsed time." in done.stderr
     assert "2 of 2 reports are the same" in done.stderr
     assert float(done.stderr.split("differ by ")[1].split()[0]) < 1e-9
 
@@ -73,9 +74,12 @@ def test_on_a_bare_image_it_runs_and_says_why_two_rows_are_missing():
         (["--size", "huge"], "paper"),
         (["--device", "tpu"], "cpu"),
         (["--cpu-time", "--threads", "2"], "one thread"),
+        (["--compile", "--only", "decode"], "Add train"),
+        (["--compile"], "no-such-compiler was not found"),
     ],
 )
-def test_a_wrong_option_is_refused(arguments, message):
+def test_a_wrong_option_is_refused(arguments, message, monkeypatch):
+    monkeypatch.setenv("CXX", "no-such-compiler")
     with pytest.raises(MedreportError, match=message):
         bench(*arguments)
 

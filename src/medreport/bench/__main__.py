@@ -2,6 +2,8 @@
 
 import argparse
 import json
+import os
+import shutil
 import sys
 import time
 from collections.abc import Sequence
@@ -9,10 +11,12 @@ from dataclasses import replace
 
 from medreport.errors import MedreportError
 
+_MOST = 4096  # threads, or samples in a batch
+
 
 def _count(text: str) -> int:
-    if not text.isdecimal() or not int(text):
-        raise argparse.ArgumentTypeError(f"needs a whole number above 0, not {text!r}")
+    if not text.isdecimal() or not 0 < int(text) <= _MOST:
+        raise argparse.ArgumentTypeError(f"needs a whole number from 1 to {_MOST}, not {text!r}")
     return int(text)
 
 
@@ -33,10 +37,21 @@ def _options(arguments: Sequence[str]) -> argparse.Namespace:
     return parser.parse_args(arguments)
 
 
+def _check_compile(parts: Sequence[str], on_cpu: bool) -> None:
+    """Otherwise it would fail minutes later, and take the rows measured so far with it."""
+    if "train" not in parts:
+        raise MedreportError("--compile times a training step. Add train to --only.")
+    compiler = os.environ.get("CXX", {"darwin": "clang++", "win32": "cl"}.get(sys.platform, "g++"))
+    if on_cpu and not shutil.which(compiler):
+        raise MedreportError(
+            f"--compile needs a C++ compiler, and {compiler} was not found. Install it or set CXX."
+        )
+
+
 def main(arguments: Sequence[str]) -> None:
     options = _options(arguments)
 
-    from medreport.bench.run import PARTS, ratios, run, table
+    from medreport.bench.run import PARTS, machine, ratios, run, table
     from medreport.bench.timing import Stopwatch
     from medreport.bench.workload import SIZES
     from medreport.settings import unknown
@@ -58,9 +73,13 @@ def main(arguments: Sequence[str]) -> None:
         watch = Stopwatch(claim(Hardware(device="cpu", threads=1)), time.process_time)
     else:
         raise MedreportError("--cpu-time measures one thread of the CPU. Leave out --device and --threads.")
+    if options.compile:
+        _check_compile(parts, watch.device.type == "cpu")
 
     rows = run(load, watch, parts, compiled=options.compile)
-    print(table(rows, watch.device), file=sys.stderr if options.json else sys.stdout)
+    clock = "CPU time" if options.cpu_time else "elapsed time"
+    heading = f"{machine(watch.device)} Size: {options.size}. Batch: {load.batch}. Clock: {clock}."
+    print(heading, table(rows), sep="\n\n", file=sys.stderr if options.json else sys.stdout)
     if options.json:
         print(json.dumps(ratios(rows)))
 

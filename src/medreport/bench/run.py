@@ -41,20 +41,21 @@ def ratios(rows: Sequence[Row]) -> dict[str, float | None]:
     return {name: measured.get(name) for name in GOALS}
 
 
-def table(rows: Sequence[Row], device: torch.device) -> str:
-    """In Markdown, under a line that names the hardware."""
+def table(rows: Sequence[Row]) -> str:
+    """In Markdown."""
     cells = [["Row", "Ratio", "Goal", "Baseline, s", "Ours, s", "Per", "Note"]]
     for row in rows:
         figures = (row.ratio, GOALS.get(row.name), row.baseline, row.ours)
         cells.append([row.name, *("" if x is None else f"{x:.3g}" for x in figures), row.unit, row.note])
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     cells.insert(1, ["-" * width for width in widths])
-    lines = [f"| {' | '.join(map(str.ljust, line, widths))} |" for line in cells]
+    return "\n".join(f"| {' | '.join(map(str.ljust, line, widths))} |" for line in cells)
+
+
+def machine(device: torch.device) -> str:
     name = (
         torch.cuda.get_device_name(device)
         if device.type == "cuda"
         else f"{device.type}, {platform.machine()}"
     )
-    return "\n".join(
-        [f"Device: {name}. Threads: {torch.get_num_threads()}. PyTorch {torch.__version__}.", "", *lines]
-    )
+    return f"Device: {name}. Threads: {torch.get_num_threads()}. PyTorch {torch.__version__}."
