@@ -79,7 +79,7 @@ def test_packed_weights_do_not_outlast_their_search():
 
 def test_attention_with_dropout_is_the_fused_kernel_but_for_the_dropout(monkeypatch):
     layer, x, shares = Attention(16, 2, 0.3), torch.randn(3, 5, 16), []
-    mask = torch.arange(5) < torch.tensor([5, 2, 1])[:, None, None, None]
+    mask = torch.arange(5) < torch.tensor([5, 2, 0])[:, None, None, None]
     monkeypatch.setattr(attention, "dropout", lambda weights, share: shares.append(share) or weights)
     found, expected = (layer.train(mode)(x, layer.keys_values(x), mask) for mode in (True, False))
     torch.testing.assert_close(found, expected)

@@ -58,7 +58,9 @@ class Attention(nn.Module):
 
 def _weights(query: Tensor, keys: Tensor, mask: Tensor | None) -> Tensor:
     scores = query * query.shape[-1] ** -0.5 @ keys.transpose(2, 3)
-    if mask is not None and mask.dtype == torch.bool:
-        # A finite floor, so that a query which may see nothing gives no NaN.
-        mask = scores.new_zeros(mask.shape).masked_fill_(~mask, torch.finfo(scores.dtype).min)
-    return (scores if mask is None else scores.add_(mask)).softmax(-1)
+    if mask is None or mask.dtype != torch.bool:
+        return (scores if mask is None else scores.add_(mask)).softmax(-1)
+    # As in the fused kernel, a query that may see nothing gets zeros. The finite floor keeps NaN out.
+    floor = scores.new_zeros(mask.shape).masked_fill_(~mask, torch.finfo(scores.dtype).min)
+    weights, sees = scores.add_(floor).softmax(-1), mask.any(-1, keepdim=True)
+    return weights * sees if torch.compiler.is_compiling() or not sees.all() else weights
