@@ -29,7 +29,7 @@ TITLES = {
     "bertscore": "BERTScore",
     "radgraph": "RadGraph F1",
 }
-OUTSIDE_MODELS = {"bertscore": BertScore, "radgraph": RadGraphF1}
+OUTSIDE_MODELS: dict[str, type[BertScore | RadGraphF1]] = {"bertscore": BertScore, "radgraph": RadGraphF1}
 
 
 def check_rewards(names: Collection[str]) -> None:
