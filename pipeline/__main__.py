@@ -13,11 +13,12 @@ import typer
 
 from medreport.errors import MedreportError
 from medreport.project.retraining.narrowing import retrain_settings
+from medreport.project.retraining.settings import Retrain
 from medreport.startup import quicken
 from pipeline.commits import resolve
 from pipeline.processes import CrashError
 from pipeline.server import connected
-from pipeline.state import alone, read_settings
+from pipeline.state import alone, read_settings, state_folder
 
 app = typer.Typer(
     help="Run the pipeline with Prefect.",
@@ -73,11 +74,15 @@ def schedule(commit: Commit = "HEAD", port: Port = 4200) -> None:
 @app.command()
 def rollback(
     to: Annotated[int | None, typer.Option(min=1, metavar="VERSION", help="Any former champion.")] = None,
+    model: Annotated[
+        str | None, typer.Option(metavar="NAME", help="In the registry. params.yaml names it by default.")
+    ] = None,
 ) -> None:
     """Make the champion before this one champion again."""
     from medreport.tracking.registry import Registry
 
-    name = retrain_settings(read_settings(Path.cwd())).model
+    state_folder()  # outside a project, an empty store would be made
+    name = Retrain(model=model).model or retrain_settings(read_settings(Path.cwd())).model
     assert name
     before, now = Registry(Path.cwd(), name).roll_back(to)
     print(f"models:/{name}@champion is now version {now}, in place of version {before}.")

@@ -13,8 +13,8 @@ def resolve(revision: str) -> str:
             git("cat-file", "-e", f"{commit}:{name}")
     except MedreportError:
         raise MedreportError(
-            f"{revision} is no git commit of this project, and training elsewhere starts from one. "
-            "Check the name, or run `git add . && git commit`."
+            f"This trains from a git commit, and {revision} names none that holds dvc.yaml, params.yaml and "
+            ".dvc/config. Check the name, or commit the project's files, leaving out its data."
         ) from None
     return commit
 

@@ -43,6 +43,18 @@ def test_rolling_back_passes_over_rejected_versions_and_keeps_the_decision(regis
     assert (registry.champion().number, registry.champion().verdict) == (4, "promoted")
 
 
+def test_a_former_champion_is_one_that_held_the_alias(registry):
+    client = registry.tracker.client
+    for key in "ab":
+        add(registry, key, promote=False)
+    client.delete_model_version_tag(registry.name, "1", "decision")  # as `medreport register` leaves it
+    client.set_registered_model_alias(registry.name, "champion", "2")
+    add(registry, "c")
+    with pytest.raises(MedreportError, match=r"Version 1 is no former champion.*--to: 2\."):
+        registry.roll_back(1)
+    assert registry.roll_back() == (3, 2)
+
+
 def test_a_promotion_that_broke_off_is_completed_once(registry, monkeypatch):
     add(registry, "a")
     with monkeypatch.context() as patch:

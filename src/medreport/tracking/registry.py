@@ -78,16 +78,22 @@ class Registry:
         """Restores the champion that this one beat, or the version `to`. Returns both numbers."""
         if not (champion := self.champion()):
             raise MedreportError(f"{self.name} has no champion yet. `python -m pipeline retrain` makes one.")
-        versions = map(_version, self._client.search_model_versions(f"name = '{self.name}'"))
-        former = sorted(v.number for v in versions if v.verdict != "rejected" and v.number != champion.number)
+        versions = [_version(each) for each in self._client.search_model_versions(f"name = '{self.name}'")]
+        rivals = {each.tags.get("rival") for each in versions}  # some got the alias by hand, in MLflow
+        served = (v for v in versions if v.verdict in ("promoted", "rolled back") or str(v.number) in rivals)
+        former = sorted(v.number for v in served if v.number != champion.number)
         beaten = champion.tags.get("rival", "")
         target = to or (int(beaten) if beaten.isdigit() else None)
         if target not in former:
-            what = f"Version {to} is no former champion" if to else "This champion replaced none"
+            what = (
+                f"Version {to} is no former champion"
+                if to
+                else f"The champion, version {champion.number}, replaced none"
+            )
             others = (
                 f"Choose one with --to: {', '.join(map(str, former))}." if former else "There is no other."
             )
-            raise MedreportError(f"{what} of {self.name}. {others}")
+            raise MedreportError(f"Cannot roll {self.name} back. {what}. {others}")
         self._client.set_registered_model_alias(self.name, CHAMPION, str(target))
         now = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
         self._tag(champion.number, decision="rolled back", rolled_back_at=now)

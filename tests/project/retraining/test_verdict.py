@@ -44,6 +44,11 @@ def test_better_words_do_not_excuse_false_findings():
 def test_a_collapsed_candidate_fails_though_it_scores_more():
     written = {"candidate": [TRUE[0]] * 60, "champion": ["Unreadable."] * 60}
     assert outcomes(written, labeller="none") == [True, None, False]
+    templates = pd.DataFrame({"reports": [[text] for text in TRUE[:3] * 20], "patient": range(60)})
+    assert [check.passed for check in Contest(templates, written, Retrain(), None).checks()][::2] == [
+        True,
+        False,
+    ]
 
 
 def test_the_first_champion_must_beat_each_floor():

@@ -60,7 +60,10 @@ class Contest:
 
     def checks(self) -> list[Check]:
         rivals = self._against_champion() if "champion" in self._written else self._against_floors()
-        collapse = collapse_warning(self._written["candidate"], self._references)
+        own = self._written["candidate"]
+        collapse = collapse_warning(own, self._references)
+        if not collapse and len(set(own)) == 1:  # the warning does not judge a handful of distinct references
+            collapse = "It writes the same report for every study."
         varied = f"{self.scores['candidate']['distinct']:.0%} of its reports are distinct."
         return [*rivals, Check("Not collapsed", not collapse, collapse or varied)]
 
