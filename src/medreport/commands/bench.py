@@ -10,6 +10,10 @@ app = typer.Typer()
 )
 def bench(context: typer.Context) -> None:
     """Measure decoding, training and scoring against plain baselines."""
+    run(context.args)
+
+
+def run(arguments: list[str]) -> None:
     from medreport.bench.__main__ import main
 
-    main(context.args)
+    main(arguments)

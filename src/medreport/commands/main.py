@@ -47,7 +47,10 @@ def main() -> None:
     log.setLevel(logging.INFO)
     log.propagate = False
     try:
-        app(prog_name="medreport")
+        if sys.argv[1:2] == ["bench"]:  # Typer parses through pydantic, which a bare GPU image lacks
+            bench.run(sys.argv[2:])
+        else:
+            app(prog_name="medreport")
     except MedreportError as error:
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(2)
