@@ -163,7 +163,7 @@ def test_a_pool_outlives_a_killed_worker_and_leaves_dvc_up_to_date(project, serv
     with ExitStack() as stack:
         first = worker("first")
         sweep = stack.enter_context(
-            pipeline(project.folder, "sweep", "--pool", "lab", "--patience", 10, **env)
+            pipeline(project.folder, "sweep", "--pool", "lab", "--patience", 15, **env)
         )
         wait_for(lambda: "Training epoch 1 of" in first.output, first, sweep)
         second = worker("second")

@@ -20,7 +20,7 @@ MARKER = "zqxmarker"
 def project(tmp_path_factory):
     project = Project(tmp_path_factory.mktemp("pipeline") / "my project")
     project.keep("constant", "token_mixer")
-    project.edit({"datasets.demo.studies": 48, "scoring": QUICK})
+    project.edit({"datasets.demo.studies": 48, "scoring": QUICK, "page.cases": 1})
     for setting in (("user.name", "Test"), ("user.email", "test@example.com")):
         project.run("git", "config", *setting)
     project.run("git", "add", ".")

@@ -74,11 +74,11 @@ def test_a_setting_reaches_only_the_stages_that_use_it(project, edit, expected):
         ("methods/jima.py", {"train/jima"}),
         ("methods/brand_new.py", set()),
         ("training/loop.py", TRAIN),
-        ("reporting/write.py", {"tables"}),
-        ("reporting/published.csv", {"tables"}),
+        ("reporting/write.py", {"tables", "page"}),
+        ("reporting/published.csv", {"tables", "page"}),
         ("tracking/runs.py", {"track"}),
-        ("metrics/meteor.py", {"score", "track", "tables"}),
-        ("metrics/labelling/rules.py", {"check", "score", "track", "tables", "train/jima"}),
+        ("metrics/meteor.py", {"score", "track", "tables", "page"}),
+        ("metrics/labelling/rules.py", {"check", "score", "track", "tables", "page", "train/jima"}),
     ],
 )
 def test_code_reaches_only_the_stages_that_use_it(project, tmp_path, monkeypatch, file, expected):
