@@ -6,10 +6,10 @@ import pytest
 
 from medreport.errors import MedreportError
 from medreport.metrics.predictions import read_predictions
-from medreport.metrics.standalone import Recipe, compare_files, score_file
+from medreport.metrics.standalone import Options, compare_files, score_file
 
 HEADER = "id,reference,prediction\n"
-QUICK = Recipe(metrics=["bleu", "rouge_l", "cider"], resamples=200)
+QUICK = Options(metrics=["bleu", "rouge_l", "cider"], resamples=200)
 
 
 @pytest.fixture
@@ -21,8 +21,8 @@ def write(tmp_path):
     return write
 
 
-def scores(path, recipe=QUICK):
-    return dict(score_file(path, recipe).query("subset == 'all'")[["metric", "value"]].to_numpy())
+def scores(path, options=QUICK):
+    return dict(score_file(path, options).query("subset == 'all'")[["metric", "value"]].to_numpy())
 
 
 @pytest.mark.parametrize(
@@ -61,11 +61,11 @@ def test_records_on_one_line_stay_apart(write):
 
 def test_references_join_by_id_and_none_may_be_missing(write):
     predictions = write("id,prediction\n1,a b\n2,c d\n")
-    recipe = Recipe(metrics=["rouge"], references=write("id,reference\n2,c d\n1,a b\n", "r.csv"))
-    assert scores(predictions, recipe)["rouge_l"] == 1
+    options = Options(metrics=["rouge"], references=write("id,reference\n2,c d\n1,a b\n", "r.csv"))
+    assert scores(predictions, options)["rouge_l"] == 1
     write("id,reference\n3,c d\n1,a b\n", "r.csv")
     with pytest.raises(MedreportError, match=r"\(row 3\) missing from .*\(row 2\) missing from"):
-        score_file(predictions, recipe)
+        score_file(predictions, options)
 
 
 def test_an_empty_prediction_counts_and_is_announced(write, caplog):
@@ -79,21 +79,21 @@ def test_one_row_has_no_cider_and_says_why(write, caplog):
     assert "cider" not in scores(path)
     assert "CIDEr is left out" in caplog.text
     with pytest.raises(MedreportError, match="None of the metrics"):
-        score_file(path, Recipe(metrics=["cider"]))
+        score_file(path, Options(metrics=["cider"]))
 
 
 def test_r2gen_signs_whether_it_had_a_vocabulary(write):
     path, train = write(HEADER + "1,a odd,a rare\n"), write("report\na a\na\na\n", "t.csv")
     for reports, size, rouge in ((None, "none", 2 / 3), (train, 2, 1)):
-        recipe = Recipe("r2gen", ["rouge"], train=reports)
-        assert f"vocabulary:{size}|" in score_file(path, recipe)["signature"][0]
-        assert scores(path, recipe)["rouge_l"] == pytest.approx(rouge)
+        options = Options("r2gen", ["rouge"], train=reports)
+        assert f"vocabulary:{size}|" in score_file(path, options)["signature"][0]
+        assert scores(path, options)["rouge_l"] == pytest.approx(rouge)
 
 
 def test_token_f1_clips_and_pools(write):
     train = write("report\na a a b b c d e f g h\n", "t.csv")
     path = write(HEADER + "1,a b c,a a c z\n2,a d,b\n")
-    results = score_file(path, Recipe(metrics=["token_f1"], train=train)).set_index(["class", "metric"])[
+    results = score_file(path, Options(metrics=["token_f1"], train=train)).set_index(["class", "metric"])[
         "value"
     ]
     assert results["top 1/8", "token_f1_frequent"] == pytest.approx(2 * 1 / (2 + 2))
@@ -104,9 +104,9 @@ def test_token_f1_clips_and_pools(write):
 def test_a_labeller_that_cannot_read_the_reports_gives_no_score(write, monkeypatch):
     monkeypatch.setenv("PATH", "")
     path = write(HEADER + "1,красный дом,дом\n2,синий кот,кот\n")
-    assert {"bleu1", "clinical_f1_micro"} & set(scores(path, Recipe())) == {"bleu1"}
+    assert {"bleu1", "clinical_f1_micro"} & set(scores(path, Options())) == {"bleu1"}
     with pytest.raises(MedreportError, match="recognises 0 of"):
-        score_file(path, Recipe(labeller="rules"))
+        score_file(path, Options(labeller="rules"))
 
 
 def test_compare(write, cli):
@@ -160,20 +160,20 @@ def test_what_only_looks_like_references_is_refused(write, text, message):
 
 def test_r2gens_annotation_gives_the_training_vocabulary(write):
     train = write(json.dumps({"train": [{"report": "a b."}] * 3, "test": [{"report": "c."}] * 3}), "a.json")
-    recipe = Recipe(protocol="r2gen", metrics=["bleu"], train=train, resamples=0)
-    signature = score_file(write(HEADER + "1,a b,a\n"), recipe)["signature"][0]
+    options = Options(protocol="r2gen", metrics=["bleu"], train=train, resamples=0)
+    signature = score_file(write(HEADER + "1,a b,a\n"), options)["signature"][0]
     assert "vocabulary:3|" in signature
     assert "training:3|" in signature
 
 
 def test_predictions_without_full_stops_draw_a_warning_about_their_labels(write, caplog):
     text = "no effusion is seen. " * 4
-    score_file(write(f"{HEADER}1,{text},{text.replace('.', '')}\n"), Recipe(metrics=["clinical"]))
+    score_file(write(f"{HEADER}1,{text},{text.replace('.', '')}\n"), Options(metrics=["clinical"]))
     assert "predictions have no full stops" in caplog.text
     assert "references have no" not in caplog.text
 
 
 def test_predictions_that_the_labeller_cannot_read_are_pointed_out(write, caplog):
     rows = "1,Clear lungs.,Clear lungs.\n2,Clear lungs.,Großer Pleuraerguss.\n"
-    score_file(write(HEADER + rows), Recipe(metrics=["clinical"]))
+    score_file(write(HEADER + rows), Options(metrics=["clinical"]))
     assert "does not recognise: 1, the first in row 3" in caplog.text

@@ -70,7 +70,7 @@ def score(
     r2gen_min_count: MinCount = 3,
 ) -> None:
     """Score a predictions file, with intervals and a shuffled floor."""
-    recipe = _recipe(locals())
+    chosen = _options(locals())
     from medreport.data.outputs import check_output
     from medreport.errors import MedreportError
     from medreport.metrics.results import write_results
@@ -80,7 +80,7 @@ def score(
         check_output(out, "results.csv")
     if out and out.resolve() in [path.resolve() for path in (file, references, train) if path]:
         raise MedreportError(f"--out would overwrite the input {out}. Choose another name.")
-    results = score_file(file, recipe, by=by or ())
+    results = score_file(file, chosen, by=by or ())
     if out:
         write_results(results, out)
     rows = results.to_dict("records")
@@ -109,10 +109,10 @@ def compare(
     r2gen_min_count: MinCount = 3,
 ) -> None:
     """Test, study by study, whether two predictions files score differently."""
-    recipe = _recipe(locals())
+    chosen = _options(locals())
     from medreport.metrics.standalone import compare_files
 
-    table = compare_files(a, b, recipe)
+    table = compare_files(a, b, chosen)
     signature = table.pop("signature").iloc[0]
     if as_json:
         log.info("Signature: %s", signature)
@@ -133,11 +133,11 @@ def compare(
     print(f"A: {a}\nB: {b}\n\n{_aligned([header, *lines])}\n\nSignature: {signature}")
 
 
-def _recipe(options: dict[str, Any]) -> Any:
-    from medreport.metrics.standalone import Recipe
+def _options(options: dict[str, Any]) -> Any:
+    from medreport.metrics.standalone import Options
 
-    values = {name: options[name] for name in Recipe.__dataclass_fields__}
-    return Recipe(**values | {"metrics": options["metrics"].replace(",", " ").split()})
+    values = {name: options[name] for name in Options.__dataclass_fields__}
+    return Options(**values | {"metrics": options["metrics"].replace(",", " ").split()})
 
 
 def _plain_scores(rows: Sequence[dict[str, Any]], by: Sequence[str]) -> dict[str, float]:

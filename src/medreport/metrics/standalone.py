@@ -35,7 +35,7 @@ _ALWAYS = ("distinct", "repetitive", "cut_off", "studies")
 
 
 @dataclass(frozen=True)
-class Recipe:
+class Options:
     """How files are scored. The fields are the options of `medreport score` and `medreport compare`."""
 
     protocol: str = "strict"
@@ -51,68 +51,70 @@ class Recipe:
     r2gen_min_count: int = 3
 
 
-def score_file(path: Path, recipe: Recipe | None = None, *, by: Sequence[str] = ()) -> pd.DataFrame:
+def score_file(path: Path, options: Options | None = None, *, by: Sequence[str] = ()) -> pd.DataFrame:
     """The scores of one predictions file, with the columns of results.csv."""
-    recipe = recipe or Recipe()
-    scoring = _scoring(recipe, by)
-    frame = _read(path, recipe, by)
-    results = score_splits({"": _split([frame], recipe, scoring)}, scoring).assign(experiment=Path(path).stem)
-    return _picked(results, recipe)
+    options = options or Options()
+    scoring = _scoring(options, by)
+    frame = _read(path, options, by)
+    results = score_splits({"": _split([frame], options, scoring)}, scoring).assign(
+        experiment=Path(path).stem
+    )
+    return _picked(results, options)
 
 
-def compare_files(a: Path, b: Path, recipe: Recipe | None = None) -> pd.DataFrame:
+def compare_files(a: Path, b: Path, options: Options | None = None) -> pd.DataFrame:
     """One row per metric: `a`, `b`, `difference` (a − b), its interval `low` to `high`, `p`, `signature`."""
-    recipe = recipe or Recipe()
-    scoring = _scoring(recipe)
+    options = options or Options()
+    scoring = _scoring(options)
     if not scoring.resamples:
         raise MedreportError("A paired test needs at least 100 resamples.")
-    first, second = _read(a, recipe), _read(b, recipe)
+    first, second = _read(a, options), _read(b, options)
     check_same_ids(_rows_by_id(first), _rows_by_id(second), a, b)
-    protocol = Training(None, recipe.r2gen_max_length, recipe.r2gen_min_count).protocol(recipe.protocol)
+    protocol = Training(None, options.r2gen_max_length, options.r2gen_min_count).protocol(options.protocol)
     for row, ours, theirs in zip(first["file row"], first["reference"], second["reference"], strict=True):
         if ours != theirs and set(map(protocol.reference, ours)) != set(map(protocol.reference, theirs)):
             raise MedreportError(
                 f"The study in row {row} of {a} has another reference in {b}, so their scores cannot be "
                 "compared. Use --references to score both against one file's references."
             )
-    split = _split([first, second], recipe, replace(scoring, shuffles=0))
+    split = _split([first, second], options, replace(scoring, shuffles=0))
     with Meteor() as aligner:
         if "meteor" in scoring.metrics:
             split.request_meteor(aligner)
         aligner.start()
         rows = sorted(split.differences(("", 0), ("", 1), aligner), key=lambda row: HEADLINE.index(row[0]))
     table = pd.DataFrame(rows, columns=["metric", "a", "b", "difference", "low", "high", "p"])
-    return _picked(table.dropna(subset="p"), recipe).assign(signature=split.signature(recipe.protocol))
+    return _picked(table.dropna(subset="p"), options).assign(signature=split.signature(options.protocol))
 
 
-def _scoring(recipe: Recipe, by: Sequence[str] = ()) -> Scoring:
+def _scoring(options: Options, by: Sequence[str] = ()) -> Scoring:
     for what, name, valid in [
-        ("protocol", recipe.protocol, ("strict", "r2gen", "raw")),
-        ("policy for uncertain labels", recipe.uncertain, ("negative", "positive")),
-        *(("metric", name, (*_FAMILIES, *_ALWAYS)) for name in _names(recipe)),
+        ("protocol", options.protocol, ("strict", "r2gen", "raw")),
+        ("policy for uncertain labels", options.uncertain, ("negative", "positive")),
+        *(("metric", name, (*_FAMILIES, *_ALWAYS)) for name in _names(options)),
     ]:
         if name not in valid:
             raise unknown(what, name, valid)
-    if recipe.r2gen_max_length < 2 or recipe.r2gen_min_count < 1:
+    if options.r2gen_max_length < 2 or options.r2gen_min_count < 1:
         raise MedreportError("--r2gen-max-length must be at least 2, and --r2gen-min-count at least 1.")
-    families = [_FAMILIES[name] for name in _names(recipe) or _FAMILIES if name in _FAMILIES]
+    families = [_FAMILIES[name] for name in _names(options) or _FAMILIES if name in _FAMILIES]
     values = {
-        "protocols": [recipe.protocol],
+        "protocols": [options.protocol],
         "metrics": list(dict.fromkeys(families)) or ["bleu"],
         "by": list(dict.fromkeys(by)),
         "baseline": None,
     }
-    values_given = {name: getattr(recipe, name) for name in ("uncertain", "resamples", "seed")}
+    values_given = {name: getattr(options, name) for name in ("uncertain", "resamples", "seed")}
     return build(Scoring, values | values_given, "options")
 
 
-def _names(recipe: Recipe) -> list[str]:
+def _names(options: Options) -> list[str]:
     """A shuffled floor comes with its metric, so asking for one asks for the metric."""
-    return [name.strip().lower().replace("-", "_").removesuffix("_shuffled") for name in recipe.metrics]
+    return [name.strip().lower().replace("-", "_").removesuffix("_shuffled") for name in options.metrics]
 
 
-def _read(path: Path, recipe: Recipe, by: Sequence[str] = ()) -> pd.DataFrame:
-    frame = read_predictions(Path(path), references=recipe.references and Path(recipe.references), by=by)
+def _read(path: Path, options: Options, by: Sequence[str] = ()) -> pd.DataFrame:
+    frame = read_predictions(Path(path), references=options.references and Path(options.references), by=by)
     if warning := collapse_warning(list(frame["prediction"]), list(frame["reference"])):
         log.warning("%s: %s", path, warning)
     return frame
@@ -122,25 +124,25 @@ def _rows_by_id(frame: pd.DataFrame) -> dict[str, int]:
     return dict(zip(frame["id"], frame["file row"], strict=True))
 
 
-def _split(frames: Sequence[pd.DataFrame], recipe: Recipe, scoring: Scoring) -> Split:
-    reports = read_training_reports(Path(recipe.train)) if recipe.train else None
-    training = Training(reports, recipe.r2gen_max_length, recipe.r2gen_min_count)
-    labeller = _labeller(frames[0], recipe) if "clinical" in scoring.metrics else None
+def _split(frames: Sequence[pd.DataFrame], options: Options, scoring: Scoring) -> Split:
+    reports = read_training_reports(Path(options.train)) if options.train else None
+    training = Training(reports, options.r2gen_max_length, options.r2gen_min_count)
+    labeller = _labeller(frames[0], options) if "clinical" in scoring.metrics else None
     warn_if_unpunctuated(labeller, [text for each in frames[0]["reference"] for text in each], "references")
     for frame in frames:
         warn_if_unpunctuated(labeller, list(frame["prediction"]), "predictions")
         _warn_of_unread(labeller, frame)
     runs = {("", number): frame for number, frame in enumerate(frames)}
-    return Split(frames[0], runs, scoring, labeller, training, recipe.sections)
+    return Split(frames[0], runs, scoring, labeller, training, options.sections)
 
 
-def _labeller(frame: pd.DataFrame, recipe: Recipe) -> Labeller | None:
-    labeller = get_labeller(recipe.labeller or "rules")
+def _labeller(frame: pd.DataFrame, options: Options) -> Labeller | None:
+    labeller = get_labeller(options.labeller or "rules")
     try:
         if labeller:
             check_recognises(labeller, [report for each in frame["reference"] for report in each])
     except MedreportError as error:
-        if recipe.labeller or recipe.metrics:
+        if options.labeller or options.metrics:
             raise
         log.warning("Clinical scores are left out. %s", error)
         return None
@@ -159,9 +161,9 @@ def _warn_of_unread(labeller: Labeller | None, frame: pd.DataFrame) -> None:
             )
 
 
-def _picked(table: pd.DataFrame, recipe: Recipe) -> pd.DataFrame:
+def _picked(table: pd.DataFrame, options: Options) -> pd.DataFrame:
     """The rows of the metrics asked for, with their floors and tests, and the diversity of the reports."""
-    names = _names(recipe)
+    names = _names(options)
     if not names:
         return table.reset_index(drop=True)
     asked = table["metric"].map(lambda metric: any(name in metric for name in names)).astype(bool)
