@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence, Sized
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Literal, NamedTuple, TypeVar
@@ -61,19 +61,33 @@ class Batch:
         return self.by_study(values).sum(1) / self.present.sum(1).view(-1, *[1] * (values.ndim - 1))
 
 
+def chosen_images(labels: Sequence[str], views: Views) -> list[int]:
+    """The places of the images that a model reads, given each one's view. Frontal ones come first."""
+    return _frontal_first(labels)[: MAX_FUSED if views == "fused" else 1]
+
+
+def _frontal_first(labels: Sequence[str]) -> list[int]:
+    return sorted(range(len(labels)), key=lambda place: labels[place] != "frontal")
+
+
+def presence(studies: Sequence[Sized]) -> np.ndarray:
+    """`Batch.present`, given each study's images."""
+    counts = np.array([len(images) for images in studies])
+    return np.arange(counts.max()) < counts[:, None]
+
+
 def select(studies: pd.DataFrame, views: Views, *, training: bool) -> list[Sample]:
     """One sample per study; in training one per report and, with `views: each`, per image."""
     samples, without_frontal = [], 0
     for study in studies[["images", "image_digests", "views", "tokens", "reports", "normal"]].itertuples():
-        order = sorted(range(len(study.images)), key=lambda i: study.views[i] != "frontal")
-        images = [Variant(study.images[i], study.image_digests[i]) for i in order]
+        images = list(map(Variant, study.images, study.image_digests))
         without_frontal += "frontal" not in study.views and (len(images) > 1 or any(study.views))
         normal = None if pd.isna(study.normal) else bool(study.normal)
-        chosen = tuple(images[: MAX_FUSED if views == "fused" else 1])
+        chosen = tuple(images[place] for place in chosen_images(study.views, views))
         if not training:
             samples.append(Sample(chosen, study.tokens[0], study.reports, normal))
             continue
-        for group in [(image,) for image in images] if views == "each" else [chosen]:
+        for group in [(images[i],) for i in _frontal_first(study.views)] if views == "each" else [chosen]:
             for tokens, report in zip(study.tokens, study.reports, strict=True):
                 samples.append(Sample(group, tokens, [report], normal))
     if without_frontal and views == "first":
@@ -159,12 +173,11 @@ class Loader:
                 tuple(i._replace(number=int(rng.integers(self.variants))) for i in each) for each in views
             ]
         samples = [self.samples[row] for row in rows[part]]
-        counts = np.array([len(sample.images) for sample in samples])
         tokens = np.full((len(samples), max(len(sample.tokens) for sample in samples)), PAD)
         for row, sample in zip(tokens, samples, strict=True):
             row[: len(sample.tokens)] = sample.tokens
         images = self.read([image for place in part for image in views[place]])
-        return images, np.arange(counts.max()) < counts[:, None], tokens
+        return images, presence([sample.images for sample in samples]), tokens
 
 
 def read_ahead(items: Iterator[T]) -> Iterator[T]:

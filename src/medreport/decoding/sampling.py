@@ -1,12 +1,10 @@
 """Draws reports from a model's own distribution, and gives the probability of what was drawn."""
 
-from collections.abc import Callable
-
 import torch
 from torch import Tensor
 
 from medreport.data.vocabulary import END, PAD, START
-from medreport.decoding.search import NEVER_WRITTEN, going_on
+from medreport.decoding.search import NEVER_WRITTEN, Step, going_on
 from medreport.nn.state import State
 
 
@@ -16,7 +14,7 @@ def writable(logits: Tensor) -> Tensor:
     return logits.float().index_fill(-1, never, -torch.inf).log_softmax(-1)
 
 
-def sample(step: Callable[[State, Tensor], Tensor], state: State, studies: int, max_length: int) -> Tensor:
+def sample(step: Step, state: State, studies: int, max_length: int) -> Tensor:
     """(studies, length) tokens from START on, padded after END. `step` is as in `beam_search`."""
     device = next(iter({**state.own, **state.shared}.values())).device
     tokens = torch.full((studies, max_length + 1), PAD, device=device)

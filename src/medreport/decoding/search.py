@@ -11,6 +11,7 @@ from medreport.nn.state import State
 from medreport.settings import Count, NonNegative
 
 NEVER_WRITTEN = [PAD, START, UNK]
+Step = Callable[[State, Tensor], Tensor]
 
 
 @dataclass(frozen=True)
@@ -20,19 +21,20 @@ class Search:
 
 
 def beam_search(
-    step: Callable[[State, Tensor], Tensor], state: State, studies: int, search: Search, max_length: int
+    step: Step, state: State, studies: int, search: Search, max_length: int, guide: Step | None = None
 ) -> list[list[int]]:
     """Each study's best tokens. They close with END unless the report was cut off at `max_length`.
 
     `step` reads (rows, 1) tokens into the state and gives (rows, 1, words) logits. At every step a
     study keeps its `beam` likeliest hypotheses; ended ones compete with their score as it stands.
+    `guide` is called as `step` is, and what it gives is added to the words' log-probabilities.
     """
     with state.stepping():
-        return _search(step, state, studies, search, max_length)
+        return _search(step, state, studies, search, max_length, guide)
 
 
 def _search(
-    step: Callable[[State, Tensor], Tensor], state: State, studies: int, search: Search, max_length: int
+    step: Step, state: State, studies: int, search: Search, max_length: int, guide: Step | None
 ) -> list[list[int]]:
     device = next(iter({**state.own, **state.shared}.values())).device
     waiting = torch.arange(studies, device=device)  # the studies still in the batch
@@ -43,8 +45,11 @@ def _search(
 
     for length in range(1, max_length + 1):
         count, width = scores.shape
-        logits = step(state, tokens[:, :, -1].reshape(-1, 1)).view(count, width, -1)
-        log_p, words = _offers(logits, ended, search.beam)
+        last = tokens[:, :, -1].reshape(-1, 1)
+        log_p = step(state, last).float().log_softmax(-1)
+        if guide:
+            log_p += guide(state, last)
+        log_p, words = _offers(log_p.view(count, width, -1), ended, search.beam)
         offers = words.shape[-1]
         scores, places = (scores[:, :, None] + log_p).flatten(1).topk(min(search.beam, width * offers))
         parents = places // offers + width * torch.arange(count, device=device)[:, None]
@@ -52,8 +57,8 @@ def _search(
         tokens = torch.cat([tokens.flatten(0, 1)[parents], chosen[:, :, None]], dim=2)
         ended = (chosen == END) | (chosen == PAD) | scores.isinf()
 
-        # Scores only fall, so without a length penalty an ended leader cannot be overtaken.
-        done = (ended.all(1) if search.length_penalty else ended[:, 0]) | (length == max_length)
+        # Unguided scores only fall, so without a length penalty an ended leader cannot be overtaken.
+        done = (ended.all(1) if search.length_penalty or guide else ended[:, 0]) | (length == max_length)
         if done.any():
             winners = _winners(tokens[done][:, :, 1:], scores[done], search.length_penalty)
             for study, winner in zip(waiting[done].tolist(), winners, strict=True):
@@ -69,9 +74,8 @@ def _search(
     return best
 
 
-def _offers(logits: Tensor, ended: Tensor, beam: int) -> tuple[Tensor, Tensor]:
+def _offers(log_p: Tensor, ended: Tensor, beam: int) -> tuple[Tensor, Tensor]:
     """Each hypothesis's `beam` likeliest words, after their log-probabilities."""
-    log_p = logits.float().log_softmax(-1)
     log_p[:, :, NEVER_WRITTEN] = -torch.inf
     log_p, words = log_p.topk(min(beam, log_p.shape[-1]))
     log_p.masked_fill_(ended[:, :, None], -torch.inf)

@@ -1,6 +1,6 @@
 """The floors for a model on a data set of any kind. They come from studies that are not scored, if any."""
 
-from collections import Counter
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -8,7 +8,7 @@ import pandas as pd
 
 from medreport.data.samples import select
 from medreport.methods.base import Course, Method, Parts
-from medreport.methods.constant import ConstantSettings
+from medreport.methods.constant import ConstantSettings, best_of_commonest
 from medreport.methods.nearest_neighbour import NearestNeighbour, NoSettings
 from medreport.metrics.selection import SELECTION_METRICS, language_score
 from medreport.training.inputs import loader
@@ -29,10 +29,12 @@ def constant_report(scored: pd.DataFrame, unscored: pd.DataFrame, recipe: Recipe
     pool = next(part for part in (train, val, scored) if len(part))
     judged = next(part for part in (val, train, scored) if len(part))
     metric = recipe.train.select if recipe.train.select in SELECTION_METRICS else "bleu4"
-    counts = Counter(report for reports in pool["reports"] for report in reports)
-    candidates = [report for report, _ in counts.most_common(ConstantSettings().candidates)]
     references = list(at_most(judged, MAX_JUDGED)["reports"])
-    best = max(candidates, key=lambda report: language_score(metric, references, [report] * len(references)))
+    best = best_of_commonest(
+        chain(*pool["reports"]),
+        ConstantSettings().candidates,
+        lambda report: language_score(metric, references, [report] * len(references)),
+    )
     where = "the scored studies themselves, which flatters it"
     if judged is not scored:
         where = f"the {judged['split'].iloc[0]} split"

@@ -10,7 +10,7 @@ import torch
 from PIL import Image
 
 from medreport.data.images import load_image
-from medreport.data.samples import MAX_FUSED
+from medreport.data.samples import chosen_images
 from medreport.data.transforms import square
 from medreport.errors import MedreportError
 from medreport.inference.batches import batch_of
@@ -55,8 +55,7 @@ class Writer:
 
     def chosen(self, views: Sequence[str]) -> list[int]:
         """The places of the images that the model reads, as in training: frontal ones first."""
-        order = sorted(range(len(views)), key=lambda place: views[place] != "frontal")
-        return order[: MAX_FUSED if self.recipe.train.views == "fused" else 1]
+        return chosen_images(views, self.recipe.train.views)
 
     def pixels(self, image: Image.Image) -> np.ndarray:
         pixels = square(image, self.recipe.trunk.image_size)

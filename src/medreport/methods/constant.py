@@ -1,6 +1,7 @@
 """A floor: one report for every study. A model that cannot beat it has shown nothing."""
 
 from collections import Counter
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from medreport.data.samples import Batch
@@ -14,14 +15,19 @@ class ConstantSettings:
     candidates: Count = 25  # the commonest training reports; the best on validation is kept
 
 
+def best_of_commonest(reports: Iterable[str], count: int, score: Callable[[str], float]) -> str:
+    return max((report for report, _ in Counter(reports).most_common(count)), key=score)
+
+
 class Constant(Method):
     Settings = ConstantSettings
 
     def prepare(self, course: Course) -> None:
-        counts = Counter(sample.references[0] for sample in course.training.samples)
-        candidates = [report for report, _ in counts.most_common(self.settings.candidates)]
+        reports = (sample.references[0] for sample in course.training.samples)
         studies = len(course.validation.samples)
-        self.parts.assets["report"] = max(candidates, key=lambda report: course.score([report] * studies))
+        self.parts.assets["report"] = best_of_commonest(
+            reports, self.settings.candidates, lambda report: course.score([report] * studies)
+        )
 
     def write(self, batch: Batch, search: Search) -> list[Report]:
         return [Report(self.parts.assets["report"])] * len(batch.rows)
