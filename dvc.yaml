@@ -66,7 +66,7 @@ stages:
     outs:
       - data/${item.data}/features
 
-  train:
+  train: &train
     matrix: {data: ["${dataset}"], experiment: "${experiments}", seed: "${seeds}"}
     cmd: medreport stage train ${item.data} ${item.experiment} ${item.seed}
     deps:
@@ -77,6 +77,10 @@ stages:
       - data/${item.data}/text
     outs:
       - data/${item.data}/runs/${item.experiment}/${item.seed}
+
+  repeat:  # further seeds for some experiments
+    <<: *train
+    matrix: {data: ["${dataset}"], experiment: "${repeat.experiments}", seed: "${repeat.seeds}"}
 
   continue:  # runs that start from another
     matrix: {data: ["${dataset}"], run: "${continued}", seed: "${seeds}"}

@@ -2,6 +2,7 @@
 dataset: demo  # one of `datasets`
 size: tiny     # one of `sizes`
 seeds: [0]     # always a list; the papers' protocol is [0, 1, 2]
+repeat: {experiments: [], seeds: []}  # further seeds for some experiments only
 
 datasets:
   demo: {studies: 1000, max_length: 48, labeller: rules}  # synthetic chest phantoms, drawn here
@@ -37,6 +38,7 @@ sizes:
       jima:
         model: {pretraining_epochs: 3, alpha: 0.02, max_memory_weights: 0, bottleneck: 32}
         train: {epochs: 6, lr: 0.004}
+      grounded: {model: {prompt_dropout: 0.1, penalty: 0.3}}
       r2gen: {model: {patch_dropout: 0.0}}
       wcl: {model: {projection: 24}, train: {epochs: 3, lr: 0.001}}
       timer: {model: {trial_every: 10, unlikelihood_weight: 10000}, train: {epochs: 3, lr: 0.001}}
@@ -52,6 +54,7 @@ sizes:
       jima:
         model: {pretraining_epochs: 6, alpha: 0.003, max_memory_weights: 0, bottleneck: 64}
         train: {epochs: 6}
+      grounded: {model: {layers: 2}, train: {epochs: 20, lr: 0.003, search: {beam: 6, length_penalty: 0.0}}}
       r2gen: {model: {patch_dropout: 0.1}}
       wcl: {model: {projection: 64}, train: {epochs: 4, lr: 5.0e-4}}
       timer: {model: {trial_every: 10, unlikelihood_weight: 10000}, train: {epochs: 4, lr: 5.0e-4}}
@@ -68,6 +71,7 @@ sizes:
         trunk: {name: timm/resnet101.tv_in1k}
         model: {pretraining_epochs: 30, layers: 3, encoder_feed_forward: 512}
         train: {epochs: 70, batch_size: 16, trunk_lr: 5.0e-5}
+      grounded: {trunk: {name: facebook/dinov2-small}, model: {layers: 3}, train: {search: {beam: 6}}}
       # The peers' schedules are those for IU X-Ray. docs/peers.md gives MIMIC-CXR's.
       r2gen:
         trunk: {name: timm/resnet101.tv_in1k}
@@ -131,6 +135,14 @@ groups:
     jima_no_task2: {method: jima, title: JIMA without task 2, tables: [jima], model: {without_task: 2}}
     jima_no_task3: {method: jima, title: JIMA without task 3, tables: [jima], model: {without_task: 3}}
 
+  - &ours
+    grounded:
+      method: grounded
+      title: Grounded
+      tables: [ours]
+      trunk: {fine_tune: false}
+      train: {views: fused, select: cider}
+
   - &table8
     image_to_text: {method: token_mixer, title: Image-to-text, tables: [table8], model: {decoder: cross_attention, objective: v}}
     text_to_text_cross: {method: token_mixer, title: Text-to-text, tables: [table8], model: {decoder: cross_attention, objective: t}}
@@ -175,7 +187,7 @@ continued_groups:
 
 # What runs. Add or drop a group, such as *peers, or write an experiment of your own below it.
 experiments:
-  <<: [*floors, *table4, *table5, *jima]
+  <<: [*floors, *table4, *table5, *jima, *ours]
 
 # Runs that start from one of those: *peers_continued, or a list of your own (see docs/peers.md).
 continued: []

@@ -6,12 +6,14 @@ import signal
 import socket
 import sys
 from collections.abc import Callable
+from contextlib import chdir
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 from medreport.errors import MedreportError
+from medreport.project.layout import Layout
 from medreport.project.retraining.narrowing import retrain_settings
 from medreport.project.retraining.settings import Retrain
 from medreport.startup import quicken
@@ -28,13 +30,14 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 Commit = Annotated[str, typer.Option(metavar="REV", help="The commit, branch or tag to train from.")]
+Slots = Annotated[int | None, typer.Option(min=1, help="How many runs train at once.")]
 Port = Annotated[int, typer.Option(min=1, max=65535)]
 
 
 @app.command()
 def sweep(
     experiments: Annotated[list[str] | None, typer.Argument(help="Only train these; score nothing.")] = None,
-    slots: Annotated[int | None, typer.Option(min=1, help="How many runs train at once.")] = None,
+    slots: Slots = None,
     pool: Annotated[str | None, typer.Option(metavar="NAME", help="Train on this pool's workers.")] = None,
     patience: Annotated[
         int, typer.Option(min=10, help="Seconds before a silent worker loses its run.")
@@ -47,6 +50,31 @@ def sweep(
         from pipeline.sweep import sweep
 
         _run(sweep, experiments or [], slots, pool, patience)
+
+
+@app.command()
+def reproduce(
+    record: Annotated[Path, typer.Argument(help="A folder with params.yaml and results.csv.")],
+    raw: Annotated[Path, typer.Argument(help="The data set, as it was downloaded.")],
+    split_file: Annotated[Path | None, typer.Option(help="The split that the record names.")] = None,
+    into: Annotated[Path, typer.Option(help="The project folder to work in.")] = Path("data/reproduction"),
+    only: Annotated[list[str] | None, typer.Option(metavar="EXPERIMENT", help="May be repeated.")] = None,
+    slots: Slots = None,
+) -> None:
+    """Run recorded settings from the raw data, and compare the scores. Exits 1 if any differs."""
+    from medreport.project.reproduction import compare, make_project, settings_for
+
+    values = settings_for(read_settings(record), raw, split_file, only or [])
+    make_project(into, values)
+    with chdir(into):
+        sweep(slots=slots)
+    fresh = into / Layout(values["dataset"]).results
+    if not (record / fresh.name).exists():
+        print(f"{record} has no {fresh.name} to compare with. To record these scores, copy {fresh} there.")
+        return
+    same, message = compare(record / fresh.name, fresh)
+    print(message)
+    raise typer.Exit(0 if same else 1)
 
 
 @app.command()

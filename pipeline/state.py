@@ -47,7 +47,7 @@ def read_settings(folder: Path) -> dict[str, Any]:
     try:
         values = YAML(typ="safe", pure=True).load((folder / "params.yaml").read_bytes())
     except OSError as error:
-        raise MedreportError(f"Cannot read params.yaml: {error.strerror}.") from None
+        raise MedreportError(f"Cannot read {folder / 'params.yaml'}: {error.strerror}.") from None
     except YAMLError as error:
         raise MedreportError(f"params.yaml is not valid YAML: {error}") from None
     if not isinstance(values, dict):

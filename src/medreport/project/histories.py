@@ -1,8 +1,7 @@
 """The runs' learning curves, and what the tables read from them."""
 
 import re
-from collections.abc import Sequence
-from itertools import product
+from typing import Any
 
 import pandas as pd
 
@@ -10,9 +9,10 @@ from medreport.files import read_json
 from medreport.project.layout import Layout
 
 
-def read_histories(layout: Layout, experiments: Sequence[str], seeds: Sequence[int]) -> pd.DataFrame:
+def read_histories(layout: Layout, plan: dict[str, Any]) -> pd.DataFrame:
     """A row per run and epoch. `validation` is the score named by `select`, which chose the epoch `kept`."""
-    return pd.concat([_history(layout, *run) for run in product(experiments, seeds)])
+    names = [row["name"] for row in plan["rows"]]
+    return pd.concat([_history(layout, name, seed) for name in names for seed in plan["seeds"][name]])
 
 
 def lowest_shares(histories: pd.DataFrame) -> pd.DataFrame | None:

@@ -22,7 +22,7 @@ from medreport.training.model_folder import read_recipe
 from medreport.training.rewards import check_rewards
 from medreport.training.settings import Recipe, Training
 
-GROUPS = ("floors", "table4", "table5", "table8", "jima", "peers")
+GROUPS = ("floors", "table4", "table5", "table8", "jima", "peers", "ours")
 RESERVED = ("cache", "joined")  # folders of their own under data/ and reports/
 
 log = logging.getLogger(__name__)
@@ -38,6 +38,7 @@ def read_params(path: Path) -> Params:
     params = build(Params, values, "params")
     params = replace(params, experiments=_with_starts(params))
     _check_choices(params)
+    _check_seeds(params)
     for name, size in params.sizes.items():
         _check_layer(size, Dimensions, f"sizes.{name}")
         for method, layer in size.methods.items():
@@ -92,8 +93,6 @@ def _check_choices(params: Params) -> None:
         raise unknown("dataset", params.dataset, params.datasets)
     if params.size not in params.sizes:
         raise unknown("size", params.size, params.sizes)
-    if not params.seeds or len(set(params.seeds)) < len(params.seeds) or max(params.seeds) >= 2**32:
-        raise MedreportError(f"seeds must list different numbers below 2³², not {list(params.seeds)}.")
     if not params.experiments:
         raise MedreportError("experiments is empty. Name at least one.")
     for name in (params.dataset, *params.experiments):
@@ -114,6 +113,21 @@ def _check_choices(params: Params) -> None:
         raise unknown(
             "tables.protocol (it must be scored):", params.tables.protocol, params.scoring.protocols
         )
+
+
+def _check_seeds(params: Params) -> None:
+    repeat = params.repeat
+    seeds, where = [*params.seeds, *repeat.seeds], "seeds and repeat.seeds" if repeat.seeds else "seeds"
+    if not params.seeds or len(set(seeds)) < len(seeds) or max(seeds) >= 2**32:
+        raise MedreportError(f"{where} must list different numbers below 2³², not {seeds}.")
+    if bool(repeat.experiments) != bool(repeat.seeds) or len(set(repeat.experiments)) < len(
+        repeat.experiments
+    ):
+        raise MedreportError("repeat takes both experiments and seeds, each named once, or neither.")
+    fresh = [name for name, experiment in params.experiments.items() if not experiment.start_from]
+    for name in repeat.experiments:
+        if name not in fresh:
+            raise unknown("entry of `experiments` in repeat.experiments:", name, fresh)
 
 
 def _check_experiment(params: Params, name: str) -> None:

@@ -11,13 +11,12 @@ from medreport.reporting.rows import Row
 def read_rows(layout: Layout, plan: dict[str, Any], split: str) -> list[Row]:
     rows = []
     for row in plan["rows"]:
-        files = (
-            layout.prediction(row["name"], seed, split).with_suffix(".cost.json") for seed in plan["seeds"]
-        )
+        seeds = plan["seeds"][row["name"]]
+        files = (layout.prediction(row["name"], seed, split).with_suffix(".cost.json") for seed in seeds)
         cost = {}
         if costs := [found for file in files if file.exists() and (found := read_json(file))]:
             cost = {"parameters": costs[0]["parameters"], "seconds": fmean(each["seconds"] for each in costs)}
-        note = " ".join(filter(None, [row["note"], _no_gain(layout, row["name"], plan["seeds"])]))
+        note = " ".join(filter(None, [row["note"], _no_gain(layout, row["name"], seeds)]))
         rows.append(Row(**{**row, "tables": tuple(row["tables"]), "note": note, **cost}))
     return rows
 

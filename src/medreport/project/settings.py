@@ -69,6 +69,14 @@ class Experiment(Layer):
 
 
 @dataclass(frozen=True)
+class Repeat:
+    """Further seeds for some experiments only."""
+
+    experiments: tuple[str, ...] = ()
+    seeds: tuple[Natural, ...] = ()
+
+
+@dataclass(frozen=True)
 class Params:
     dataset: str
     size: str
@@ -76,6 +84,7 @@ class Params:
     datasets: dict[str, Dataset]
     sizes: dict[str, Size]
     experiments: dict[str, Experiment]
+    repeat: Repeat = field(default_factory=Repeat)
     groups: tuple[dict[str, Experiment], ...] = ()
     continued: tuple[Experiment, ...] = ()  # `read_params` adds them to `experiments`
     continued_groups: tuple[tuple[Experiment, ...], ...] = ()
@@ -96,6 +105,9 @@ class Params:
     def restricted(self) -> bool:
         is_open = self.dataset == "iu_xray" or (self.dataset == "demo" and not self.data.path)
         return not is_open if self.data.restricted is None else self.data.restricted
+
+    def seeds_of(self, name: str) -> list[int]:
+        return sorted([*self.seeds, *(self.repeat.seeds if name in self.repeat.experiments else ())])
 
     def resolve(self, name: str) -> Values:
         """Later layers win: the size, the method and the experiment at it, the top level, the experiment.

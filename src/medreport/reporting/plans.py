@@ -14,7 +14,7 @@ from medreport.reporting.rows import Row
 from medreport.reporting.scores import Key, Scores
 from medreport.reporting.table import Cell, Column, Line
 
-_GROUPS = ("floors", "table4", "table5", "table8", "jima", "peers")
+_GROUPS = ("floors", "table4", "table5", "table8", "jima", "peers", "ours")
 _INACTIVE_ABOVE = 0.95
 
 _CIDER = Column("cider", "CIDEr")
@@ -92,7 +92,8 @@ def dataset_plans(rows: Sequence[Row], curriculum: pd.DataFrame | None) -> list[
         return [row for row in rows if row.name == name and row.tables]
 
     methods = [row for row in rows if row.tables and not is_floor(row)]
-    peers, ours, baseline = group("peers"), named("token_mixer"), named("baseline")
+    peers, ours, baseline = group("peers"), group("ours"), named("baseline")
+    whole_mixer = named("token_mixer")
     whole_jima = [row for row in group("jima") if not row.name.startswith("jima_no_task")]
     mixer, jima = partial(Plan, paper="token-mixer"), partial(Plan, paper="jima")
     words = dict.fromkeys(word for row in rows for word in row.tables if word not in _GROUPS)
@@ -101,7 +102,7 @@ def dataset_plans(rows: Sequence[Row], curriculum: pd.DataFrame | None) -> list[
     return [
         mixer(
             "token_mixer_tables1_to_3", "Token-Mixer Tables I to III: comparison with other methods",
-            [*peers, *ours], (*_STANDARD, *costs), context=baseline, tables=("I", "II", "III"),
+            [*peers, *whole_mixer, *ours], (*_STANDARD, *costs), context=baseline, tables=("I", "II", "III"),
         ),
         mixer(
             "token_mixer_table4", "Token-Mixer Table IV: ablation of the decoder and the training",
@@ -109,7 +110,7 @@ def dataset_plans(rows: Sequence[Row], curriculum: pd.DataFrame | None) -> list[
         ),
         mixer(
             "token_mixer_table5", "Token-Mixer Table V: other settings",
-            group("table5"), _STANDARD, context=[*baseline, *ours], tables=("V",),
+            group("table5"), _STANDARD, context=[*baseline, *whole_mixer], tables=("V",),
         ),
         mixer(
             "token_mixer_tables6_7_averages", "Token-Mixer Tables VI and VII: clinical accuracy, averaged",

@@ -13,24 +13,25 @@ Values = dict[str, Any]
 
 def retrain_settings(values: Values) -> Retrain:
     settings = build(Retrain, values.get("retrain"), "params.retrain")
-    _dataset(values)
+    dataset_of(values)
     return replace(settings, model=settings.model or values["dataset"])
 
 
 def data_paths(values: Values) -> dict[str, Path]:
-    data, keys = _dataset(values), ("path", "images", "reports", "split_file")
+    data, keys = dataset_of(values), ("path", "images", "reports", "split_file")
     return {key: Path(str(data[key])).expanduser() for key in keys if data.get(key)}
 
 
 def narrow(values: Values, project: Path) -> Values:
     """One experiment and seed, with the promotion set held out, on the data as it lies for `project`."""
-    settings, data = retrain_settings(values), _dataset(values)
+    settings, data = retrain_settings(values), dataset_of(values)
     paths = {key: str(project / path) for key, path in data_paths(values).items()}
     data = {**data, **paths, "promotion_share": settings.promotion_share, "watch": False}
     try:
-        first, continued = _lineage(values, settings.experiment)
+        first, continued = lineage(values, settings.experiment)
         narrowed = {
             "seeds": values["seeds"][:1],
+            "repeat": {"experiments": [], "seeds": []},
             "scoring": {
                 "splits": ["val"],
                 "uncertain": (values.get("scoring") or {}).get("uncertain", "negative"),
@@ -43,7 +44,7 @@ def narrow(values: Values, project: Path) -> Values:
     return {key: value for key, value in values.items() if key not in ("tables", "page")} | narrowed
 
 
-def _dataset(values: Values) -> Values:
+def dataset_of(values: Values) -> Values:
     datasets, name = values.get("datasets"), values.get("dataset")
     known = [key for key in datasets if isinstance(datasets[key], dict)] if isinstance(datasets, dict) else []
     if name not in known:
@@ -51,7 +52,7 @@ def _dataset(values: Values) -> Values:
     return values["datasets"][name]
 
 
-def _lineage(values: Values, name: str) -> tuple[Values, list[Values]]:
+def lineage(values: Values, name: str) -> tuple[Values, list[Values]]:
     """The experiment that trains from nothing, and those that lead from it to `name`."""
     plain = {
         key: each

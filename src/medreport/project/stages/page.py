@@ -22,7 +22,7 @@ from medreport.reporting.rows import Row
 from medreport.reporting.scores import Dataset, choose
 from medreport.reporting.settings import Tables
 from medreport.reporting.write import dataset_tables
-from medreport.settings import build, unknown
+from medreport.settings import build
 
 _MOST_FEATURED = 3
 
@@ -33,7 +33,7 @@ def run(layout: Layout) -> None:
     dataset = Dataset(layout.dataset, plan["synthetic"], plan["size"])
     sources, r2gen = choose(read_results(layout.results), dataset, shown)
     scores, rows = sources[0], read_rows(layout, plan, sources[0].split)
-    histories = read_histories(layout, [row.name for row in rows], plan["seeds"])
+    histories = read_histories(layout, plan)
     tables = dataset_tables(sources, r2gen, rows, Corpus(studies), lowest_shares(histories), shown.digits)
     cases = _cases(layout, plan, settings, rows, studies, scores.split) if settings.cases else None
 
@@ -57,7 +57,7 @@ def run(layout: Layout) -> None:
 def _cases(
     layout: Layout, plan: dict[str, Any], settings: Page, rows: Sequence[Row], table: pd.DataFrame, split: str
 ) -> Cases:
-    seed = min(plan["seeds"])
+    seed = plan["shown_seed"]
     studies = choose_studies(table[table["split"] == split], settings.cases, settings.seed)
     featured = _featured(layout, settings, rows, seed)
     overlays = {}
@@ -89,9 +89,6 @@ def _featured(layout: Layout, settings: Page, rows: Sequence[Row], seed: int) ->
     """The runs that each case leads with. Scores play no part in the choice."""
     by_name = {row.name: row for row in rows}
     if settings.featured is not None:
-        for name in settings.featured:
-            if name not in by_name:
-                raise unknown("experiment in page.featured:", name, by_name)
         return [by_name[name] for name in dict.fromkeys(settings.featured)]
     models = [row for row in rows if not (row.ceiling or is_floor(row))]
     methods = {read_json(layout.run(row.name, seed) / "run.json")["recipe"]["method"] for row in models}

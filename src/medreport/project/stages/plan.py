@@ -50,7 +50,7 @@ def run() -> None:
         if all(run.start_from in params.experiments and run.name not in params.experiments for run in group):
             names = ", ".join(run.name for run in group)
             log.info("To run %s too, set `continued` to their list under `continued_groups`.", names)
-    runs = len(params.experiments) * len(params.seeds)
+    runs = sum(len(params.seeds_of(name)) for name in params.experiments)
     log.info(
         "params.yaml is valid: %d runs on %s at size %s, on %s.", runs, params.dataset, params.size, device
     )
@@ -67,9 +67,9 @@ def _plans(params: Params, layout: Layout) -> dict[str, Values]:
         for name, recipe in sorted(recipes.items())
     }
     fetch = None if data.path else params.dataset
-    runs = {"experiments": sorted(names), "seeds": sorted(params.seeds)}
+    runs = {"seeds": {name: params.seeds_of(name) for name in sorted(names)}}
     rows = [_row(params, name) for name in names]
-    about = {"size": params.size, "synthetic": fetch == "demo", "rows": rows, "seeds": runs["seeds"]}
+    about = {"size": params.size, "synthetic": fetch == "demo", "rows": rows, **runs}
     text = {"min_count": data.min_count, "max_length": data.max_length}
     source = data.source | {key: path and path.as_posix() for key, path in raw_paths(params).items()}
     return {
@@ -100,6 +100,7 @@ def _plans(params: Params, layout: Layout) -> dict[str, Values]:
             "decode": params.decode,
             "tables": asdict(params.tables),
             "page": asdict(params.page),
+            "shown_seed": min(params.seeds),
         },
     }
 

@@ -1,7 +1,6 @@
 """Every run's reports for the scored splits, in one process. A file that is up to date is kept."""
 
 from dataclasses import replace
-from itertools import product
 
 from tqdm import tqdm
 
@@ -17,7 +16,7 @@ from medreport.training.settings import Hardware
 def run(layout: Layout) -> None:
     plan, hardware = layout.plan("predict"), Hardware(**layout.plan("hardware"))
     device, studies = claim(hardware), read_encoded(layout.studies, layout.tokens)
-    runs, predicted = list(product(plan["experiments"], plan["seeds"])), 0
+    runs, predicted = [(name, seed) for name, seeds in plan["seeds"].items() for seed in seeds], 0
     for experiment, seed in tqdm(runs, "Predicting", unit="run", disable=None):
         folder, model = layout.run(experiment, seed), None
         record = read_json(folder / "run.json")

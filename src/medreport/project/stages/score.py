@@ -15,9 +15,10 @@ def run(layout: Layout) -> None:
     plan = layout.plan("score")
     scoring = build(Scoring, plan["scoring"], "scoring")
     predictions = {}
-    for key in product(plan["experiments"], plan["seeds"], scoring.splits):
-        table = pd.read_parquet(layout.prediction(*key))
-        predictions[key] = table.assign(reference=table["reference"].map(list))
+    for name, seeds in plan["seeds"].items():
+        for key in product([name], seeds, scoring.splits):
+            table = pd.read_parquet(layout.prediction(*key))
+            predictions[key] = table.assign(reference=table["reference"].map(list))
     results = score_runs(
         predictions,
         read_studies(layout.studies),

@@ -22,7 +22,7 @@ def run(layout: Layout) -> None:
     plan, results = layout.plan("tables"), read_results(layout.results)
     settings = Tables(**plan["tables"])
     rows = read_rows(layout, plan, split_and_protocol(results, layout.dataset, settings)[0])
-    histories = read_histories(layout, [row.name for row in rows], plan["seeds"])
+    histories = read_histories(layout, plan)
     write_text(layout.reports / "curves.csv", histories.reindex(columns=CURVES).round(5).to_csv(index=False))
     _write_metrics(results, settings, layout, synthetic=plan["synthetic"])
     text = write_tables(

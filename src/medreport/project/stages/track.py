@@ -1,5 +1,7 @@
 """Logs whatever MLflow lacks of the current runs, those that DVC restored from its cache included."""
 
+from typing import Any
+
 import pandas as pd
 
 from medreport.files import read_json
@@ -27,24 +29,31 @@ def run(layout: Layout) -> None:
     for row in plan["rows"]:
         experiment = row["name"]
         tags, own = labels_of(plan, experiment) | signatures, results[results["experiment"] == experiment]
-        run_ids = [_log_run(tracker, layout, experiment, seed, tags, own) for seed in plan["seeds"]]
+        seeds = plan["seeds"][experiment]
+        run_ids = [_log_run(tracker, layout, plan, experiment, seed, tags, own) for seed in seeds]
         current += run_ids
         if len(run_ids) > 1:
             spread = own.groupby("name")["value"].agg(["mean", "std"])
             scores = {**spread["mean"], **spread["std"].dropna().add_suffix(".std")}
-            record = read_json(layout.run(experiment, plan["seeds"][0]) / "run.json")
+            record = read_json(layout.run(experiment, seeds[0]) / "run.json")
             current.append(tracker.group(run_ids, record, tags, scores))
     if not _in_a_copy():
         tracker.mark_current(layout.dataset, current)
     print(
-        f"MLflow holds the {len(plan['rows']) * len(plan['seeds'])} current runs. `medreport ui` shows them."
+        f"MLflow holds the {sum(map(len, plan['seeds'].values()))} current runs. `medreport ui` shows them."
     )
 
 
 def _log_run(
-    tracker: Tracker, layout: Layout, experiment: str, seed: int, tags: dict[str, str], results: pd.DataFrame
+    tracker: Tracker,
+    layout: Layout,
+    plan: dict[str, Any],
+    experiment: str,
+    seed: int,
+    tags: dict[str, str],
+    results: pd.DataFrame,
 ) -> str:
-    folder, plan = layout.run(experiment, seed), layout.plan("track")
+    folder = layout.run(experiment, seed)
     record = read_json(folder / "run.json")
     history = [row.dropna().to_dict() for _, row in pd.read_csv(folder / "history.csv").iterrows()]
     if _in_a_copy() and tracker.tag(record, "evaluation") not in (None, plan["evaluation"]):

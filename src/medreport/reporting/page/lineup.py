@@ -24,6 +24,7 @@ _GROUPS = {
     "table8": "Exposure-bias pair",
     "jima": "JIMA",
     "peers": "Peers",
+    "ours": "Ours",
     "": "Other experiments",
 }
 

@@ -1,0 +1,177 @@
+"""The decoder, its training, and the three steps in which a report is written."""
+
+from dataclasses import dataclass, replace
+from typing import Annotated
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+from torch.nn.utils.rnn import pad_sequence
+
+from medreport.data.samples import Batch
+from medreport.data.vocabulary import PAD, START
+from medreport.decoding.phrases import LONGEST, PhraseGuide, commonest, held_by
+from medreport.decoding.search import Search, beam_search
+from medreport.errors import MedreportError
+from medreport.methods.base import Course, Epoch, Losses, Method, Parts, Report, nll
+from medreport.methods.grounded.probe import Probe
+from medreport.methods.grounded.wording import Sentences, Wording, naming
+from medreport.methods.token_mixer import TailoredDecoder
+from medreport.nn.dropout import Dropout
+from medreport.nn.layers import Dimensions
+from medreport.nn.linear import Linear
+from medreport.nn.state import State
+from medreport.nn.trunks import TrunkSettings
+from medreport.settings import Count, NonNegative, Range, Share
+
+SIDE = 3  # regions a side
+FOLDS = 10
+MAX_FITTED = 20_000  # training samples that the probe and the wording are fitted to
+BREAK_EVEN = 0.06  # the chance below which a phrase lowers CIDEr: it adds to the norm and seldom matches
+FORBIDDEN = -20.0  # the worth of a phrase that goes against a finding
+STEEP = 10
+SCORED = 256  # sentences that the decoder scores at once
+
+
+@dataclass(frozen=True)
+class GroundedSettings(Dimensions):
+    prompt_dropout: Share = 0.5
+    penalty: Annotated[float, Range(1e-3)] = 4.0  # of the probe's ridge regression
+    caution: NonNegative = 0.3  # the F1 that a finding must gain to be worth reporting for every study
+    sentences: Count = 32  # kept for each finding
+    phrases: Count = 3000
+    guidance: NonNegative = 1.5  # what a sure word is worth, against its log-probability
+    rarity: NonNegative = 0.8  # the weight of CIDEr's term beside BLEU's
+    leeway: NonNegative = 4.5  # how far below the likeliest word, in log-probability, a word may lie
+    word_cost: NonNegative = 0.35  # more gives shorter reports
+
+
+class Grounded(Method):
+    Settings = GroundedSettings
+    without_labeller = "With no labeller it predicts no findings, and is guided by phrases alone."
+
+    def __init__(self, settings: GroundedSettings, parts: Parts) -> None:
+        super().__init__(settings, parts)
+        channels, width = self.vision.channels, settings.width
+        self.probe = Probe(parts.assets.setdefault("probe", {}), SIDE**2, channels)
+        self.wording = Wording(parts.assets.setdefault("wording", {}))
+        self.image_tokens = Linear(channels, width)
+        self.places = nn.Parameter(0.3 * torch.randn(2 * SIDE**2, width))
+        self.findings_token = nn.Parameter(torch.randn(len(self.probe.threshold), width))
+        self.dropout = Dropout(settings.prompt_dropout)
+        self.decoder = TailoredDecoder(len(self.vocabulary), settings)
+
+    # The model
+
+    def views(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        """What `Probe` takes: the regions of the first view and of the others' mean, and which exist."""
+        side = F.adaptive_avg_pool1d(torch.eye(self.vision.grid), SIDE)
+        features = self.vision(batch.images)
+        regions = batch.by_study(torch.kron(side, side).T.to(features) @ features)
+        others = batch.present[:, 1:].sum(1)
+        views = torch.stack(
+            [regions[:, 0], regions[:, 1:].sum(1) / others.clamp(min=1)[:, None, None]], dim=1
+        )
+        return views, torch.stack([batch.present[:, 0], others > 0], dim=1)
+
+    def prompt(self, centred: Tensor, findings: Tensor) -> Tensor:
+        images = self.dropout(self.image_tokens(centred.flatten(1, 2)) + self.places)
+        return torch.cat([images, (findings @ self.findings_token)[:, None]], dim=1)
+
+    def look(self, batch: Batch) -> tuple[Tensor, Tensor, Tensor]:
+        """Step 1: the prompt, the decided findings, and each phrase's chance."""
+        centred = self.probe.centred(*self.views(batch))
+        margins, chances = self.probe(centred)
+        findings = self.probe.decide(margins)
+        # This adds zero, and lets Grad-CAM see where the probe found each finding.
+        return self.prompt(centred, findings + findings * (margins - margins.detach())), findings, chances
+
+    def start(self, batch: Batch) -> State:
+        return self.decoder.start(self.look(batch)[0])
+
+    def forward(self, state: State, tokens: Tensor) -> Tensor:
+        return self.decoder(state, tokens)
+
+    def write(self, batch: Batch, search: Search) -> list[Report]:
+        prompt, findings, chances = self.look(batch)
+        s, vocabulary = self.settings, self.vocabulary
+        guide = PhraseGuide(self.wording.phrases, len(vocabulary), s.guidance * s.word_cost)
+        state = self.decoder.start(prompt)
+        guide.start(state, self.worth(chances, findings), self.openings(prompt, findings))
+        rows = beam_search(self.plausible, state, len(prompt), search, vocabulary.max_length, guide)
+        return [self.report(row) for row in rows]
+
+    def plausible(self, state: State, tokens: Tensor) -> Tensor:
+        """`forward`, with a steep penalty past `leeway`, so that no phrase is won by a broken sentence."""
+        logits = self(state, tokens)
+        return logits - STEEP * (logits.amax(-1, keepdim=True) - self.settings.leeway - logits).relu()
+
+    def openings(self, prompt: Tensor, findings: Tensor) -> list[list[int]]:
+        """Step 2: for each finding, the decoder's likeliest among the kept sentences that state it."""
+        wanted = findings[:, self.wording.purpose]
+        scores = torch.zeros_like(wanted)
+        for pairs in wanted.nonzero().split(SCORED) if wanted.any() else ():
+            studies, sentences = pairs.T
+            words = self.wording.sentences[sentences]
+            words = words[:, words.any(0)]
+            logits = self(self.decoder.start(prompt[studies]), F.pad(words[:, :-1], (1, 0), value=START))
+            losses = F.cross_entropy(logits.float().mT, words, ignore_index=PAD, reduction="none")
+            scores[studies, sentences] = -losses.sum(1)
+        return list(map(self.wording.opening, findings.bool().tolist(), scores))
+
+    def worth(self, chances: Tensor, findings: Tensor) -> Tensor:
+        """Step 3: what each phrase is expected to add to BLEU and CIDEr. The search does the rest."""
+        s, wording = self.settings, self.wording
+        length = (wording.phrases[:, :LONGEST] != PAD).sum(1)
+        squared_idf = wording.shares.clamp(min=1 / MAX_FITTED).log() ** 2
+        worth = s.guidance * (length * chances + s.rarity * squared_idf * (chances - BREAK_EVEN))
+        return worth.masked_fill(findings @ wording.against + wording.repeats > 0, FORBIDDEN)
+
+    # The objective
+
+    @torch.no_grad()
+    def prepare(self, course: Course) -> None:
+        """Fits the probe and the wording, and puts each training report's findings first."""
+        s, samples, vocabulary = self.settings, course.training.samples, self.vocabulary
+        label = course.findings or (lambda texts: np.zeros((len(texts), 1), dtype=bool))
+        truth = course.truth(samples) if course.findings else label([""] * len(samples))
+        self.truth = torch.from_numpy(truth).float()
+        rows = np.sort(np.random.default_rng(0).permutation(len(samples))[:MAX_FITTED])
+        fitted = [samples[row] for row in rows]
+
+        sentences = Sentences([sample.tokens for sample in samples], vocabulary, label)
+        reports = [sample.tokens.tolist() for sample in fitted]
+        phrases, names = naming(commonest(reports, s.phrases), vocabulary, label)
+        held = held_by(reports, phrases)
+        self.wording.fit(phrases, held, names, self.truth[rows], sentences, s.sentences)
+        order = self.wording.order.tolist()
+        self.lessons = [
+            sentences.findings_first(sample.tokens, [c for c in order if found[c]])
+            for sample, found in zip(samples, truth, strict=True)
+        ]
+
+        batches = replace(course.training, samples=fitted).in_order()
+        parts = [[tensor.cpu() for tensor in self.views(batch)] for batch in batches]
+        views, present = map(torch.cat, zip(*parts, strict=True))
+        folds = torch.tensor([int(sample.images[0].digest, 16) % FOLDS for sample in fitted])
+        caution = torch.tensor([s.caution * (c in order) for c in range(truth.shape[1])])
+        self.probe.fit(views, present, self.truth[rows], held, folds, s.penalty, caution)
+        if len(self.findings_token) != truth.shape[1]:
+            self.findings_token = nn.Parameter(torch.randn(truth.shape[1], s.width).to(self.places))
+
+    def losses(self, batch: Batch, epoch: Epoch) -> Losses:
+        """The decoder is told the true findings, so that it learns to rely on them."""
+        device = batch.tokens.device
+        tokens = pad_sequence([self.lessons[row] for row in batch.rows], True, PAD).to(device)
+        prompt = self.prompt(self.probe.centred(*self.views(batch)), self.truth[batch.rows].to(device))
+        return {"report": nll(self(self.decoder.start(prompt), tokens[:, :-1]), tokens)}
+
+    @classmethod
+    def uses_labeller(cls, settings: GroundedSettings) -> bool:
+        return True
+
+    @classmethod
+    def check(cls, settings: GroundedSettings, trunk: TrunkSettings) -> None:
+        if trunk.fine_tune:
+            raise MedreportError("grounded fits its probe to a frozen trunk. Set trunk.fine_tune to false.")

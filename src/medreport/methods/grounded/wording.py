@@ -1,0 +1,144 @@
+"""What the labeller teaches about words: which sentences state a finding, and which phrases go against it.
+
+It is asked during training only. A trained model needs no labeller.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Sequence
+from itertools import chain
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
+
+from medreport.data.vocabulary import PAD, START, STOP, UNK, Vocabulary
+from medreport.decoding.phrases import LONGEST, held_by
+from medreport.methods.grounded.fitted import Fitted, blank
+
+Sentence = tuple[int, ...]
+Labeller = Callable[[Sequence[str]], np.ndarray]
+NEARLY_ALWAYS = 0.9
+MAX_COMPARED = 10_000  # the commonest sentences, from which `leading_to` learns
+AVOIDED = 3  # a phrase goes against a finding if that finding's reports hold it this many times less often
+
+
+def naming(phrases: Tensor, vocabulary: Vocabulary, label: Labeller) -> tuple[Tensor, Tensor]:
+    """The phrases, and the findings that the labeller reads in each alone, (phrases, classes).
+
+    A word that names a finding gains a phrase for its second use, so that a repeat can be forbidden.
+    """
+
+    def names(table: Tensor) -> Tensor:
+        return torch.from_numpy(label([vocabulary.decode(words) for words in table[:, :LONGEST].tolist()]))
+
+    named = names(phrases)
+    again = phrases[named[:, _is_finding(named)].any(1) & (phrases[:, LONGEST - 2] == PAD)]
+    again[:, LONGEST] = 1
+    phrases = torch.cat([phrases, again]).unique(dim=0)
+    return phrases, names(phrases)
+
+
+def _is_finding(names: Tensor) -> Tensor:
+    """False for the normal class, which a labeller reads in nearly any words."""
+    return names.float().mean(0) <= 0.5
+
+
+class Sentences:
+    """The whole sentences of some reports, with how often each occurs and the classes that it states."""
+
+    def __init__(self, reports: Sequence[np.ndarray], vocabulary: Vocabulary, label: Labeller) -> None:
+        self.stop = vocabulary.tokens.index(STOP) if STOP in vocabulary.tokens else PAD
+        self.counts = Counter(chain.from_iterable(self.split(report)[:-1] for report in reports))
+        texts = [vocabulary.decode(sentence) for sentence in self.counts]
+        self.states = dict(zip(self.counts, label(texts) if texts else (), strict=True))
+
+    def split(self, report: np.ndarray) -> list[Sentence]:
+        """The last part is what follows the last full stop: the end token, or a sentence that was cut."""
+        words = report[1:]
+        return [tuple(part.tolist()) for part in np.split(words, np.flatnonzero(words == self.stop) + 1)]
+
+    def findings_first(self, report: np.ndarray, findings: Sequence[int]) -> Tensor:
+        """The report with a sentence for each of `findings` moved to the front, in that order."""
+        *rest, tail = self.split(report)
+        first: list[Sentence] = []
+        for finding in findings:
+            stating = [sentence for sentence in (*first, *rest) if self.states[sentence][finding]]
+            if stating and stating[0] not in first:
+                rest.remove(stating[0])
+                first.append(stating[0])
+        return torch.tensor([START, *chain(*first, *rest), *tail])
+
+    def leading_to(self, marked: Tensor, phrases: Tensor) -> Tensor:
+        """For each row of (rows, phrases) marks, the phrases whose sentences nearly always hold one.
+
+        Forbidding these too keeps a search from starting a sentence that it may not finish.
+        """
+        common = self.counts.most_common(MAX_COMPARED)
+        held = held_by([sentence for sentence, _ in common], phrases)
+        weighted = held * torch.tensor([count for _, count in common])[:, None]
+        return (marked.float() @ held.T > 0).float() @ weighted > NEARLY_ALWAYS * weighted.sum(0)
+
+    def plainest(self, finding: int, findings: Sequence[int], count: int) -> list[Sentence]:
+        """Short, common sentences that state `finding` and as few other `findings` as possible."""
+        stated = {s: row[findings].sum() for s, row in self.states.items() if row[finding] and UNK not in s}
+        fewest = min(stated.values(), default=0)
+        plain = (sentence for sentence, number in stated.items() if number == fewest)
+        return sorted(plain, key=lambda sentence: len(sentence) - 2 * math.log(self.counts[sentence]))[:count]
+
+
+class Wording(Fitted):
+    phrases: Tensor  # as `decoding.phrases` has them
+    shares: Tensor  # (phrases,) of the training reports that hold each
+    against: Tensor  # (classes, phrases): what the rest of a report with that finding must not say
+    repeats: Tensor  # (phrases,) those that name a finding for the second time
+    order: Tensor  # the classes that get a sentence, rarest first
+    sentences: Tensor  # (sentences, length), padded
+    purpose: Tensor  # (sentences,) the class that each is kept for
+    states: Tensor  # (sentences, classes)
+
+    def __init__(self, note: dict[str, Any]) -> None:
+        super().__init__(
+            note,
+            phrases=blank(1, LONGEST + 1, dtype=torch.long),
+            shares=blank(1),
+            against=blank(1, 1),
+            repeats=blank(1),
+            order=blank(0, dtype=torch.long),
+            sentences=blank(0, 1, dtype=torch.long),
+            purpose=blank(0, dtype=torch.long),
+            states=blank(0, 1),
+        )
+
+    def fit(
+        self, phrases: Tensor, held: Tensor, names: Tensor, truth: Tensor, sentences: Sentences, count: int
+    ) -> None:
+        """`held` is (reports, phrases) and `truth` (reports, classes). `names` comes from `naming`."""
+        is_finding = _is_finding(names)
+        order = [c for c in truth.sum(0).argsort(stable=True).tolist() if is_finding[c]]
+        avoided = AVOIDED * (truth.T @ held + 1) < truth.sum(0)[:, None] * held.mean(0)
+        against = (names.T | avoided) & is_finding[:, None]
+        kept = [(c, sentence) for c in order for sentence in sentences.plainest(c, order, count)]
+        self.keep(
+            phrases=phrases,
+            shares=held.mean(0),
+            against=against | sentences.leading_to(against, phrases),
+            repeats=names[:, is_finding].any(1) & (phrases[:, LONGEST] > 0),
+            order=torch.tensor(order),
+            sentences=pad_sequence([torch.tensor(s) for _, s in kept], True, PAD) if kept else blank(0, 1),
+            purpose=torch.tensor([c for c, _ in kept]),
+            states=torch.tensor(np.array([sentences.states[s] for _, s in kept])).view(-1, truth.shape[1]),
+        )
+
+    def opening(self, findings: Sequence[bool], scores: Tensor) -> list[int]:
+        """The best-scoring sentence for each of a study's findings that no earlier sentence states."""
+        tokens: list[int] = []
+        said = torch.zeros_like(self.against[:, 0])
+        for finding in self.order.tolist():
+            if findings[finding] and not said[finding] and (own := self.purpose == finding).any():
+                best = scores.masked_fill(~own, -torch.inf).argmax()
+                tokens += [token for token in self.sentences[best].tolist() if token != PAD]
+                said += self.states[best]
+        return tokens
