@@ -38,7 +38,7 @@ sizes:
       jima:
         model: {pretraining_epochs: 3, alpha: 0.02, max_memory_weights: 0, bottleneck: 32}
         train: {epochs: 6, lr: 0.004}
-      grounded: {model: {prompt_dropout: 0.1, penalty: 0.3}}
+      grounded: {model: {prompt_dropout: 0.1, penalty: 0.03, guidance: 0.5, word_cost: 1.0}}
       r2gen: {model: {patch_dropout: 0.0}}
       wcl: {model: {projection: 24}, train: {epochs: 3, lr: 0.001}}
       timer: {model: {trial_every: 10, unlikelihood_weight: 10000}, train: {epochs: 3, lr: 0.001}}

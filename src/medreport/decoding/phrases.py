@@ -11,6 +11,7 @@ from medreport.data.vocabulary import END, PAD, UNK
 from medreport.nn.state import State
 
 LONGEST = 4
+EXCESS = -20.0  # what a phrase earns past its allowance. It is finite, so that a search always goes on.
 # Word numbers, padded on the left to LONGEST, and then how often a report has said them before.
 Phrase = tuple[int, ...]
 
@@ -52,11 +53,12 @@ class PhraseGuide:
         self.costs = torch.full((words,), float(cost), device=phrases.device)
         self.costs[END] = 0
 
-    def start(self, state: State, worth: Tensor, openings: Sequence[Sequence[int]]) -> None:
-        """`worth` is (studies, phrases)."""
+    def start(self, state: State, worth: Tensor, allowed: Tensor, openings: Sequence[Sequence[int]]) -> None:
+        """`worth` is (studies, phrases), and so is `allowed`: how often a phrase's words may be said."""
         length = max(map(len, openings)) + 1
         padded = [[*opening, *[PAD] * (length - len(opening))] for opening in openings]
         state.shared[self, "worth"], state.shared[self, "opening"] = worth, self.last.new_tensor(padded)
+        state.shared[self, "allowed"] = allowed
         state.own[self, "recent"] = self.last.new_full((len(worth), LONGEST - 1), PAD)
         state.own[self, "near"] = torch.zeros_like(worth, dtype=torch.bool)  # one more word completes these
         state.own[self, "said"] = torch.zeros_like(worth, dtype=torch.int16)
@@ -70,10 +72,13 @@ class PhraseGuide:
         own[self, "said"] = own[self, "said"] + (own[self, "near"] & (self.last == tokens))
         own[self, "recent"] = torch.cat([own[self, "recent"][:, 1:], tokens], dim=1)
         fits = ((self.stems == own[self, "recent"][:, None]) | (self.stems == PAD)).all(-1)
-        own[self, "near"] = (fits & free[:, None]).index_select(1, self.stem)
-        rows, phrases = (own[self, "near"] & (own[self, "said"] == self.before)).nonzero().T
+        own[self, "near"] = fits.index_select(1, self.stem)
+        rows, phrases = (own[self, "near"] & free[:, None]).nonzero().T
+        said, cells = own[self, "said"][rows, phrases], (studies[rows], phrases)
+        earned = worth[cells] * (said == self.before[phrases])
+        earned[said >= state.shared[self, "allowed"][cells]] = EXCESS
 
         gains = torch.where(free[:, None], -self.costs, -torch.inf)
         gains[~free, forced[~free]] = 0
-        gains.index_put_((rows, self.last[phrases]), worth[studies[rows], phrases], accumulate=True)
+        gains.index_put_((rows, self.last[phrases]), earned, accumulate=True)
         return gains[:, None]

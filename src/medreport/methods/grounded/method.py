@@ -16,7 +16,7 @@ from medreport.decoding.search import Search, beam_search
 from medreport.errors import MedreportError
 from medreport.methods.base import Course, Epoch, Losses, Method, Parts, Report, nll
 from medreport.methods.grounded.probe import Probe
-from medreport.methods.grounded.wording import Sentences, Wording, naming
+from medreport.methods.grounded.wording import Sentences, Wording
 from medreport.methods.token_mixer import TailoredDecoder
 from medreport.nn.dropout import Dropout
 from medreport.nn.layers import Dimensions
@@ -29,7 +29,6 @@ SIDE = 3  # regions a side
 FOLDS = 10
 MAX_FITTED = 20_000  # training samples that the probe and the wording are fitted to
 BREAK_EVEN = 0.06  # the chance below which a phrase lowers CIDEr: it adds to the norm and seldom matches
-FORBIDDEN = -20.0  # the worth of a phrase that goes against a finding
 STEEP = 10
 SCORED = 256  # sentences that the decoder scores at once
 
@@ -97,8 +96,8 @@ class Grounded(Method):
         prompt, findings, chances = self.look(batch)
         s, vocabulary = self.settings, self.vocabulary
         guide = PhraseGuide(self.wording.phrases, len(vocabulary), s.guidance * s.word_cost)
-        state = self.decoder.start(prompt)
-        guide.start(state, self.worth(chances, findings), self.openings(prompt, findings))
+        state, openings = self.decoder.start(prompt), self.openings(prompt, findings, chances)
+        guide.start(state, self.worth(chances), self.wording.allowance(findings), openings)
         rows = beam_search(self.plausible, state, len(prompt), search, vocabulary.max_length, guide)
         return [self.report(row) for row in rows]
 
@@ -107,26 +106,27 @@ class Grounded(Method):
         logits = self(state, tokens)
         return logits - STEEP * (logits.amax(-1, keepdim=True) - self.settings.leeway - logits).relu()
 
-    def openings(self, prompt: Tensor, findings: Tensor) -> list[list[int]]:
-        """Step 2: for each finding, the decoder's likeliest among the kept sentences that state it."""
-        wanted = findings[:, self.wording.purpose]
-        scores = torch.zeros_like(wanted)
+    def openings(self, prompt: Tensor, findings: Tensor, chances: Tensor) -> list[list[int]]:
+        """Step 2: for each finding, the kept sentence that the decoder and the probe together favour."""
+        wording, kept = self.wording, self.wording.sentences
+        wanted = findings[:, wording.purpose]
+        evidence = (chances - wording.shares) * (wording.allowed == 0)  # of phrases such as "small left"
+        scores = self.settings.guidance * evidence @ held_by(kept.tolist(), wording.phrases).T.to(evidence)
         for pairs in wanted.nonzero().split(SCORED) if wanted.any() else ():
             studies, sentences = pairs.T
-            words = self.wording.sentences[sentences]
+            words = kept[sentences]
             words = words[:, words.any(0)]
             logits = self(self.decoder.start(prompt[studies]), F.pad(words[:, :-1], (1, 0), value=START))
             losses = F.cross_entropy(logits.float().mT, words, ignore_index=PAD, reduction="none")
-            scores[studies, sentences] = -losses.sum(1)
+            scores[studies, sentences] -= losses.sum(1)
         return list(map(self.wording.opening, findings.bool().tolist(), scores))
 
-    def worth(self, chances: Tensor, findings: Tensor) -> Tensor:
+    def worth(self, chances: Tensor) -> Tensor:
         """Step 3: what each phrase is expected to add to BLEU and CIDEr. The search does the rest."""
         s, wording = self.settings, self.wording
         length = (wording.phrases[:, :LONGEST] != PAD).sum(1)
         squared_idf = wording.shares.clamp(min=1 / MAX_FITTED).log() ** 2
-        worth = s.guidance * (length * chances + s.rarity * squared_idf * (chances - BREAK_EVEN))
-        return worth.masked_fill(findings @ wording.against + wording.repeats > 0, FORBIDDEN)
+        return s.guidance * (length * chances + s.rarity * squared_idf * (chances - BREAK_EVEN))
 
     # The objective
 
@@ -142,7 +142,8 @@ class Grounded(Method):
 
         sentences = Sentences([sample.tokens for sample in samples], vocabulary, label)
         reports = [sample.tokens.tolist() for sample in fitted]
-        phrases, names = naming(commonest(reports, s.phrases), vocabulary, label)
+        phrases = commonest(reports, s.phrases)
+        names = torch.from_numpy(label([vocabulary.decode(words) for words in phrases[:, :LONGEST].tolist()]))
         held = held_by(reports, phrases)
         self.wording.fit(phrases, held, names, self.truth[rows], sentences, s.sentences)
         order = self.wording.order.tolist()

@@ -16,34 +16,14 @@ from torch.nn.utils.rnn import pad_sequence
 
 from medreport.data.vocabulary import PAD, START, STOP, UNK, Vocabulary
 from medreport.decoding.phrases import LONGEST, held_by
+from medreport.errors import MedreportError
 from medreport.methods.grounded.fitted import Fitted, blank
 
 Sentence = tuple[int, ...]
 Labeller = Callable[[Sequence[str]], np.ndarray]
 NEARLY_ALWAYS = 0.9
-MAX_COMPARED = 10_000  # the commonest sentences, from which `leading_to` learns
+MAX_COMPARED = 10_000  # the commonest sentences, in which a phrase's company is looked up
 AVOIDED = 3  # a phrase goes against a finding if that finding's reports hold it this many times less often
-
-
-def naming(phrases: Tensor, vocabulary: Vocabulary, label: Labeller) -> tuple[Tensor, Tensor]:
-    """The phrases, and the findings that the labeller reads in each alone, (phrases, classes).
-
-    A word that names a finding gains a phrase for its second use, so that a repeat can be forbidden.
-    """
-
-    def names(table: Tensor) -> Tensor:
-        return torch.from_numpy(label([vocabulary.decode(words) for words in table[:, :LONGEST].tolist()]))
-
-    named = names(phrases)
-    again = phrases[named[:, _is_finding(named)].any(1) & (phrases[:, LONGEST - 2] == PAD)]
-    again[:, LONGEST] = 1
-    phrases = torch.cat([phrases, again]).unique(dim=0)
-    return phrases, names(phrases)
-
-
-def _is_finding(names: Tensor) -> Tensor:
-    """False for the normal class, which a labeller reads in nearly any words."""
-    return names.float().mean(0) <= 0.5
 
 
 class Sentences:
@@ -52,8 +32,10 @@ class Sentences:
     def __init__(self, reports: Sequence[np.ndarray], vocabulary: Vocabulary, label: Labeller) -> None:
         self.stop = vocabulary.tokens.index(STOP) if STOP in vocabulary.tokens else PAD
         self.counts = Counter(chain.from_iterable(self.split(report)[:-1] for report in reports))
+        if not self.counts:
+            raise MedreportError("No training report has a whole sentence. Raise the data set's max_length.")
         texts = [vocabulary.decode(sentence) for sentence in self.counts]
-        self.states = dict(zip(self.counts, label(texts) if texts else (), strict=True))
+        self.states = dict(zip(self.counts, label(texts), strict=True))
 
     def split(self, report: np.ndarray) -> list[Sentence]:
         """The last part is what follows the last full stop: the end token, or a sentence that was cut."""
@@ -76,10 +58,17 @@ class Sentences:
 
         Forbidding these too keeps a search from starting a sentence that it may not finish.
         """
-        common = self.counts.most_common(MAX_COMPARED)
-        held = held_by([sentence for sentence, _ in common], phrases)
-        weighted = held * torch.tensor([count for _, count in common])[:, None]
-        return (marked.float() @ held.T > 0).float() @ weighted > NEARLY_ALWAYS * weighted.sum(0)
+        return self._nearly_always(lambda held, _: marked.float() @ held.T > 0, phrases)
+
+    def stating(self, findings: Sequence[int], phrases: Tensor) -> Tensor:
+        """The phrases whose sentences nearly always state one of `findings`."""
+        return self._nearly_always(lambda _, states: states[:, findings].any(1), phrases)
+
+    def _nearly_always(self, test: Callable[[Tensor, Tensor], Tensor], phrases: Tensor) -> Tensor:
+        sentences, counts = zip(*self.counts.most_common(MAX_COMPARED), strict=True)
+        held, states = held_by(sentences, phrases), np.array([self.states[each] for each in sentences])
+        weighted = held * torch.tensor(counts)[:, None]
+        return test(held, torch.from_numpy(states)).float() @ weighted > NEARLY_ALWAYS * weighted.sum(0)
 
     def plainest(self, finding: int, findings: Sequence[int], count: int) -> list[Sentence]:
         """Short, common sentences that state `finding` and as few other `findings` as possible."""
@@ -93,7 +82,7 @@ class Wording(Fitted):
     phrases: Tensor  # as `decoding.phrases` has them
     shares: Tensor  # (phrases,) of the training reports that hold each
     against: Tensor  # (classes, phrases): what the rest of a report with that finding must not say
-    repeats: Tensor  # (phrases,) those that name a finding for the second time
+    allowed: Tensor  # (phrases,) how often a report may say each, its opening aside
     order: Tensor  # the classes that get a sentence, rarest first
     sentences: Tensor  # (sentences, length), padded
     purpose: Tensor  # (sentences,) the class that each is kept for
@@ -105,7 +94,7 @@ class Wording(Fitted):
             phrases=blank(1, LONGEST + 1, dtype=torch.long),
             shares=blank(1),
             against=blank(1, 1),
-            repeats=blank(1),
+            allowed=blank(1),
             order=blank(0, dtype=torch.long),
             sentences=blank(0, 1, dtype=torch.long),
             purpose=blank(0, dtype=torch.long),
@@ -115,22 +104,31 @@ class Wording(Fitted):
     def fit(
         self, phrases: Tensor, held: Tensor, names: Tensor, truth: Tensor, sentences: Sentences, count: int
     ) -> None:
-        """`held` is (reports, phrases) and `truth` (reports, classes). `names` comes from `naming`."""
-        is_finding = _is_finding(names)
+        """`held` is (reports, phrases) and `truth` (reports, classes).
+
+        `names` (phrases, classes) is what the labeller reads in each phrase alone.
+        """
+        is_finding = names.float().mean(0) <= 0.5  # the normal class is read in nearly any words
         order = [c for c in truth.sum(0).argsort(stable=True).tolist() if is_finding[c]]
         avoided = AVOIDED * (truth.T @ held + 1) < truth.sum(0)[:, None] * held.mean(0)
-        against = (names.T | avoided) & is_finding[:, None]
+        first = phrases[:, LONGEST] == 0  # the others stand for a repeat of the same words
+        against = (names.T | avoided) & is_finding[:, None] & first
+        allowed = torch.where(names[:, order].any(1), 1, torch.iinfo(torch.int16).max)
         kept = [(c, sentence) for c in order for sentence in sentences.plainest(c, order, count)]
         self.keep(
             phrases=phrases,
             shares=held.mean(0),
-            against=against | sentences.leading_to(against, phrases),
-            repeats=names[:, is_finding].any(1) & (phrases[:, LONGEST] > 0),
+            against=against | (sentences.leading_to(against, phrases) & first),
+            allowed=allowed.masked_fill(sentences.stating(order, phrases) & first, 0),
             order=torch.tensor(order),
             sentences=pad_sequence([torch.tensor(s) for _, s in kept], True, PAD) if kept else blank(0, 1),
             purpose=torch.tensor([c for c, _ in kept]),
             states=torch.tensor(np.array([sentences.states[s] for _, s in kept])).view(-1, truth.shape[1]),
         )
+
+    def allowance(self, findings: Tensor) -> Tensor:
+        """(studies, phrases). Only the opening states findings, and the rest does not go against them."""
+        return self.allowed * (findings @ self.against == 0)
 
     def opening(self, findings: Sequence[bool], scores: Tensor) -> list[int]:
         """The best-scoring sentence for each of a study's findings that no earlier sentence states."""
