@@ -137,6 +137,16 @@ def test_bad_files_in_a_table_cost_only_their_own_studies(model, unlike, tmp_pat
     ]
 
 
+@pytest.mark.parametrize("rows", ["1,lateral", "1,frontal\n2,PA", "1,AP\n2,Lateral\n3,LL"])
+def test_a_column_of_views_is_not_taken_for_one_of_images(rows, tmp_path):
+    (table := tmp_path / "list.csv").write_text(f"id,Ansicht\n{rows}\n")
+    with pytest.raises(MedreportError, match=r"no column named 'image'.*--column image=NAME"):
+        list_studies(table)
+    table.write_text("id,lateral\n1,lateral.png\n")
+    (tmp_path / "lateral.png").touch()
+    assert [study.views for study in list_studies(table)] == [["lateral"]]
+
+
 def test_a_folder_holds_a_study_in_each_subfolder_and_in_each_loose_image(pictures, tmp_path):
     for name in ["one.png", "one.gradcam.png", "notes.txt", "p/s/lateral.png", "p/s/pa.png", ".hidden/x.png"]:
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)

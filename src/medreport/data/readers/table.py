@@ -103,7 +103,10 @@ def _read(path: Path, source: Source, *, reports: bool = True) -> pd.DataFrame:
     if reports and source.columns.keys().isdisjoint(("report", "findings", "impression")):
         expect.append(NAMES["report"] + NAMES["findings"] + NAMES["impression"])
     try:
-        return read_table(path, expect=expect, encoding=source.encoding)
+        frame = read_table(path, expect=expect, encoding=source.encoding)
+        if "image" not in source.columns and _views_pass_for_images(frame):
+            raise MissingColumnError(f"{path} names views, but has no column named 'image' or the like.")
+        return frame
     except MissingColumnError as error:
         if not reports:
             raise MedreportError(f"{error} Name your own column with --column image=NAME.") from None
@@ -111,6 +114,15 @@ def _read(path: Path, source: Source, *, reports: bool = True) -> pd.DataFrame:
             f"{error} Name your own columns with `columns: {{image: NAME, report: NAME}}` in params.yaml, "
             "or with --column image=NAME --column report=NAME."
         ) from None
+
+
+def _views_pass_for_images(frame: pd.DataFrame) -> bool:
+    """Whether a row was taken for the header because its view, such as `lateral`, can name a column."""
+    column = find_column(frame, [*NAMES["image"], "frontal", "lateral"])
+    if not column or not view_of(column):
+        return False
+    cells = [_joined(cell) for cell in frame[column]]
+    return not cells or any(cell.isalpha() and view_of(cell) for cell in cells)
 
 
 class _Table:
