@@ -1,6 +1,7 @@
 """The runs' learning curves, and what the tables read from them."""
 
 import re
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
@@ -13,6 +14,11 @@ def read_histories(layout: Layout, plan: dict[str, Any]) -> pd.DataFrame:
     """A row per run and epoch. `validation` is the score named by `select`, which chose the epoch `kept`."""
     names = [row["name"] for row in plan["rows"]]
     return pd.concat([_history(layout, name, seed) for name in names for seed in plan["seeds"][name]])
+
+
+def read_epochs(folder: Path) -> list[dict[str, float]]:
+    """One run's history as it was logged: each epoch has only the values that it measured."""
+    return [row.dropna().to_dict() for _, row in pd.read_csv(folder / "history.csv").iterrows()]
 
 
 def lowest_shares(histories: pd.DataFrame) -> pd.DataFrame | None:

@@ -1,12 +1,11 @@
 """Adds a model folder to the registry by hand, with no comparison."""
 
 import logging
-import re
 from pathlib import Path
 
-from medreport.errors import MedreportError
 from medreport.files import file_digest, read_json
 from medreport.project.layout import Layout, home
+from medreport.project.retraining.settings import check_registry_name
 from medreport.tracking.packaging import check_servable
 from medreport.tracking.registry import Registry
 from medreport.tracking.runs import Tracker, explained
@@ -17,8 +16,7 @@ log = logging.getLogger(__name__)
 @explained
 def register(folder: Path, name: str, *, champion: bool = False, upload: bool = False) -> int:
     """The new version's number. Unless its data set is known to be open, MLflow gets only a path."""
-    if not re.fullmatch(r"\w[\w.-]*", name):
-        raise MedreportError(f"The name {name!r} may hold only letters, digits, _, . and -.")
+    check_registry_name("The name", name)
     check_servable(folder)
     record = read_json(run) if (run := folder.resolve().parent / "run.json").is_file() else None
     keep_in = None if upload else _private_folder(folder, record)

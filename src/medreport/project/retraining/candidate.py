@@ -2,6 +2,7 @@
 
 from dataclasses import asdict
 from pathlib import Path
+from typing import get_args
 
 import pandas as pd
 from ruamel.yaml import YAML
@@ -15,6 +16,7 @@ from medreport.project.code import code_digest
 from medreport.project.layout import Layout, home
 from medreport.project.links import linked_digest
 from medreport.project.retraining.narrowing import retrain_settings
+from medreport.project.retraining.settings import Floor
 from medreport.tracking.registry import Registry, Version
 
 FEWEST_PATIENTS = 10
@@ -41,7 +43,7 @@ class Candidate:
         name = self.settings.experiment
         method = self.layout.plan(f"train/{name}")["recipe"]["method"]
         ceiling = any(row["ceiling"] for row in self.about["rows"] if row["name"] == name)
-        if ceiling or method in ("constant", "nearest_neighbour"):
+        if ceiling or method in get_args(Floor):
             why = "reads the true report" if ceiling else "is a floor, and holds training reports"
             raise MedreportError(f"retrain.experiment: {name} {why}. Choose another.")
         self.promotion_set(self.registry.champion())

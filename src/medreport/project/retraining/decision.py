@@ -12,6 +12,7 @@ from medreport.data.text import tokenise
 from medreport.data.vocabulary import Vocabulary
 from medreport.files import read_json
 from medreport.metrics.labellers import get_labeller
+from medreport.project.histories import read_epochs
 from medreport.project.layout import Layout, home
 from medreport.project.recording import labels_of
 from medreport.project.retraining.candidate import Candidate
@@ -96,8 +97,7 @@ def _write(folder: Path, studies: pd.DataFrame, layout: Layout, hardware: Hardwa
 def _log_run(candidate: Candidate, folder: Path, scores: dict[str, float]) -> str:
     tracker, record = candidate.registry.tracker, read_json(folder / "run.json")
     run_id = tracker.open_run(record, labels_of(candidate.about, record["experiment"]) | {"retrain": "true"})
-    history = pd.read_csv(folder / "history.csv")
-    tracker.log_history(run_id, [row.dropna().to_dict() for _, row in history.iterrows()])
+    tracker.log_history(run_id, read_epochs(folder))
     tracker.log_scores(run_id, {f"promotion.strict.{name}": value for name, value in scores.items()})
     tracker.set_status(run_id, "FINISHED")
     return run_id

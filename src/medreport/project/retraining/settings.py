@@ -37,8 +37,13 @@ class Retrain:
             raise MedreportError(
                 f"timezone {self.timezone!r} is unknown. Use a name such as UTC or Europe/Berlin."
             ) from None
-        if self.model is not None and not re.fullmatch(r"\w[\w.-]*", self.model):
-            raise MedreportError(f"model {self.model!r} may hold only letters, digits, _, . and -.")
+        if self.model is not None:
+            check_registry_name("model", self.model)
+
+
+def check_registry_name(what: str, name: str) -> None:
+    if not re.fullmatch(r"\w[\w.-]*", name):
+        raise MedreportError(f"{what} {name!r} may hold only letters, digits, _, . and -.")
 
 
 def _check_cron(cron: str) -> None:

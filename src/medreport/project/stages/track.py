@@ -6,6 +6,7 @@ import pandas as pd
 
 from medreport.files import read_json
 from medreport.metrics.results import read_results
+from medreport.project.histories import read_epochs
 from medreport.project.layout import Layout, home
 from medreport.project.recording import labels_of
 from medreport.tracking.runs import Tracker
@@ -54,8 +55,7 @@ def _log_run(
     results: pd.DataFrame,
 ) -> str:
     folder = layout.run(experiment, seed)
-    record = read_json(folder / "run.json")
-    history = [row.dropna().to_dict() for _, row in pd.read_csv(folder / "history.csv").iterrows()]
+    record, history = read_json(folder / "run.json"), read_epochs(folder)
     if _in_a_copy() and tracker.tag(record, "evaluation") not in (None, plan["evaluation"]):
         # The same weights, decoded or scored another way: the project's own run keeps its scores.
         record["fingerprint"] += plan["evaluation"]
