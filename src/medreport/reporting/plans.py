@@ -10,11 +10,10 @@ import pandas as pd
 
 from medreport.files import digest
 from medreport.reporting.compose import PARAMETERS, SECONDS, Part, Plan, is_floor
-from medreport.reporting.rows import Row
+from medreport.reporting.rows import GROUPS, Row
 from medreport.reporting.scores import Key, Scores
 from medreport.reporting.table import Cell, Column, Line
 
-_GROUPS = ("floors", "table4", "table5", "table8", "jima", "peers", "ours")
 _INACTIVE_ABOVE = 0.95
 
 _CIDER = Column("cider", "CIDEr")
@@ -96,7 +95,7 @@ def dataset_plans(rows: Sequence[Row], curriculum: pd.DataFrame | None) -> list[
     whole_mixer = named("token_mixer")
     whole_jima = [row for row in group("jima") if not row.name.startswith("jima_no_task")]
     mixer, jima = partial(Plan, paper="token-mixer"), partial(Plan, paper="jima")
-    words = dict.fromkeys(word for row in rows for word in row.tables if word not in _GROUPS)
+    words = dict.fromkeys(word for row in rows for word in row.tables if word not in GROUPS)
     tasks = _tasks(curriculum)
     costs = (PARAMETERS, SECONDS) if any(row.parameters for row in rows) else ()
     return [

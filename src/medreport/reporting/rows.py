@@ -2,13 +2,23 @@
 
 from dataclasses import dataclass
 
+# The words in `tables` that have a place in the papers' tables, and their headings on the page.
+GROUPS = {
+    "floors": "Floors",
+    "table4": "Token-Mixer, ablation",
+    "table5": "Token-Mixer, variants",
+    "table8": "Exposure-bias pair",
+    "jima": "JIMA",
+    "peers": "Peers",
+    "ours": "Ours",
+}
+
 
 @dataclass(frozen=True)
 class Row:
     name: str  # the `experiment` of results.csv
     title: str
-    # Among floors, table4, table5, table8, jima and peers; any other word gets a table of its own.
-    tables: tuple[str, ...]
+    tables: tuple[str, ...]  # a word that is not among `GROUPS` gets a table of its own
     ceiling: bool = False  # decoded from the report itself, so never ranked
     note: str = ""  # a footnote that goes wherever the row does
     parameters: int | None = None  # the trunk's included

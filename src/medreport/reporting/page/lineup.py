@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from medreport.reporting.compose import is_floor
-from medreport.reporting.rows import Row
+from medreport.reporting.rows import GROUPS, Row
 from medreport.reporting.scores import Key, Scores
 from medreport.reporting.table import Cell
 
@@ -17,16 +17,6 @@ METRICS = {
     "meteor": "METEOR",
 }
 _HEADLINES = 3
-_GROUPS = {
-    "floors": "Floors",
-    "table4": "Token-Mixer, ablation",
-    "table5": "Token-Mixer, variants",
-    "table8": "Exposure-bias pair",
-    "jima": "JIMA",
-    "peers": "Peers",
-    "ours": "Ours",
-    "": "Other experiments",
-}
 
 
 class Entry(NamedTuple):
@@ -48,7 +38,7 @@ def label(row: Row) -> str:
 
 def group(row: Row) -> str:
     word = "floors" if is_floor(row) else next(iter(row.tables), "")
-    return _GROUPS.get(word, word)
+    return GROUPS.get(word, word) or "Other experiments"
 
 
 def grouped(rows: Sequence[Row]) -> dict[str, list[Row]]:
