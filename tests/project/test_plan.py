@@ -61,6 +61,10 @@ def changed_by(change):
         ({"datasets.demo.labeller": "none"}, {"check", "score", "track", "tables", "page", "train/jima"}),
         ({"datasets.iu_xray.min_count": 9, "sizes.paper.train.epochs": 9}, set()),
         ({"train.epochs": 2}, TRAIN),
+        (
+            {"repeat": {"experiments": ["jima"], "seeds": [1]}},
+            {"predict", "score", "track", "tables", "page"},
+        ),
     ],
 )
 def test_a_setting_reaches_only_the_stages_that_use_it(project, edit, expected):
@@ -103,6 +107,10 @@ def test_code_reaches_only_the_stages_that_use_it(project, tmp_path, monkeypatch
         ({"dataset": "iu"}, "Valid: .*iu_xray"),
         ({"size": "huge"}, "Valid: .*small"),
         ({"seeds": [1, 1]}, "different numbers"),
+        ({"repeat": {"experiments": ["jima"], "seeds": [0]}}, "seeds and repeat.seeds must list different"),
+        ({"repeat.experiments": ["jima"]}, "both experiments and seeds"),
+        ({"repeat": {"experiments": ["jimma"], "seeds": [1]}}, "Did you mean 'jima'"),
+        ({"experiments.grounded.trunk.fine_tune": True}, "frozen trunk"),
         ({"seeds": 3}, "seeds must be a list"),
         ({"train.lr": "fast"}, "train.lr must be a number"),
         ({"train.epochs": 0}, "at least 1, not 0"),
@@ -159,8 +167,8 @@ def test_a_wrong_key_or_value_is_refused_before_any_work(project, edit, message,
 def test_every_shipped_group_is_valid_at_every_size(project, size, monkeypatch):
     monkeypatch.setattr("medreport.project.params.check_rewards", lambda names: None)
     params = Path("params.yaml")
-    assert len(read_params(params).experiments) == 2 + 19
-    text = params.read_text().replace("*table5, *jima]", "*table5, *jima, *table8, *printed_rates, *peers]")
+    assert len(read_params(params).experiments) == 2 + 20
+    text = params.read_text().replace("*jima, *ours]", "*jima, *ours, *table8, *printed_rates, *peers]")
     text = text.replace("continued: []", "continued: *peers_continued")
     params.write_text(text.replace("size: tiny", f"size: {size}"))
     read = read_params(params)

@@ -72,7 +72,7 @@ def compare(recorded: Path, fresh: Path) -> tuple[bool, str]:
     same = shared & np.isclose(old, new, rtol=0, atol=TOLERANCE, equal_nan=True).all(axis=1)
     runs = len(now[["experiment", "seed"]].drop_duplicates())
     if same.all():
-        return True, f"All {len(both):,} scores of {runs} runs equal those in {recorded}."
+        return True, f"All {len(both):,} scores of {runs} run{'s' * (runs > 1)} equal those in {recorded}."
 
     lines = [f"{(shared & ~same).sum():,} of {shared.sum():,} scores differ from those in {recorded}."]
     if not shared.all():

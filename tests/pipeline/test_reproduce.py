@@ -1,0 +1,28 @@
+import pytest
+from flows import pipeline
+from projects import QUICK, Project
+
+from medreport.data.demo.write import write_demo
+from medreport.metrics.results import read_results, write_results
+
+pytestmark = pytest.mark.xdist_group("flows")
+
+
+def test_a_record_is_made_from_raw_files_and_a_changed_score_is_caught(tmp_path, server):
+    record, results = Project(tmp_path / "record"), "reports/demo/results.csv"
+    record.keep("constant")
+    repeat = {"experiments": ["constant"], "seeds": [7]}
+    record.edit({"scoring": QUICK, "repeat": repeat, "page.cases": 0})
+    write_demo(tmp_path / "raw", 40)
+
+    def reproduce(status):
+        return pipeline(record.folder, "reproduce", ".", "../raw", **server.env).finish(status)
+
+    assert "no results.csv to compare with" in reproduce(0)
+    scores = read_results(record.folder / "data/reproduction" / results)
+    assert set(scores["seed"]) == {0, 7}
+    scores.loc[0, "value"] += 0.01
+    write_results(scores, record.folder / "results.csv")
+    output = reproduce(1)
+    assert f"1 of {len(scores):,} scores differ" in output
+    assert "Runs trained: 0" in output

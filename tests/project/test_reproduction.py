@@ -1,0 +1,85 @@
+import re
+from pathlib import Path
+
+import pandas as pd
+import pytest
+from ruamel.yaml import YAML
+
+from medreport.errors import MedreportError
+from medreport.metrics.results import COLUMNS, read_results, write_results
+from medreport.project.params import read_params
+from medreport.project.reproduction import compare, make_project, settings_for
+
+ROOT = Path(__file__).parents[2]
+RECORD = ROOT / "reports/iu_xray"
+VALUES = YAML(typ="safe").load(RECORD / "params.yaml")
+
+
+def params(folder, *only):
+    make_project(folder / "project", settings_for(VALUES, folder, folder, only))
+    return read_params(folder / "project/params.yaml")
+
+
+def test_the_record_holds_scores_of_just_the_runs_that_its_settings_name(tmp_path):
+    made, results = params(tmp_path), read_results(RECORD / "results.csv")
+    runs = {(name, seed) for name in made.experiments for seed in made.seeds_of(name)}
+    assert set(zip(results["experiment"], results["seed"], strict=True)) == runs
+    assert list(made.experiments)[:2] == list(VALUES["experiments"])[:2]
+
+
+def test_the_readme_repeats_the_recorded_scores():
+    results = read_results(RECORD / "results.csv").query("protocol == 'r2gen' and subset == 'all'")
+    means = results.groupby(["experiment", "metric"])["value"].mean()
+    rows = re.findall(r"^\| `(\w+)`[^|]*((?:\| [\d.]+ ){3})\|", (ROOT / "README.md").read_text(), re.M)
+    assert rows
+    for name, cells in rows:
+        expected = [f"{means[name, metric]:.3f}" for metric in ("bleu4", "cider", "clinical_f1_macro")]
+        assert cells.replace("|", "").split() == expected
+
+
+def test_only_keeps_what_an_experiment_starts_from_and_its_seeds(tmp_path):
+    made = params(tmp_path, "wcl", "jima")
+    assert {name: made.seeds_of(name) for name in made.experiments} == {
+        "r2gen": [0],
+        "wcl": [0],
+        "jima": [0, 1, 2],
+    }
+    assert list(params(tmp_path, "constant").experiments) == ["constant"]  # in the same folder
+
+
+def test_mistakes_are_refused_and_another_project_is_left_alone(tmp_path):
+    with pytest.raises(MedreportError, match=r"--split-file.*annotation\.json"):
+        settings_for(VALUES, tmp_path, None, [])
+    with pytest.raises(MedreportError, match="nowhere does not exist"):
+        settings_for(VALUES, tmp_path / "nowhere", tmp_path, [])
+    with pytest.raises(MedreportError, match="Did you mean 'grounded'"):
+        settings_for(VALUES, tmp_path, tmp_path, ["gronded"])
+    (tmp_path / "params.yaml").write_text("mine")
+    with pytest.raises(MedreportError, match=r"already has params\.yaml"):
+        make_project(tmp_path, VALUES)
+    assert (tmp_path / "params.yaml").read_text() == "mine"
+
+
+@pytest.mark.parametrize(
+    ("change", "same", "message"),
+    [
+        (lambda rows: rows[::-1], True, "All 4 scores of 2 runs"),
+        (lambda rows: rows[:2], True, "All 2 scores of 1 run"),
+        (lambda rows: rows.replace(0.3, 0.31), False, r"(?s)2 of 4 scores differ.*cider +0\.3 .*0\.31"),
+        (lambda rows: rows.assign(high=0.9), False, "4 of 4 scores differ"),
+        (lambda rows: rows[:3], False, "1 are in one table only"),
+        (lambda rows: rows.assign(signature="other"), False, "8 are in one table only"),
+    ],
+)
+def test_comparing(tmp_path, change, same, message):
+    rows = [
+        (name, 0, "test", "strict", "all", "", metric, value, None, None, "version:1")
+        for name in ("one", "two")
+        for metric, value in (("bleu4", 0.1), ("cider", 0.3))
+    ]
+    recorded = pd.DataFrame(rows, columns=COLUMNS)
+    write_results(recorded, tmp_path / "then.csv")
+    write_results(change(recorded), tmp_path / "now.csv")
+    verdict, text = compare(tmp_path / "then.csv", tmp_path / "now.csv")
+    assert verdict == same
+    assert re.search(message, text)
