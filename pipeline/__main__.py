@@ -62,17 +62,22 @@ def reproduce(
     slots: Slots = None,
 ) -> None:
     """Run recorded settings from the raw data, and compare the scores. Exits 1 if any differs."""
-    from medreport.project.reproduction import compare, make_project, settings_for
+    from medreport.metrics.results import read_results
+    from medreport.project.reproduction import compare, make_project, settings_for, write_settings
 
     values = settings_for(read_settings(record), raw, split_file, only or [])
-    make_project(into, values)
-    with chdir(into):
+    results = Layout(values["dataset"]).results
+    recorded = read_results(record / results.name) if (record / results.name).exists() else None
+    if recorded is None:
+        print(f"Warning: {record} has no {results.name} to compare with.", file=sys.stderr)
+    make_project(into)
+    with chdir(into), alone("reproduction"):
+        write_settings(values, Path("params.yaml"))
         sweep(slots=slots)
-    fresh = into / Layout(values["dataset"]).results
-    if not (record / fresh.name).exists():
-        print(f"{record} has no {fresh.name} to compare with. To record these scores, copy {fresh} there.")
+    if recorded is None:
+        print(f"To record these scores, copy {into / results} to {record}.")
         return
-    same, message = compare(record / fresh.name, fresh)
+    same, message = compare(recorded, read_results(into / results), partial=bool(only))
     print(message)
     raise typer.Exit(0 if same else 1)
 

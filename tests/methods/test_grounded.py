@@ -44,8 +44,8 @@ def test_a_threshold_is_the_best_of_all_cuts(caution):
 
 def fitted_probe(views, truth):
     probe, present = Probe({}, *views.shape[2:]), torch.ones(len(views), 2, dtype=bool)
-    probe.fit(views, present, truth, truth, torch.arange(len(views)) % 10, 0.01, torch.tensor(0.3))
-    return lambda new, present=present: probe.decide(probe(probe.centred(new, present))[0])
+    probe.fit(views.clone(), present, truth, truth, torch.arange(len(views)) % 10, 0.01, torch.tensor(0.3))
+    return lambda new, present=present: probe.decide(probe(probe.centred(new, present), present)[0])
 
 
 def test_the_probe_reads_either_view_and_decides_only_known_patterns():
@@ -59,8 +59,15 @@ def test_the_probe_reads_either_view_and_decides_only_known_patterns():
     decide = fitted_probe(views, truth(views))
     assert f1_score(truth(new), decide(new), average=None).min() > 0.7  # chance is about 0.3
     assert (decide(new)[:, 0] != decide(new)[:, 1:].amax(1)).all()
-    first_only = torch.tensor([[True, False]]).expand(200, 2)
-    assert decide(new * first_only[:, :, None, None], first_only)[:, 2].mean() < 0.05
+
+
+def test_a_study_of_one_view_has_thresholds_of_its_own():
+    torch.manual_seed(0)
+    views, new = torch.randn(2, 1000, 2, 1, 2)
+    truth, unseen = ((x[:, :, 0, 0].sum(1, keepdim=True) > 1.5).float() for x in (views, new))
+    alone = fitted_probe(views, truth)(new, torch.tensor([[True, False]]).expand(1000, 2))
+    best = max(f1_score(unseen, new[:, 0, 0, 0] > cut) for cut in np.arange(0, 2, 0.1))
+    assert f1_score(unseen, alone) > best - 0.04
 
 
 def test_thresholds_come_from_held_out_scores_so_noise_is_not_taken_for_a_finding():
@@ -70,7 +77,7 @@ def test_thresholds_come_from_held_out_scores_so_noise_is_not_taken_for_a_findin
     probe.fit(
         views, torch.ones(100, 2, dtype=bool), truth, truth, torch.arange(100) % 10, 0.01, torch.tensor(0)
     )
-    assert probe.threshold < 0.3  # fitted scores are 0 or 1, and would put it at one half
+    assert probe.threshold.max() < 0.3  # fitted scores are 0 or 1, and would put it at one half
 
 
 @pytest.fixture(scope="module")
@@ -114,6 +121,16 @@ def test_the_rest_of_a_report_neither_denies_a_finding_nor_states_another(taught
     assert not {"no pleural effusion", "heart is normal", "the", "lungs are clear"} & forbidden()
     assert {"effusion", "no pleural"} <= forbidden(EFFUSION)
     assert "heart is normal" in forbidden(HEART) - forbidden(EFFUSION)
+
+
+def test_a_verdict_that_must_close_a_report_is_not_moved():
+    labeller = get_labeller("bladder")
+    start = "Nuclear crowding is mild. Mitosis is rare."
+    words = [tokenise(f"{start} {verdict}") for verdict in ("Normal.", "High grade.")]
+    vocabulary = Vocabulary.count(words, 1, 40)
+    reports = [np.array(vocabulary.encode(each)) for each in words]
+    sentences = Sentences(reports, vocabulary, make_clinic("bladder").findings)
+    assert [sentences.can_lead(labeller.classes.index(c)) for c in ("Normal", "High grade")] == [False, True]
 
 
 @pytest.fixture(scope="module")

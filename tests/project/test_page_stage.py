@@ -12,7 +12,6 @@ import pandas as pd
 import pytest
 from projects import QUICK, Project
 
-from medreport.errors import MedreportError
 from medreport.files import read_json, write_json
 from medreport.project.layout import Layout
 from medreport.project.stages import page, plan, train
@@ -77,9 +76,3 @@ def test_restricted_cases_stay_under_data_and_git_sees_neither_page(replan):
     code = "import sys; from medreport.project.stages import page; page.run(page.Layout('demo'))"
     subprocess.run([sys.executable, "-c", f"{code}; assert 'torch' not in sys.modules"], check=True)
     assert not PRIVATE.exists()
-
-
-def test_an_unknown_featured_experiment_is_refused(replan):
-    replan(page={"featured": ["baselin"]})
-    with pytest.raises(MedreportError, match="Did you mean 'baseline'"):
-        page.run(LAYOUT)

@@ -111,6 +111,11 @@ def test_code_reaches_only_the_stages_that_use_it(project, tmp_path, monkeypatch
         ({"repeat.experiments": ["jima"]}, "both experiments and seeds"),
         ({"repeat": {"experiments": ["jimma"], "seeds": [1]}}, "Did you mean 'jima'"),
         ({"experiments.grounded.trunk.fine_tune": True}, "frozen trunk"),
+        (
+            {"continued": [MORE | {"start_from": "grounded", "train": {"rewards": {"cider": 1}}}]},
+            "search of its own",
+        ),
+        ({"page.featured": ["baselin"]}, "Did you mean 'baseline'"),
         ({"seeds": 3}, "seeds must be a list"),
         ({"train.lr": "fast"}, "train.lr must be a number"),
         ({"train.epochs": 0}, "at least 1, not 0"),

@@ -6,9 +6,9 @@ import pytest
 from ruamel.yaml import YAML
 
 from medreport.errors import MedreportError
-from medreport.metrics.results import COLUMNS, read_results, write_results
+from medreport.metrics.results import COLUMNS, read_results
 from medreport.project.params import read_params
-from medreport.project.reproduction import compare, make_project, settings_for
+from medreport.project.reproduction import compare, make_project, settings_for, write_settings
 
 ROOT = Path(__file__).parents[2]
 RECORD = ROOT / "reports/iu_xray"
@@ -16,7 +16,8 @@ VALUES = YAML(typ="safe").load(RECORD / "params.yaml")
 
 
 def params(folder, *only):
-    make_project(folder / "project", settings_for(VALUES, folder, folder, only))
+    make_project(folder / "project")
+    write_settings(settings_for(VALUES, folder, folder, only), folder / "project/params.yaml")
     return read_params(folder / "project/params.yaml")
 
 
@@ -56,7 +57,7 @@ def test_mistakes_are_refused_and_another_project_is_left_alone(tmp_path):
         settings_for(VALUES, tmp_path, tmp_path, ["gronded"])
     (tmp_path / "params.yaml").write_text("mine")
     with pytest.raises(MedreportError, match=r"already has params\.yaml"):
-        make_project(tmp_path, VALUES)
+        make_project(tmp_path)
     assert (tmp_path / "params.yaml").read_text() == "mine"
 
 
@@ -64,22 +65,27 @@ def test_mistakes_are_refused_and_another_project_is_left_alone(tmp_path):
     ("change", "same", "message"),
     [
         (lambda rows: rows[::-1], True, "All 4 scores of 2 runs"),
-        (lambda rows: rows[:2], True, "All 2 scores of 1 run"),
+        (lambda rows: rows[:2], False, "2 more are in one table only"),
         (lambda rows: rows.replace(0.3, 0.31), False, r"(?s)2 of 4 scores differ.*cider +0\.3 .*0\.31"),
         (lambda rows: rows.assign(high=0.9), False, "4 of 4 scores differ"),
-        (lambda rows: rows[:3], False, "1 are in one table only"),
-        (lambda rows: rows.assign(signature="other"), False, "8 are in one table only"),
+        (lambda rows: rows.assign(signature="other"), False, "Other studies or rules"),
     ],
 )
-def test_comparing(tmp_path, change, same, message):
+def test_comparing(change, same, message):
     rows = [
-        (name, 0, "test", "strict", "all", "", metric, value, None, None, "version:1")
+        (name, 0, "test", "strict", "all", "", metric, value, 0.0, float("nan"), "version:1")
         for name in ("one", "two")
         for metric, value in (("bleu4", 0.1), ("cider", 0.3))
     ]
     recorded = pd.DataFrame(rows, columns=COLUMNS)
-    write_results(recorded, tmp_path / "then.csv")
-    write_results(change(recorded), tmp_path / "now.csv")
-    verdict, text = compare(tmp_path / "then.csv", tmp_path / "now.csv")
+    verdict, text = compare(recorded, change(recorded))
     assert verdict == same
     assert re.search(message, text)
+    assert compare(recorded, recorded[:2], partial=True)[0]
+    assert not compare(recorded, recorded[:3], partial=True)[0]
+
+
+def test_a_short_record_gains_what_dvc_reads_and_loses_a_baseline_that_is_left_out(tmp_path):
+    short = {key: value for key, value in VALUES.items() if key not in ("repeat", "continued")}
+    values = settings_for(short | {"scoring": {"baseline": "jima"}}, tmp_path, tmp_path, ["constant"])
+    assert (values["repeat"]["seeds"], values["continued"], values["scoring"]) == ([], [], {"baseline": None})

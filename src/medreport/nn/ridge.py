@@ -14,13 +14,17 @@ def ridge(x: Tensor, y: Tensor, penalty: float) -> tuple[Tensor, Tensor]:
     return weight, y.mean(0) - x.mean(0) @ weight
 
 
-def held_out(x: Tensor, y: Tensor, penalty: float, folds: Tensor) -> Tensor:
-    """Each row's prediction by a fit to the other folds. With a single fold, the mean."""
-    predicted = y.mean(0).repeat(len(y), 1)
+def held_out(x: Tensor, y: Tensor, penalty: float, folds: Tensor, shown: Tensor | None = None) -> Tensor:
+    """Each row's prediction by a fit to the other folds. With a single fold, the mean.
+
+    `shown`, (..., rows, columns), is what the predictions are made from, if not `x`.
+    """
+    shown = x if shown is None else shown
+    predicted = y.mean(0).repeat(*shown.shape[:-1], 1)
     for fold in folds.unique():
         if (others := folds != fold).any():
             weight, bias = ridge(x[others], y[others], penalty)
-            predicted[~others] = x[~others] @ weight + bias
+            predicted[..., ~others, :] = shown[..., ~others, :] @ weight + bias
     return predicted
 
 

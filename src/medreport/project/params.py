@@ -17,12 +17,13 @@ from medreport.nn.layers import Dimensions
 from medreport.nn.trunks import TrunkSettings
 from medreport.project.layout import Layout, home
 from medreport.project.settings import Experiment, Layer, Params
+from medreport.reporting.rows import GROUPS
 from medreport.settings import build, unknown
 from medreport.training.model_folder import read_recipe
+from medreport.training.predict import searches_plainly
 from medreport.training.rewards import check_rewards
 from medreport.training.settings import Recipe, Training
 
-GROUPS = ("floors", "table4", "table5", "table8", "jima", "peers", "ours")
 RESERVED = ("cache", "joined")  # folders of their own under data/ and reports/
 
 log = logging.getLogger(__name__)
@@ -192,6 +193,8 @@ def _check_training(params: Params, recipe: Recipe, *, started: bool) -> None:
     check_rewards(train.rewards)
     if train.rewards and not started:
         raise MedreportError("train.rewards fine-tune a trained model. Use `continued` or init_from.")
+    if train.rewards and not searches_plainly(method):
+        raise MedreportError(f"train.rewards cannot tune {recipe.method}, which has a search of its own.")
     if train.select == "reward" and not train.rewards:
         raise MedreportError("train.select is reward, but train.rewards is empty.")
     if train.schedule == "noam" and not train.warmup:

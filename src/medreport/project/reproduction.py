@@ -5,17 +5,19 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 from ruamel.yaml import YAML
 
 from medreport.errors import MedreportError
 from medreport.files import write_text
-from medreport.metrics.results import COLUMNS, read_results
+from medreport.metrics.results import COLUMNS
 from medreport.project.create import init_project
 from medreport.project.retraining.narrowing import Values, dataset_of, lineage
 from medreport.settings import unknown
 
 MARK = ".reproduction"  # in a project whose params.yaml may be written over
 TOLERANCE = 1e-6
+_READ_BY_DVC: Values = {"experiments": {}, "continued": [], "repeat": {"experiments": [], "seeds": []}}
 _KEYS = [name for name in COLUMNS if name not in ("value", "low", "high")]
 _SHOWN = ("bleu4", "cider", "clinical_f1_macro")
 
@@ -26,14 +28,16 @@ def settings_for(values: Values, raw: Path, split_file: Path | None, only: Seque
     if data.get("split_file") and not split_file:
         raise MedreportError(f"These results are on a given split. Pass --split-file: {data['split_file']}.")
     paths = {"path": raw, "split_file": split_file}
+    paths |= {key: raw / data[key] for key in ("images", "reports") if data.get(key)}
     for path in paths.values():
         if path and not path.expanduser().exists():
             raise MedreportError(f"{path} does not exist.")
     given = {key: path and path.expanduser().resolve().as_posix() for key, path in paths.items()}
-    values = values | {"datasets": {values["dataset"]: data | given}}
-    if not only:
-        return values
+    values = _READ_BY_DVC | values | {"datasets": {values["dataset"]: data | given}}
+    return _narrowed(values, only) if only else values
 
+
+def _narrowed(values: Values, only: Sequence[str]) -> Values:
     known = [*values["experiments"], *(run["name"] for run in values["continued"])]
     kept = set()
     for experiment in only:
@@ -42,46 +46,55 @@ def settings_for(values: Values, raw: Path, split_file: Path | None, only: Seque
         first, later = lineage(values, experiment)
         kept |= {*first, *(run["name"] for run in later)}
     repeated = [each for each in values["repeat"]["experiments"] if each in kept]
+    scoring = values.get("scoring") or {}
     return values | {
+        "scoring": scoring if scoring.get("baseline", "baseline") in kept else scoring | {"baseline": None},
+        "page": (values.get("page") or {}) | {"featured": None},
         "experiments": {key: each for key, each in values["experiments"].items() if key in kept},
         "continued": [run for run in values["continued"] if run["name"] in kept],
         "repeat": {"experiments": repeated, "seeds": values["repeat"]["seeds"] if repeated else []},
     }
 
 
-def make_project(folder: Path, values: Values) -> None:
+def make_project(folder: Path) -> None:
     """A folder that an earlier reproduction made is used again, so that its runs are kept."""
     if not (folder / MARK).is_file():
         init_project(folder)
         write_text(folder / MARK, "")
+
+
+def write_settings(values: Values, path: Path) -> None:
     yaml, text = YAML(typ="safe", pure=True), io.StringIO()
     yaml.representer.sort_base_mapping_type_on_output = False  # the experiments' order is the tables'
     yaml.dump(values, text)
-    write_text(folder / "params.yaml", text.getvalue())
+    write_text(path, text.getvalue())
 
 
-def compare(recorded: Path, fresh: Path) -> tuple[bool, str]:
-    """Whether two results tables agree on the experiments of the second, and how they differ if not."""
-    then, now = read_results(recorded), read_results(fresh)
-    then = then[then["experiment"].isin(now["experiment"])]
-    if not now["metric"].str.endswith("_p_vs_baseline").any():  # the baseline was left out
-        then = then[~then["metric"].str.endswith("_p_vs_baseline")]
+def compare(then: pd.DataFrame, now: pd.DataFrame, *, partial: bool = False) -> tuple[bool, str]:
+    """Whether two results tables agree, and if not, how they differ. A `partial` run lacks experiments."""
+    if partial:
+        then = then[then["experiment"].isin(now["experiment"])]
+        if not now["metric"].str.endswith("_p_vs_baseline").any():
+            then = then[~then["metric"].str.endswith("_p_vs_baseline")]
+    if unlike := set(now["signature"]) - set(then["signature"]):
+        recorded = "\n  ".join(sorted(set(then["signature"])))
+        return False, f"Other studies or rules were scored:\n  {min(unlike)}\nThe record has:\n  {recorded}"
+
     both = then.merge(now, "outer", _KEYS, suffixes=("", "_now"), indicator="where")
     old, new = (both[[f"{name}{side}" for name in ("value", "low", "high")]] for side in ("", "_now"))
     shared = both["where"] == "both"
     same = shared & np.isclose(old, new, rtol=0, atol=TOLERANCE, equal_nan=True).all(axis=1)
-    runs = len(now[["experiment", "seed"]].drop_duplicates())
     if same.all():
-        return True, f"All {len(both):,} scores of {runs} run{'s' * (runs > 1)} equal those in {recorded}."
+        runs = len(now[["experiment", "seed"]].drop_duplicates())
+        return True, f"All {len(both):,} scores of {runs} run{'s' * (runs > 1)} equal the record's."
 
-    lines = [f"{(shared & ~same).sum():,} of {shared.sum():,} scores differ from those in {recorded}."]
+    lines = [f"{(shared & ~same).sum():,} of {shared.sum():,} scores differ from the record's."]
     if not shared.all():
-        lines.append(
-            f"{(~shared).sum():,} are in one table only, or were scored on other studies or by other rules. "
-            "Compare the `signature` columns. METEOR is left out without java."
-        )
+        lines.append(f"{(~shared).sum():,} more are in one table only. METEOR is left out without java.")
     shown = both[shared & ~same & both["metric"].isin(_SHOWN) & (both["subset"] == "all")]
     if len(shown):
         columns = ["experiment", "seed", "split", "protocol", "metric", "value", "low", "high", "value_now"]
+        inside = shown["value_now"].between(shown["low"], shown["high"]).sum()
         lines.append(shown[columns].round(3).to_string(index=False))
+        lines.append(f"Of these {len(shown)}, {inside} lie within the record's 95% intervals.")
     return False, "\n".join(lines)

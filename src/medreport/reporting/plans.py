@@ -130,7 +130,7 @@ def dataset_plans(rows: Sequence[Row], curriculum: pd.DataFrame | None) -> list[
         ),
         jima(
             "jima_table2", "JIMA Table 2: overall performance",
-            whole_jima, (*_STANDARD, *costs), context=[*baseline, *peers], tables=("2",),
+            whole_jima, (*_STANDARD, *costs), context=[*baseline, *peers, *ours], tables=("2",),
             published_note=_CE_F1,
             extend=partial(_add_gain, {row.name for row in peers if not row.ceiling}),
         ),

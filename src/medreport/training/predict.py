@@ -18,13 +18,13 @@ from medreport.training.inputs import loader
 def predict(
     model: Method, studies: pd.DataFrame, views: Views, search: Search, cache: Path, batch_size: int
 ) -> pd.DataFrame:
-    """`id`, `reference`, `prediction`, `cut_off` and, if the model writes word by word, `teacher_forced`.
+    """`id`, `reference`, `prediction`, `cut_off` and, if the model `searches_plainly`, `teacher_forced`.
 
     `attrs["seconds"]` is the time that writing took, from features or pixels in memory.
     """
     samples = select(studies, views, training=False)
     batches = loader(model.eval().vision, samples, cache, batch_size, augment=False)
-    word_by_word = model.writes_word_by_word()
+    word_by_word = searches_plainly(type(model))
     reports, forced, seconds = [], [], 0.0
     for batch in tqdm(batches.in_order(), "Predicting", len(batches), leave=False, disable=None, delay=2):
         started = time.perf_counter()
@@ -37,6 +37,11 @@ def predict(
     table.insert(1, "reference", [list(sample.references) for sample in samples])
     table.attrs["seconds"] = seconds
     return table.assign(teacher_forced=forced) if word_by_word else table
+
+
+def searches_plainly(method: type[Method]) -> bool:
+    """Whether it writes what its own probabilities favour, so that they can be set against its reports."""
+    return method.writes_word_by_word() and method.write is Method.write
 
 
 def teacher_forced(model: Method, batch: Batch) -> list[str]:

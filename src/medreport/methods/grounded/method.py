@@ -57,7 +57,7 @@ class Grounded(Method):
         self.wording = Wording(parts.assets.setdefault("wording", {}))
         self.image_tokens = Linear(channels, width)
         self.places = nn.Parameter(0.3 * torch.randn(2 * SIDE**2, width))
-        self.findings_token = nn.Parameter(torch.randn(len(self.probe.threshold), width))
+        self.findings_token = nn.Parameter(torch.randn(self.probe.classes, width))
         self.dropout = Dropout(settings.prompt_dropout)
         self.decoder = TailoredDecoder(len(self.vocabulary), settings)
 
@@ -80,8 +80,9 @@ class Grounded(Method):
 
     def look(self, batch: Batch) -> tuple[Tensor, Tensor, Tensor]:
         """Step 1: the prompt, the decided findings, and each phrase's chance."""
-        centred = self.probe.centred(*self.views(batch))
-        margins, chances = self.probe(centred)
+        views, present = self.views(batch)
+        centred = self.probe.centred(views, present)
+        margins, chances = self.probe(centred, present)
         findings = self.probe.decide(margins)
         # This adds zero, and lets Grad-CAM see where the probe found each finding.
         return self.prompt(centred, findings + findings * (margins - margins.detach())), findings, chances
@@ -153,7 +154,7 @@ class Grounded(Method):
         ]
 
         batches = replace(course.training, samples=fitted).in_order()
-        parts = [[tensor.cpu() for tensor in self.views(batch)] for batch in batches]
+        parts = ([tensor.cpu() for tensor in self.views(batch)] for batch in batches)
         views, present = map(torch.cat, zip(*parts, strict=True))
         folds = torch.tensor([int(sample.images[0].digest, 16) % FOLDS for sample in fitted])
         caution = torch.tensor([s.caution * (c in order) for c in range(truth.shape[1])])

@@ -21,7 +21,7 @@ class Probe(Fitted):
     basis: Tensor
     weight: Tensor  # its columns are the classes, then the phrases
     bias: Tensor
-    threshold: Tensor
+    threshold: Tensor  # (2, classes): for a study of one view, whose scores vary less, and of more
     spread: Tensor
     patterns: Tensor  # (patterns, classes): the sets of findings that occur in training
 
@@ -32,21 +32,26 @@ class Probe(Fitted):
             basis=blank(2, channels, 1),
             weight=blank(2 * regions, 2),
             bias=blank(2),
-            threshold=blank(1),
-            spread=blank(1),
+            threshold=blank(2, 1),
+            spread=blank(2, 1),
             patterns=blank(1, 1),
         )
+
+    @property
+    def classes(self) -> int:
+        return self.threshold.shape[1]
 
     def centred(self, views: Tensor, present: Tensor) -> Tensor:
         """A view that a study lacks counts as the training set's mean."""
         return (views - self.centre) * present[:, :, None, None]
 
-    def forward(self, centred: Tensor) -> tuple[Tensor, Tensor]:
+    def forward(self, centred: Tensor, present: Tensor) -> tuple[Tensor, Tensor]:
         """Each class's margin over its threshold, in standard deviations, and each phrase's chance."""
         with torch.autocast(centred.device.type, enabled=False):
-            outputs = (centred.float() @ self.basis).flatten(1) @ self.weight + self.bias
-        scores, phrases = outputs.tensor_split([len(self.threshold)], dim=1)
-        return (scores - self.threshold) / self.spread.clamp(min=1e-6), phrases.clamp(0, 1)
+            outputs = _components(centred.float(), self.basis) @ self.weight + self.bias
+        scores, phrases = outputs.tensor_split([self.classes], dim=1)
+        kind = present[:, 1].long()
+        return (scores - self.threshold[kind]) / self.spread[kind].clamp(min=1e-6), phrases.clamp(0, 1)
 
     def decide(self, margins: Tensor) -> Tensor:
         """The known pattern with the largest sum of margins, so never both normal and abnormal."""
@@ -62,22 +67,23 @@ class Probe(Fitted):
         penalty: float,
         caution: Tensor,
     ) -> None:
-        """`truth` is (studies, classes) and `phrases` (studies, phrases). All lie on the CPU."""
+        """`truth` is (studies, classes) and `phrases` (studies, phrases). It overwrites `views`."""
         weights = present[:, :, None, None]
-        centre = (views * weights).sum(0) / weights.sum(0).clamp(min=1)
-        centred = (views - centre) * weights
+        centre = views.mul_(weights).sum(0) / weights.sum(0).clamp(min=1)
+        centred = views.sub_(centre).mul_(weights)
         basis = torch.stack([_principal_axes(view.flatten(0, 1)) for view in centred.unbind(1)])
-        x = (centred @ basis).flatten(1)
+        x = _components(centred, basis)
         size = x.square().sum(1).mean().sqrt().clamp(min=1e-6)  # so that `penalty` suits any trunk
         weight, bias = ridge(x / size, torch.cat([truth, phrases], dim=1), penalty)
-        scores = held_out(x / size, truth, penalty, folds)
+        first_view = x * (torch.arange(x.shape[1]) < x.shape[1] // 2)
+        scores = held_out(x / size, truth, penalty, folds, torch.stack([first_view, x]) / size)
         self.keep(
             centre=centre,
             basis=basis / size,
             weight=weight,
             bias=bias,
-            threshold=thresholds(truth, scores, caution),
-            spread=scores.std(0, correction=0),
+            threshold=torch.stack([thresholds(truth, each, caution) for each in scores]),
+            spread=scores.std(1, correction=0),
             patterns=truth.unique(dim=0),
         )
 
@@ -93,6 +99,10 @@ def thresholds(truth: Tensor, scores: Tensor, caution: Tensor) -> Tensor:
     best, place = (f1 - caution * flagged / len(truth)).max(0, keepdim=True)
     between = (ranked + torch.cat([ranked[1:], ranked[-1:]])) / 2
     return torch.where(best > 0, between.gather(0, place), ranked[:1] + 1)[0]
+
+
+def _components(centred: Tensor, basis: Tensor) -> Tensor:
+    return torch.einsum("svrc,vck->svrk", centred, basis).flatten(1)
 
 
 def _principal_axes(rows: Tensor) -> Tensor:

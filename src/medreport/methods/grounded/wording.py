@@ -6,7 +6,7 @@ It is asked during training only. A trained model needs no labeller.
 import math
 from collections import Counter
 from collections.abc import Callable, Sequence
-from itertools import chain
+from itertools import chain, islice
 from typing import Any
 
 import numpy as np
@@ -22,6 +22,7 @@ from medreport.methods.grounded.fitted import Fitted, blank
 Sentence = tuple[int, ...]
 Labeller = Callable[[Sequence[str]], np.ndarray]
 NEARLY_ALWAYS = 0.9
+MAX_MOVED = 50  # reports on which `can_lead` tries
 MAX_COMPARED = 10_000  # the commonest sentences, in which a phrase's company is looked up
 AVOIDED = 3  # a phrase goes against a finding if that finding's reports hold it this many times less often
 
@@ -30,6 +31,7 @@ class Sentences:
     """The whole sentences of some reports, with how often each occurs and the classes that it states."""
 
     def __init__(self, reports: Sequence[np.ndarray], vocabulary: Vocabulary, label: Labeller) -> None:
+        self.reports, self.vocabulary, self.label = reports, vocabulary, label
         self.stop = vocabulary.tokens.index(STOP) if STOP in vocabulary.tokens else PAD
         self.counts = Counter(chain.from_iterable(self.split(report)[:-1] for report in reports))
         if not self.counts:
@@ -52,6 +54,15 @@ class Sentences:
                 rest.remove(stating[0])
                 first.append(stating[0])
         return torch.tensor([START, *chain(*first, *rest), *tail])
+
+    def can_lead(self, finding: int) -> bool:
+        """Whether the labeller still reads `finding` when it comes first. A closing verdict may be lost."""
+        stating = (r for r in self.reports if any(self.states[s][finding] for s in self.split(r)[:-1]))
+        reports = list(islice(stating, MAX_MOVED))
+        moved = [self.findings_first(report, [finding]).numpy() for report in reports]
+        texts = [self.vocabulary.decode(report.tolist()) for report in (*reports, *moved)]
+        before, after = self.label(texts)[:, finding].reshape(2, -1).sum(1) if texts else (0, 0)
+        return bool(after > before / 2)
 
     def leading_to(self, marked: Tensor, phrases: Tensor) -> Tensor:
         """For each row of (rows, phrases) marks, the phrases whose sentences nearly always hold one.
@@ -109,6 +120,7 @@ class Wording(Fitted):
         `names` (phrases, classes) is what the labeller reads in each phrase alone.
         """
         is_finding = names.float().mean(0) <= 0.5  # the normal class is read in nearly any words
+        is_finding &= torch.tensor([sentences.can_lead(c) for c in range(truth.shape[1])])
         order = [c for c in truth.sum(0).argsort(stable=True).tolist() if is_finding[c]]
         avoided = AVOIDED * (truth.T @ held + 1) < truth.sum(0)[:, None] * held.mean(0)
         first = phrases[:, LONGEST] == 0  # the others stand for a repeat of the same words

@@ -92,4 +92,6 @@ def _featured(layout: Layout, settings: Page, rows: Sequence[Row], seed: int) ->
         return [by_name[name] for name in dict.fromkeys(settings.featured)]
     models = [row for row in rows if not (row.ceiling or is_floor(row))]
     methods = {read_json(layout.run(row.name, seed) / "run.json")["recipe"]["method"] for row in models}
-    return ([row for row in models if row.name in {"baseline", *methods}] or models)[:_MOST_FEATURED]
+    named = [row for row in models if row.name in methods]
+    baseline = [row for row in models if row.name == "baseline" and len(named) < _MOST_FEATURED]
+    return ([*baseline, *named] or models)[:_MOST_FEATURED]
