@@ -126,7 +126,7 @@ def test_code_reaches_only_the_stages_that_use_it(project, tmp_path, monkeypatch
             "baseline.model.decoder must be one of tailored, first_layer",
         ),
         ({"experiments.baseline.model.heads": 5}, "multiple of heads"),
-        ({"experiments.baseline.method": "bert"}, "baseline.method.*Valid: .*constant, jima"),
+        ({"experiments.baseline.method": "bert"}, "baseline.method.*Valid: .*constant, grounded, jima"),
         ({"experiments.baseline.trunk.weights": "absent.bin"}, "no file absent.bin"),
         ({"experiments.baseline.trunk.name": "resnet50"}, "trunk.name must be tiny, timm/NAME"),
         ({"experiments.baseline.trunk.grid": 3}, "grid of at least 5"),
