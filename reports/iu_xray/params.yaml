@@ -11,7 +11,6 @@ datasets:
 
 scoring: {splits: [test], protocols: [strict, r2gen], baseline: baseline}
 hardware: {device: cpu, threads: 1}  # either changes the rounding, and so the runs
-train: {precision: bfloat16}
 
 sizes:
   small:
