@@ -129,30 +129,34 @@ class Draws:
         return self.resampler.bootstrap(measure.formula, statistics)[key]
 
 
-def judge(claim: Claim, draws: Draws) -> list[str]:
+def verdict(claim: Claim, theirs: float | None, draws: Draws) -> tuple[str, str]:
     """The interval is the paired bootstrap's, widened by the spread over seeds of the papers' models."""
+    if not {claim.higher, *claim.lower} <= draws.runs.keys():
+        return "", "not run"
     higher, *lower = (draws.of(name, claim.metric, claim.subset) for name in (claim.higher, *claim.lower))
     gaps = higher.mean(0) - np.mean([each.mean(0) for each in lower], axis=0)
     variance = np.mean([draws.of(name, claim.metric, claim.subset)[:, 0].var(ddof=1) for name in SEEDED])
     variance *= 1 / len(higher) + sum(1 / len(each) for each in lower) / len(lower) ** 2
     gap, by_seeds = gaps[0], 1.96 * np.sqrt(variance)
     below, above = (np.hypot(end - gap, by_seeds) for end in interval(gaps))
-    low, high, theirs = gap - below, gap + above, None
+    low, high = gap - below, gap + above
+    word = "held" if low > 0 else "reversed" if high < 0 else "undecided"
+    if word == "undecided" and theirs is not None and high < theirs:
+        word = "did not hold"
+    return f"{gap:+.3f} ({low:+.3f} to {high:+.3f})", word
+
+
+def claim_row(claim: Claim, draws: Draws) -> list[str]:
+    theirs = None
     if claim.table:
         figures = published(claim.table, claim.metric, claim.subset)
         theirs = figures[claim.higher] - np.mean([figures[name] for name in claim.lower])
-    verdict = "held" if low > 0 else "reversed" if high < 0 else "undecided"
-    if verdict == "undecided" and theirs is not None and high < theirs:
-        verdict = "did not hold"
-    others = f"`{claim.lower[0]}`" if len(lower) == 1 else f"the mean of its {len(lower)} peers"
-    measure = TITLES[claim.metric] + ("" if claim.subset == "all" else f", {claim.subset}")
-    measured = f"{gap:+.3f} ({low:+.3f} to {high:+.3f})"
+    others = f"`{claim.lower[0]}`" if len(claim.lower) == 1 else f"the mean of its {len(claim.lower)} peers"
     return [
         f"`{claim.higher}` above {others}",
-        measure,
+        TITLES[claim.metric] + ("" if claim.subset == "all" else f", {claim.subset}"),
         "" if theirs is None else f"{theirs:+.3f}",
-        measured,
-        verdict,
+        *verdict(claim, theirs, draws),
     ]
 
 
@@ -192,11 +196,14 @@ def report() -> None:
     }
     for group, tables in groups.items():
         names = [name for name, each in params.experiments.items() if each.tables[:1] == (group,)]
-        print_table(group, head, [score_row(name, results, tables) for name in names])
+        if names:
+            print_table(group, head, [score_row(name, results, tables) for name in names])
+    if few := [name for name in SEEDED if name not in params.experiments or len(params.seeds_of(name)) < 2]:
+        raise MedreportError(f"The verdicts need two or more seeds of {', '.join(few)}.")
     draws = Draws()
     for paper, claims in CLAIMS.items():
         head = "Claim | In | Published gap | Gap here (95%) | Verdict"
-        print_table(paper, head, [judge(claim, draws) for claim in claims])
+        print_table(paper, head, [claim_row(claim, draws) for claim in claims])
 
 
 if __name__ == "__main__":

@@ -15,9 +15,9 @@ RECORD = ROOT / "reports/iu_xray"
 VALUES = YAML(typ="safe").load(RECORD / "params.yaml")
 
 
-def params(folder, *only):
+def params(folder, *only, values=VALUES):
     make_project(folder / "project")
-    write_settings(settings_for(VALUES, folder, folder, only), folder / "project/params.yaml")
+    write_settings(settings_for(values, folder, folder, only), folder / "project/params.yaml")
     return read_params(folder / "project/params.yaml")
 
 
@@ -39,7 +39,11 @@ def test_the_readme_repeats_the_recorded_scores():
 
 
 def test_only_keeps_what_an_experiment_starts_from_and_its_seeds(tmp_path):
-    made = params(tmp_path, "wcl", "jima")
+    values = VALUES | {
+        "experiments": VALUES["experiments"] | {"r2gen": {"method": "r2gen"}},
+        "continued": [{"name": "wcl", "start_from": "r2gen", "method": "wcl"}],
+    }
+    made = params(tmp_path, "wcl", "jima", values=values)
     assert {name: made.seeds_of(name) for name in made.experiments} == {
         "r2gen": [0],
         "wcl": [0],
