@@ -17,7 +17,7 @@ CSV = FRAME.to_csv(index=False, lineterminator="\n")
 
 FORMS = {
     "plain": CSV.encode(),
-    "gzip": gzip.compress(CSV.encode()),
+    "gzip": gzip.compress(CSV.encode(), mtime=0),  # it is in a test's id, on which workers must agree
     "byte-order mark": CSV.encode("utf-8-sig"),
     "utf-16": CSV.encode("utf-16"),
     "windows": FRAME.to_csv(index=False, sep=";", lineterminator="\r\n").encode("cp1252"),
