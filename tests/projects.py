@@ -51,8 +51,12 @@ class Project:
         assert (done.returncode == 0) == check, done.stdout
         return done.stdout
 
-    def repro(self):
-        return self.run("dvc", "repro")
+    def dvc(self, *arguments):
+        """A quicker `dvc`. Tests of the processes themselves run the plain one."""
+        return self.run(sys.executable, "-P", Path(__file__).with_name("forking.py"), *arguments)
+
+    def repro(self, *targets):
+        return self.dvc("repro", *targets)
 
     def mlflow(self):
         from mlflow import MlflowClient

@@ -20,7 +20,7 @@ def test_every_layout_goes_through_dvc_repro(layout, tmp_path):
     )
     # The tables and the page read the studies table alone, so one layout of each data set goes that far.
     whole = layout in ("iu_kaggle", "mimic_dicom", "bladder", "own_excel")
-    output = project.repro() if whole else project.run("dvc", "repro", "track")
+    output = project.repro() if whole else project.repro("track")
 
     studies = pd.read_parquet(project.folder / f"data/{dataset}/studies.parquet")
     results = pd.read_csv(project.folder / f"reports/{dataset}/results.csv")

@@ -25,7 +25,7 @@ def project(tmp_path_factory):
         project.run("git", "config", *setting)
     project.run("git", "add", ".")
     project.run("git", "commit", "-m", "Start")
-    project.first_output = project.repro()
+    project.first_output = project.run("dvc", "repro")
     return project
 
 
@@ -153,12 +153,12 @@ def test_restricted_data_stays_private_and_switching_back_reruns_nothing(project
     studies = pd.read_parquet(project.folder / "data/mine/studies.parquet")
     image = studies.loc[studies["split"] == "train", "images"].iloc[0][0]
     layouts.write_image(project.folder / "data/mine" / image, 12345)
-    output = project.run("dvc", "repro", "train@mine-constant-0")
+    output = project.repro("train@mine-constant-0")
     assert stages_run(output) == ["ingest", "vocab", "features", "train constant 0"]
     assert ": 1 computed" in output
 
     project.edit({"experiments.moved": {"init_from": "data/demo/runs/token_mixer/0/model"}})
-    assert "at step 0" in project.run("dvc", "repro", "train@mine-moved-0")
+    assert "at step 0" in project.repro("train@mine-moved-0")
     words = (project.folder / "data/mine/runs/moved/0/model/vocabulary.json").read_text()
     assert all(word in words for word in (MARKER, "pneumothorax"))
 
@@ -170,7 +170,7 @@ def test_restricted_data_stays_private_and_switching_back_reruns_nothing(project
 def test_a_trial_with_dvc_exp_reaches_mlflow_and_leaves_the_projects_runs_alone(project):
     before = {run.info.run_id: run.data.metrics for run in project.runs(current="true")}
     changes = ["-S", "+experiments.constant.model.candidates=2", "-S", "+decode.beam=1"]
-    project.run("dvc", "exp", "run", "--temp", "--name", "trial", *changes)
+    project.dvc("exp", "run", "--temp", "--name", "trial", *changes)
     (redecoded,) = project.runs(dvc_experiment="trial", experiment="token_mixer")
     assert redecoded.data.tags["decode"].startswith("beam=1")
     (run,) = project.runs(dvc_experiment="trial", experiment="constant")

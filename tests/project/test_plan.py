@@ -190,7 +190,7 @@ def test_the_method_in_the_docs_trains_and_reruns_when_its_file_changes(project)
     assert len(example.splitlines()) < 60
     Path("my_file.py").write_text(example)
     project.edit({"experiments": {"mine": {"method": "my_file.py:ShowAndTell"}}, "datasets.demo.studies": 48})
-    assert "Kept epoch" in project.run("dvc", "repro", "train")
+    assert "Kept epoch" in project.repro("train")
     assert "train@demo-mine-0" not in project.run("dvc", "status")
     Path("my_file.py").write_text(example + "\n# edited\n")
     assert "train@demo-mine-0" in project.run("dvc", "status")
