@@ -1,0 +1,135 @@
+"""What `write.py` asks of a release and the tests ask again, by released names alone.
+
+Paths lead from a project's folder, which must be the working one.
+"""
+
+import contextlib
+import io
+import json
+import runpy
+from dataclasses import asdict
+from pathlib import Path
+
+import numpy as np
+import torch
+from ruamel.yaml import YAML
+from typer.testing import CliRunner
+
+from medreport.commands.main import app
+from medreport.data.images import load_image
+from medreport.data.samples import Batch
+from medreport.data.studies import read_studies
+from medreport.data.transforms import square
+from medreport.data.vocabulary import Vocabulary
+from medreport.project.params import read_params
+from medreport.training.inputs import read_encoded
+from medreport.training.model_folder import load_model, read_recipe
+from medreport.training.run import Workplace, checkpoint_path, train
+from medreport.training.settings import Hardware
+
+PROGRAMS = Path(__file__).resolve().with_name("programs")
+DATA, REPORTS = Path("data/phantoms"), Path("reports/phantoms")
+IMAGES = [f"raw/images/synthetic{number:05}.png" for number in range(4)]
+TOKENS = [[1, 5, 9, 4, 12, 7], [1, 6, 3, 8, 2, 0]]  # with every special token
+
+
+def medreport(*arguments):
+    result = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
+    assert result.exit_code == 0, result.output
+    return result.stdout
+
+
+def stages(*names):
+    medreport("stage", "plan")
+    for name in names:
+        medreport("stage", name, DATA.name)
+
+
+def plain(value):
+    return json.loads(json.dumps(value, default=str))
+
+
+def read_yaml(path):
+    return plain(YAML(typ="safe").load(Path(path)))
+
+
+def write_yaml(values, path):
+    YAML(typ="safe").dump(plain(values), Path(path))
+
+
+def folder_of(experiment):
+    return DATA / "runs" / experiment / "0" / "model"
+
+
+@torch.no_grad()
+def logits(folder):
+    """For two studies, of which the first has two views if the model fuses them."""
+    model, recipe = load_model(folder)
+    present = torch.tensor([[True, True], [True, False]] if recipe.train.views == "fused" else [[True]] * 2)
+    pixels = [square(load_image(path), recipe.trunk.image_size) for path in IMAGES[: present.sum()]]
+    batch = Batch(np.arange(2), torch.from_numpy(np.stack(pixels)), present, torch.tensor(TOKENS))
+    return model(model.start(batch), batch.tokens[:, :-1]).numpy()
+
+
+def studies():
+    table = read_studies(DATA / "studies.parquet")
+    table["images"] = [[Path(i).relative_to(Path.cwd()).as_posix() for i in each] for each in table["images"]]
+    return {"attrs": plain(table.attrs), "columns": plain(table.to_dict("list"))}
+
+
+def settings(params):
+    """What the file `params` means: every group's recipes at every size, and all other settings."""
+    values = read_yaml(params)
+    values["experiments"] = {name: each for group in values["groups"] for name, each in group.items()}
+    continued = [run for group in values["continued_groups"] for run in group]
+    found = {}
+    for size in values["sizes"]:
+        # At the papers' size, a reward of rrg needs an optional package.
+        runs = [run for run in continued if (size, run["name"]) != ("paper", "rrg")]
+        write_yaml(values | {"size": size, "continued": runs}, "every.yaml")
+        every = read_params(Path("every.yaml"))
+        found[size] = {name: every.recipe(name).to_dict() for name in every.experiments}
+    given = read_params(params)
+    parts = ("scoring", "tables", "page", "retrain", "hardware", "repeat")
+    found |= {part: asdict(getattr(given, part)) for part in parts}
+    found["datasets"] = {name: asdict(each) for name, each in given.datasets.items()}
+    return plain(found | {"experiments": sorted(given.experiments)})
+
+
+def resumable():
+    """Where a run's checkpoint lies, and a function that trains that run."""
+    recipe = read_recipe(folder_of("rrg"))
+    place = Workplace(Path("data/cache"), Path("checkpoints"), "inputs", Hardware(device="cpu"))
+    table = read_encoded(DATA / "studies.parquet", DATA / "text/tokens.parquet")
+    vocabulary = Vocabulary.load(DATA / "text/vocabulary.json")
+
+    def run(**options):
+        return train(recipe, 0, table, vocabulary, Path("resumed"), place, **options)
+
+    return checkpoint_path(recipe, 0, place), run
+
+
+def tally():
+    return json.loads(medreport("tally", "review", *sorted(Path("review").glob("*.ratings.json")), "--json"))
+
+
+def tracked_runs():
+    from mlflow import MlflowClient
+
+    client = MlflowClient(f"sqlite:///{Path('mlflow.db').resolve().as_posix()}")
+    return {
+        run.info.run_id: {
+            "params": run.data.params,
+            "metrics": run.data.metrics,
+            "tags": {key: run.data.tags[key] for key in ("dataset", "experiment", "seed", "current")},
+            "losses": [each.value for each in client.get_metric_history(run.info.run_id, "loss")],
+            "artifacts": sorted(each.path for each in client.list_artifacts(run.info.run_id)),
+        }
+        for run in client.search_runs([client.get_experiment_by_name("medreport").experiment_id])
+    }
+
+
+def printed_by(program):
+    with contextlib.redirect_stdout(io.StringIO()) as text:
+        runpy.run_path(str(PROGRAMS / program), run_name="__main__")
+    return text.getvalue().splitlines()
