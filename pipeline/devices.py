@@ -6,10 +6,9 @@ import platform
 import subprocess
 import threading
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from itertools import islice
 from typing import Any
-
-from filelock import FileLock
 
 from medreport.errors import MedreportError
 from pipeline.state import try_lock
@@ -46,43 +45,34 @@ class Devices:
 
     def __str__(self) -> str:
         where = f"{len(self._gpus)} GPUs" if self._gpus else "this machine"
-        threads = (
-            f", with {self._threads} CPU thread{'s' * (self._threads > 1)} each" if self._threads else ""
-        )
-        return f"{self.slots} at a time on {where}{threads}"
+        threads = f"{self._threads} CPU thread{'s' * (self._threads != 1)}"
+        return f"{self.slots} at a time on {where}" + (f", with {threads} each" if self._threads else "")
 
     @contextmanager
     def take(self, pause: Callable[[float], None], *, training: bool) -> Iterator[dict[str, str]]:
         """Waits for devices, and yields the environment that confines a stage to them."""
-        env = self._shared if training else {}
-        if not self._gpus:
+        env = dict(self._shared) if training else {}
+        with ExitStack() as held:
+            if self._gpus:
+                gpus = self._lock_free(self._each if training else 1, held, pause)
+                env["CUDA_VISIBLE_DEVICES"] = ",".join(gpus)
             yield env
-            return
-        count, waited = self._each if training else 1, False
-        while not (locks := self._lock_free(count)):
+
+    def _lock_free(self, count: int, held: ExitStack, pause: Callable[[float], None]) -> list[str]:
+        """Takes all `count` at once, so that two stages never each hold half of what both need."""
+        waited = False
+        while True:
+            with self._taking:
+                used = {} if "CUDA_VISIBLE_DEVICES" in os.environ else _memory_in_use()
+                idle = (gpu for gpu in self._gpus if used.get(gpu, 0) <= BUSY)
+                gpus = list(islice((gpu for gpu in idle if try_lock(f"gpu-{gpu}", held)), count))
+                if len(gpus) == count:
+                    return gpus
+                held.close()
             if not waited:
                 log.info("Waiting for %d free GPU%s.", count, "s" * (count > 1))
             waited = True
             pause(5)
-        try:
-            yield {**env, "CUDA_VISIBLE_DEVICES": ",".join(locks)}
-        finally:
-            for lock in locks.values():
-                lock.release()
-
-    def _lock_free(self, count: int) -> dict[str, FileLock]:
-        """All `count` or none, so that two stages never each hold half of what both need."""
-        with self._taking:
-            used = {} if "CUDA_VISIBLE_DEVICES" in os.environ else _memory_in_use()
-            locks = {}
-            for gpu in self._gpus:
-                if used.get(gpu, 0) <= BUSY and (lock := try_lock(f"gpu-{gpu}")):
-                    locks[gpu] = lock
-                    if len(locks) == count:
-                        return locks
-            for lock in locks.values():
-                lock.release()
-            return {}
 
 
 def _visible_gpus() -> list[str]:

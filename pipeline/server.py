@@ -54,17 +54,16 @@ def _configure() -> Path:
 
 
 def _find_or_start(home: Path, port: int | None, temporary: bool, stack: ExitStack) -> str:
-    if not (lock := try_lock("server")):
+    if not try_lock("server", stack):
         return (home / "address").read_text(encoding="utf-8")
     if port is None:
-        lock.release()
+        stack.close()  # the lock is for a standing server
         if not temporary:
             raise MedreportError(
                 "A pool needs a standing Prefect server. Run `python -m pipeline server` in this project, "
                 "or set PREFECT_API_URL."
             )
         return stack.enter_context(_server(home, 0, "--no-ui", "--no-scheduler"))
-    stack.callback(lock.release)
     api = stack.enter_context(_server(home, port))
     write_text(home / "address", api)
     return api

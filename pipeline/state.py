@@ -1,7 +1,7 @@
 """The flows' own folder in a project, and the project's settings as far as flows need them."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -22,24 +22,25 @@ def state_folder() -> Path:
     return folder
 
 
-def try_lock(name: str) -> FileLock | None:
-    """The system frees a lock when its process dies, which Prefect's concurrency slots wait minutes for."""
+def try_lock(name: str, held: ExitStack) -> bool:
+    """Takes the lock, if it is free, until `held` closes.
+
+    The system frees a lock when its process dies, which Prefect's concurrency slots wait minutes for.
+    """
     lock = FileLock(state_folder() / "locks" / name.replace("/", "-"), thread_local=False)
     try:
-        lock.acquire(blocking=False)
+        held.enter_context(lock.acquire(blocking=False))
     except Timeout:
-        return None
-    return lock
+        return False
+    return True
 
 
 @contextmanager
 def alone(name: str) -> Iterator[None]:
-    if not (lock := try_lock(name)):
-        raise MedreportError(f"Another {name} is running in this project. Wait for it, or stop it.")
-    try:
+    with ExitStack() as held:
+        if not try_lock(name, held):
+            raise MedreportError(f"Another {name} is running in this project. Wait for it, or stop it.")
         yield
-    finally:
-        lock.release()
 
 
 def read_settings(folder: Path) -> dict[str, Any]:
