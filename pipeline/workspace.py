@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
@@ -10,6 +10,7 @@ from typing import IO, Any
 from dvc.exceptions import DvcException
 from dvc.lock import LockError
 from dvc.repo import Repo
+from networkx import descendants
 from ruamel.yaml import YAML
 
 from medreport.errors import MedreportError
@@ -43,17 +44,13 @@ class Workspace:
     def stages(self) -> list[Stage]:
         """Each comes after those that it depends on."""
         with self._repo() as repo:
-            graph, found = repo.index.graph, {}
-
-            def visit(node: Any) -> Stage:
-                if node not in found:
-                    parents = [visit(each) for each in graph.successors(node) if self._ours(each)]
-                    after = frozenset(name for parent in parents for name in (parent.name, *parent.after))
-                    run = node.cmd.split()[-2:] if str(node.cmd).startswith(_TRAINING) else ()
-                    found[node] = Stage(node.name, after, all(out.use_cache for out in node.outs), *run)
-                return found[node]
-
-            return sorted(map(visit, filter(self._ours, repo.index.stages)), key=lambda each: len(each.after))
+            nodes, found = self._nodes(repo), []
+            graph = repo.index.graph.subgraph(nodes.values())
+            for name, node in nodes.items():
+                after = frozenset(each.name for each in descendants(graph, node))  # edges point upstream
+                run = node.cmd.split()[-2:] if str(node.cmd).startswith(_TRAINING) else ()
+                found.append(Stage(name, after, all(out.use_cache for out in node.outs), *run))
+        return sorted(found, key=lambda stage: len(stage.after))
 
     def stale(self, stages: Collection[Stage]) -> list[Stage]:
         """Those that `dvc status` lists, and those of `stages` that depend on them."""
@@ -61,7 +58,7 @@ class Workspace:
         deadline = time.monotonic() + _BUSY
         while True:
             with self._locked() as repo:
-                asked = (each for each in filter(self._ours, repo.index.stages) if each.name in names)
+                asked = (node for name, node in self._nodes(repo).items() if name in names)
                 try:
                     changed = {each.name for each in asked if each.status(check_updates=False)}
                     return [stage for stage in stages if changed & {stage.name, *stage.after}]
@@ -73,8 +70,7 @@ class Workspace:
     def inputs(self, name: str) -> dict[str, str]:
         """DVC's hash of each thing that a stage depends on."""
         with self._locked() as repo:
-            (stage,) = (each for each in filter(self._ours, repo.index.stages) if each.name == name)
-            return {each.def_path: str(each.get_hash().value) for each in stage.deps}
+            return {each.def_path: str(each.get_hash().value) for each in self._nodes(repo)[name].deps}
 
     def records(self, names: Collection[str]) -> Records:
         """What `dvc.lock` says of those stages: paths and hashes."""
@@ -109,13 +105,9 @@ class Workspace:
         self, stages: Collection[Stage], name: str, devices: Devices | None = None, out: IO[str] | None = None
     ) -> None:
         """Runs, in order, those of `stages` that are stale."""
-        if not (names := [stage.name for stage in self.stale(stages)]):
-            return
-        command = ["repro", "--single-item", *names]
-        if devices is None:
-            return self.dvc(name, *command, out=out)
-        with devices.take(self.processes.pause, training=False) as env:
-            self.dvc(name, *command, env=env, out=out)
+        if names := [stage.name for stage in self.stale(stages)]:
+            with devices.take(self.processes.pause, training=False) if devices else nullcontext({}) as env:
+                self.dvc(name, "repro", "--single-item", *names, env=env, out=out)
 
     def train(self, stage: Stage, devices: Devices) -> None:
         with devices.take(self.processes.pause, training=True) as env:
@@ -129,8 +121,10 @@ class Workspace:
     ) -> None:
         self.processes.run(name, python(module, *args), self.folder, {**self.env, **(env or {})}, out)
 
-    def _ours(self, stage: Any) -> bool:
-        return (self.folder / "dvc.yaml").samefile(stage.path)
+    def _nodes(self, repo: Any) -> dict[str, Any]:
+        """DVC's stages by name, without those of any other `dvc.yaml` below the folder."""
+        ours = self.folder / "dvc.yaml"
+        return {each.name: each for each in repo.index.stages if ours.samefile(each.path)}
 
     @contextmanager
     def _repo(self) -> Iterator[Any]:
