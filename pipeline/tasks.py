@@ -31,13 +31,13 @@ def train_all(
     stages: Sequence[Stage], train: Callable[[Stage], None], slots: int, processes: Processes
 ) -> None:
     """Goes on past a failure, skipping only what starts from the failed run, and then names them all."""
-    futures: dict[str, PrefectFuture[None]] = {}
+    futures: dict[Stage, PrefectFuture[None]] = {}
     # A stage is submitted after those that it waits for, so waiting in a thread cannot block them.
     with ThreadPoolTaskRunner[Any](slots) as runner:
         try:
             for stage in stages:
-                earlier = [future for name, future in futures.items() if name in stage.after]
-                futures[stage.name] = runner.submit(_task(stage, train), {}, wait_for=earlier)
+                earlier = [future for other, future in futures.items() if other.name in stage.after]
+                futures[stage] = runner.submit(_attempt, {"stage": stage, "train": train}, wait_for=earlier)
             for future in futures.values():
                 future.wait()
         except BaseException:
@@ -45,42 +45,34 @@ def train_all(
             raise
     processes.pause(0)
 
-    failed = {stage: futures[stage.name].state for stage in stages}
-    errors = {s: state.result(raise_on_failure=False) for s, state in failed.items() if state.is_failed()}
-    lines = []
-    for stage, state in failed.items():
-        causes = ", ".join(str(other) for other in errors if other.name in stage.after)
-        if stage in errors:
+    lines, errors = [], dict[Stage, object]()
+    for stage, future in futures.items():
+        if future.state.is_failed():
+            errors[stage] = future.state.result(raise_on_failure=False)
             lines.append(f"  {stage} failed: {errors[stage]}")
-        elif not state.is_completed():
-            lines.append(
-                f"  {stage} was skipped: it starts from {causes}." if causes else f"  {stage} crashed."
-            )
+        elif causes := ", ".join(str(other) for other in errors if other.name in stage.after):
+            lines.append(f"  {stage} was skipped: it starts from {causes}.")
+        elif not future.state.is_completed():
+            lines.append(f"  {stage} crashed.")
     if lines:
         mistakes = errors and all(type(error) is MedreportError for error in errors.values())
         kind = MedreportError if mistakes else CrashError
         raise kind("\n".join([f"{len(lines)} of {len(stages)} runs did not finish.", *lines]))
 
 
-def _task(stage: Stage, train: Callable[[Stage], None]) -> Any:
-    def crashed(_task: object, _run: object, state: Any) -> bool:
-        return isinstance(state.data, CrashError)
-
-    @task(
-        name="train",
-        task_run_name=str(stage),
-        cache_policy=NO_CACHE,
-        retries=RETRIES,
-        retry_delay_seconds=[1, 10],
-        retry_condition_fn=crashed,
-    )
-    def attempt() -> None:
-        log.info("%s starts.", stage)
-        try:
-            train(stage)
-        except CrashError as error:
-            log.warning("%s", error)
-            raise
-        log.info("%s is done.", stage)
-
-    return attempt
+@task(
+    name="train",
+    task_run_name="{stage}",
+    cache_policy=NO_CACHE,
+    retries=RETRIES,
+    retry_delay_seconds=[1, 10],
+    retry_condition_fn=lambda task, run, state: isinstance(state.data, CrashError),
+)
+def _attempt(stage: Stage, train: Callable[[Stage], None]) -> None:
+    log.info("%s starts.", stage)
+    try:
+        train(stage)
+    except CrashError as error:
+        log.warning("%s", error)
+        raise
+    log.info("%s is done.", stage)
