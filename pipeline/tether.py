@@ -8,6 +8,7 @@ import signal
 import subprocess
 import sys
 import threading
+from collections.abc import Callable
 from contextlib import suppress
 
 import psutil
@@ -21,16 +22,12 @@ def main(command: list[str]) -> int:
     over = threading.Event()
     signal.signal(signal.SIGTERM, lambda *_: over.set())
 
-    def await_flow() -> None:
-        os.read(0, 1)
+    def end_after(wait: Callable[[], object]) -> None:
+        wait()
         over.set()
 
-    def await_child() -> None:
-        child.wait()
-        over.set()
-
-    for wait in (await_flow, await_child):
-        threading.Thread(target=wait, daemon=True).start()
+    for wait in (lambda: os.read(0, 1), child.wait):
+        threading.Thread(target=end_after, args=[wait], daemon=True).start()
     family: list[psutil.Process] = []  # torchrun's workers leave the process group
     while not over.wait(5):
         family = _descendants() or family
