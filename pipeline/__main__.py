@@ -12,7 +12,8 @@ from typing import Annotated, Any
 
 import typer
 
-from medreport.errors import MedreportError
+from medreport.commands.main import command_line
+from medreport.errors import MedreportError, exit_on_error
 from medreport.project.layout import Layout
 from medreport.project.retraining.narrowing import retrain_settings
 from medreport.project.retraining.settings import Retrain
@@ -22,13 +23,7 @@ from pipeline.processes import CrashError
 from pipeline.server import connected
 from pipeline.state import alone, read_settings, state_folder
 
-app = typer.Typer(
-    help="Run the pipeline with Prefect.",
-    no_args_is_help=True,
-    add_completion=False,
-    rich_markup_mode=None,
-    pretty_exceptions_enable=False,
-)
+app = command_line("Run the pipeline with Prefect.")
 Commit = Annotated[str, typer.Option(metavar="REV", help="The commit, branch or tag to train from.")]
 Slots = Annotated[int | None, typer.Option(min=1, help="How many runs train at once.")]
 Port = Annotated[int, typer.Option(min=1, max=65535)]
@@ -169,13 +164,10 @@ def _run(flow: Callable[..., Any], *args: object) -> None:
 
 def main() -> None:
     quicken()
-    try:
+    with exit_on_error():
         if os.name == "nt":
             raise MedreportError("The flows need POSIX signals. Run them under WSL, or use `dvc repro`.")
         app(prog_name="python -m pipeline")
-    except MedreportError as error:
-        print(f"Error: {error}", file=sys.stderr)
-        sys.exit(1 if isinstance(error, CrashError) else 2)
 
 
 if __name__ == "__main__":

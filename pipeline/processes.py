@@ -24,6 +24,8 @@ _MISTAKE = re.compile(r"ERROR: failed to reproduce .*, exited with 2$")
 class CrashError(MedreportError):
     """A failure that is not the user's mistake, and that another try may get past."""
 
+    exit_status = 1
+
 
 class StoppedError(Exception):
     """The flow was cancelled."""

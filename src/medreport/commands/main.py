@@ -7,16 +7,21 @@ import typer
 
 from medreport import telemetry
 from medreport.commands import bench, ingest, label, models, pipeline, review, scores
-from medreport.errors import MedreportError
+from medreport.errors import exit_on_error
 from medreport.startup import quicken
 
-app = typer.Typer(
-    help="Train, compare and serve models that write a medical report from images.",
-    no_args_is_help=True,
-    add_completion=False,
-    rich_markup_mode=None,
-    pretty_exceptions_enable=False,
-)
+
+def command_line(summary: str) -> typer.Typer:
+    return typer.Typer(
+        help=summary,
+        no_args_is_help=True,
+        add_completion=False,
+        rich_markup_mode=None,
+        pretty_exceptions_enable=False,
+    )
+
+
+app = command_line("Train, compare and serve models that write a medical report from images.")
 for module in (models, scores, label, review, ingest, pipeline, bench):
     app.add_typer(module.app)
 
@@ -46,11 +51,8 @@ def main() -> None:
     log.addHandler(_Messages())
     log.setLevel(logging.INFO)
     log.propagate = False
-    try:
+    with exit_on_error():
         if sys.argv[1:2] == ["bench"]:  # Typer parses through pydantic, which a bare GPU image lacks
             bench.run(sys.argv[2:])
         else:
             app(prog_name="medreport")
-    except MedreportError as error:
-        print(f"Error: {error}", file=sys.stderr)
-        sys.exit(2)

@@ -3,7 +3,7 @@
 import sys
 from pathlib import Path
 
-from medreport.errors import MedreportError
+from medreport.errors import exit_on_error
 from medreport.files import write_json
 from medreport.project.retraining.candidate import Candidate
 
@@ -19,8 +19,5 @@ def main(step: str, answer: str) -> None:
 
 
 if __name__ == "__main__":
-    try:
+    with exit_on_error():
         main(*sys.argv[1:])
-    except MedreportError as error:
-        print(f"Error: {error}", file=sys.stderr)
-        sys.exit(2)
