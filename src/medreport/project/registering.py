@@ -25,14 +25,12 @@ def register(folder: Path, name: str, *, champion: bool = False, upload: bool = 
         folder,
         _run(registry.tracker, record, name),
         key=file_digest(folder / "weights.safetensors"),
-        promote=champion,
+        promote=champion or None,  # nothing rejected it
         rival=registry.champion(),
         reasons="Registered by hand, with no comparison.",
         tags={key: record[key] for key in ("dataset", "experiment")} if record else {},
         keep_in=keep_in,
     )
-    if not champion:  # nothing rejected it
-        registry.tracker.client.delete_model_version_tag(name, str(version.number), "decision")
     if keep_in:
         log.info(
             "Its vocabulary may be patients' text, so its files are in %s. --upload gives them to MLflow.",

@@ -50,7 +50,7 @@ class Registry:
         run_id: str,
         *,
         key: str,
-        promote: bool,
+        promote: bool | None,
         rival: Version | None,
         reasons: str,
         tags: Mapping[str, str],
@@ -58,7 +58,8 @@ class Registry:
     ) -> Version:
         """Registers a model that was judged against the champion `rival`.
 
-        With `keep_in`, its files go to that folder and MLflow gets only their path.
+        `promote` is the verdict, or None if there was none. With `keep_in`, its files go to that folder and
+        MLflow gets only their path.
         """
         from medreport.tracking.packaging import log_model
 
@@ -69,7 +70,8 @@ class Registry:
         if not self._client.search_registered_models(f"name = '{self.name}'"):
             self._client.create_registered_model(self.name)
         own = {"key": key, "training_run": run_id, "rival": _number(rival)}
-        own |= {"decision": "promoted", "pending": "true"} if promote else {"decision": "rejected"}
+        if promote is not None:
+            own |= {"decision": "promoted", "pending": "true"} if promote else {"decision": "rejected"}
         made = self._client.create_model_version(self.name, source, holder, {**tags, **own}, None, reasons)
         return self._settle(Version(int(made.version), {**tags, **own}))
 
