@@ -138,8 +138,7 @@ class Tracker:
         own = {key: record[key] for key in ("dataset", "experiment")} | {"seeds": str(len(run_ids))}
         name = f"{record['experiment']} ({record['dataset']}, mean of {len(run_ids)} seeds)"
         parent = self._open(digest(sorted(run_ids)), name, {**tags, **own}, dict(_flat(record["recipe"])), {})
-        self.log_scores(parent, scores)
-        self.set_status(parent, "FINISHED")
+        self.finish(parent, [], scores)
         former = {self.client.get_run(run_id).data.tags.get("mlflow.parentRunId") for run_id in run_ids}
         for run_id in run_ids:
             self.client.set_tag(run_id, "mlflow.parentRunId", parent)
@@ -169,6 +168,11 @@ class Tracker:
         logged, now = self.client.get_run(run_id).data.metrics, int(1000 * time.time())
         if metrics := [Metric(key, float(v), now, 0) for key, v in scores.items() if logged.get(key) != v]:
             self.client.log_batch(run_id, metrics)
+
+    def finish(self, run_id: str, history: History, scores: Mapping[str, float]) -> None:
+        self.log_history(run_id, history)
+        self.log_scores(run_id, scores)
+        self.set_status(run_id, "FINISHED")
 
     @explained
     def log_text(self, run_id: str, text: str, name: str) -> None:

@@ -47,7 +47,10 @@ def decide(candidate: Candidate) -> dict[str, str]:
     checks = contest.checks()
     failed = [check.name for check in checks if check.passed is False]
 
-    run_id = _log_run(candidate, folder, contest.scores["candidate"])
+    labels = labels_of(candidate.about, record["experiment"]) | {"retrain": "true"}
+    run_id = registry.tracker.open_run(record, labels)
+    scores = {f"promotion.strict.{name}": value for name, value in contest.scores["candidate"].items()}
+    registry.tracker.finish(run_id, read_epochs(folder), scores)
     reasons = _reasons(candidate, champion, studies, checks, contest.scores)
     tags = {key: str(record[key]) for key in ("dataset", "experiment")}
     tags |= {"commit": str(record["commit"]), "promotion_share": str(settings.promotion_share)}
@@ -92,15 +95,6 @@ def _write(folder: Path, studies: pd.DataFrame, layout: Layout, hardware: Hardwa
     model.to(claim(hardware))
     table = predict(model, encoded, training.views, training.search, layout.cache, hardware.decode_batch)
     return list(table["prediction"])
-
-
-def _log_run(candidate: Candidate, folder: Path, scores: dict[str, float]) -> str:
-    tracker, record = candidate.registry.tracker, read_json(folder / "run.json")
-    run_id = tracker.open_run(record, labels_of(candidate.about, record["experiment"]) | {"retrain": "true"})
-    tracker.log_history(run_id, read_epochs(folder))
-    tracker.log_scores(run_id, {f"promotion.strict.{name}": value for name, value in scores.items()})
-    tracker.set_status(run_id, "FINISHED")
-    return run_id
 
 
 def _reasons(

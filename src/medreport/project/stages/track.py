@@ -63,9 +63,6 @@ def _log_run(
     search = record["recipe"]["train"]["search"] | plan["decode"]
     decode = ", ".join(f"{key}={value}" for key, value in search.items())
     run_id = tracker.open_run(record, tags | {"evaluation": plan["evaluation"], "decode": decode})
-    tracker.log_history(run_id, history)
-    scores = results[results["seed"] == seed].set_index("name")["value"]
-    tracker.log_scores(run_id, {"best_epoch": record["best_epoch"], **scores})
     if not plan["restricted"]:
         split = "val" if "val" in plan["splits"] else "test"
         samples = pd.read_parquet(layout.prediction(experiment, seed, split)).head(SAMPLES)
@@ -75,7 +72,8 @@ def _log_run(
         )
         title = f"{layout.dataset}{' (synthetic)' if plan['synthetic'] else ''}, {split} split\n"
         tracker.log_text(run_id, "\n".join([title, *lines]), "sample_reports.txt")
-    tracker.set_status(run_id, "FINISHED")
+    scores = results[results["seed"] == seed].set_index("name")["value"]
+    tracker.finish(run_id, history, {"best_epoch": record["best_epoch"], **scores})
     return run_id
 
 
