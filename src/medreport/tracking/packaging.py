@@ -42,14 +42,12 @@ def log_model(tracker: Tracker, run_id: str, folder: Path) -> str:
     check_servable(folder)
     with tempfile.TemporaryDirectory() as scratch:
         package = _package(folder, Path(scratch))
+        # MLmodel holds the time.
+        lasting = [file for file in sorted(package.rglob("*")) if file.is_file() and file.name != "MLmodel"]
         # Named by content, so that logging to a run again never alters a registered version.
-        name = f"model-{digest([file_digest(file) for file in sorted(package.rglob('*')) if _lasts(file)])}"
+        name = f"model-{digest([file_digest(file) for file in lasting])}"
         tracker.client.log_artifacts(run_id, str(package), name)
     return f"{tracker.client.get_run(run_id).info.artifact_uri}/{name}"
-
-
-def _lasts(file: Path) -> bool:
-    return file.is_file() and file.name != "MLmodel"  # which holds the time
 
 
 def _package(folder: Path, scratch: Path) -> Path:

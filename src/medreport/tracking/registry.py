@@ -87,14 +87,11 @@ class Registry:
         beaten = champion.tags.get("rival", "")
         target = to or (int(beaten) if beaten.isdigit() else None)
         if target not in former:
-            what = (
-                f"Version {to} is no former champion"
-                if to
-                else f"The champion, version {champion.number}, replaced none"
-            )
-            others = (
-                f"Choose one with --to: {', '.join(map(str, former))}." if former else "There is no other."
-            )
+            what = f"The champion, version {champion.number}, replaced none"
+            if to:
+                what = f"Version {to} is no former champion"
+            choices = ", ".join(map(str, former))
+            others = f"Choose one with --to: {choices}." if former else "There is no other."
             raise MedreportError(f"Cannot roll {self.name} back. {what}. {others}")
         self._client.set_registered_model_alias(self.name, CHAMPION, str(target))
         now = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
@@ -122,10 +119,8 @@ class Registry:
         """A run whose artifacts lie in `folder`, on this machine, whichever server is in use."""
         location = folder.resolve().as_uri()
         name = f"medreport-files-{digest(location)}"
-        experiment = self._client.get_experiment_by_name(name)
-        number = (
-            experiment.experiment_id if experiment else self._client.create_experiment(name, location, KIND)
-        )
+        found = self._client.get_experiment_by_name(name)
+        number = found.experiment_id if found else self._client.create_experiment(name, location, KIND)
         run_id = self._client.create_run(number, run_name=self.name).info.run_id
         self._client.set_terminated(run_id)
         return run_id

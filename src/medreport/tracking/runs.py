@@ -86,10 +86,7 @@ class Tracker:
             if experiment.lifecycle_stage == "deleted":
                 self.client.restore_experiment(self.experiment_id)
             if not chosen and experiment.artifact_location != artifacts:
-                old, new = (
-                    uri.removesuffix("mlartifacts") for uri in (experiment.artifact_location, artifacts)
-                )
-                _follow_move(database, old, new)
+                _follow_move(database, experiment.artifact_location, artifacts)
 
     @explained
     def open_run(self, record: Mapping[str, Any], tags: Mapping[str, str]) -> str:
@@ -142,10 +139,8 @@ class Tracker:
         former = {self.client.get_run(run_id).data.tags.get("mlflow.parentRunId") for run_id in run_ids}
         for run_id in run_ids:
             self.client.set_tag(run_id, "mlflow.parentRunId", parent)
-        for run_id in filter(None, former - {parent}):
-            if not self._search(
-                f"tags.`mlflow.parentRunId` = '{run_id}'"
-            ):  # a summary of seeds that all moved
+        for run_id in filter(None, former - {parent}):  # a summary goes once all its seeds have moved
+            if not self._search(f"tags.`mlflow.parentRunId` = '{run_id}'"):
                 self.client.delete_run(run_id)
         return parent
 
@@ -241,21 +236,13 @@ def serve_ui(home: Path, port: int) -> NoReturn:
     address = f"http://127.0.0.1:{port}/#/experiments/{tracker.experiment_id}/runs"
     os.environ.setdefault("MLFLOW_SERVER_ENABLE_JOB_EXECUTION", "false")  # seven times less memory
     print(f"The runs will be at {address} in a few seconds. Ctrl-C stops it.", flush=True)
-    options = [
-        "--backend-store-uri",
-        tracker.uri,
-        "--host",
-        "127.0.0.1",
-        "--port",
-        str(port),
-        "--workers",
-        "1",
-    ]
+    options = [f"--backend-store-uri={tracker.uri}", "--host=127.0.0.1", f"--port={port}", "--workers=1"]
     os.execv(sys.executable, [sys.executable, "-m", "mlflow", "server", *options])
 
 
 def _follow_move(database: Path, old: str, new: str) -> None:
     """MLflow stores absolute artifact paths, which a moved project would lose."""
+    old, new = old.removesuffix("mlartifacts"), new.removesuffix("mlartifacts")
     with closing(sqlite3.connect(database, timeout=60)) as connection, connection:
         for table, column in ARTIFACT_COLUMNS.items():
             connection.execute(
