@@ -89,6 +89,8 @@ def test_columns_are_found_in_order_of_preference_in_any_spelling(read):
         ("cp1251", "Лёгочные поля прозрачны, корни структурны. Синусы свободны, сердце не расширено."),
         ("cp1252", "Señales de congestión, corazón de tamaño normal."),
         ("cp1252", "Herzgröße regelrecht, kein Erguß, Zwerchfell übersichtlich."),
+        ("cp1252", "Naïve reading, résumé follows."),
+        ("cp1252", "Non vi è versamento, opacità basale più evidente."),
         ("cp932", "両側の肺野に明らかな異常陰影は認められません。心拡大はありません。"),
     ],
 )
@@ -100,6 +102,12 @@ def test_older_encodings_keep_their_words(encoding, text, read, caplog):
     assert "not UTF-8" in caplog.text
     if encoding != "cp932":  # so little Japanese is taken for Korean, hence the warning and the setting
         assert guessed == [text, text]
+
+
+@pytest.mark.parametrize("text", ["≥5 mm → ↑", "½ ¼ ¾ § ¶", "\x1b[31mred", "coding: latin-1 é"])
+def test_valid_utf8_is_never_taken_for_another_encoding(text, read, caplog):
+    assert read(f"id;report\r\n1;{text}\r\n").report.tolist() == [text]
+    assert not caplog.text
 
 
 @pytest.mark.parametrize(

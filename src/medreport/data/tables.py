@@ -93,7 +93,7 @@ def read_bytes(path: Path) -> bytes:
 
 def decode(data: bytes, name: str, encoding: str | None = None) -> str:
     """The text in `data`. `name` stands for the file in messages."""
-    try:
+    try:  # valid UTF-8 is never guessed at: detectors misread or refuse it if it has many symbols
         text = data.decode(encoding or "utf-8")
         if encoding or "\0" not in text:
             return text.lstrip("\ufeff")
