@@ -5,6 +5,8 @@ import textwrap
 from collections.abc import Sequence
 from itertools import zip_longest
 
+from tabulate import tabulate
+
 from medreport.reporting import panels
 from medreport.reporting.escape import plain
 from medreport.reporting.table import Column, Line, Table
@@ -31,6 +33,18 @@ def as_text(table: Table, digits: int) -> str:
     )
 
 
+def aligned(rows: Sequence[Sequence[str]], side: str = "right") -> str:
+    """Each cell as it is written: labels in the first column to the left, the others to `side`."""
+    return tabulate(
+        rows,
+        tablefmt="plain",
+        stralign=side,
+        colalign=["left"],
+        disable_numparse=True,
+        preserve_whitespace=True,
+    )
+
+
 def _width() -> int:
     return min(_WIDTH, shutil.get_terminal_size((_WIDTH, 24)).columns)
 
@@ -42,24 +56,17 @@ def _wrap(text: str, indent: str = "", width: int | None = None) -> list[str]:
 def _grid(table: Table, columns: Sequence[Column], digits: int) -> list[str]:
     markers = panels.footnotes(table)
     titles = [[table.stub], ["Seeds"], *(_wrap(column.title, width=11) for column in columns)]
-    header = [list(row) for row in zip_longest(*titles, fillvalue="")]
-    sections = [
-        (each.heading, [_block(line, markers.get(line.note, ""), columns, digits) for line in each.lines])
-        for each in table.sections
-    ]
-    rows = [*header, *(row for _, blocks in sections for block in blocks for row in block)]
-    widths = [max(map(len, column)) for column in zip_longest(*rows, fillvalue="")]
-
-    def join(row: list[str]) -> str:
-        return "  ".join(map(str.ljust, row, widths)).rstrip()
-
-    rule = "-" * (sum(widths) + 2 * len(widths) - 2)
-    out = list(map(join, header))
-    for heading, blocks in sections:
-        out += [rule, *_wrap(heading)]
-        for index, block in enumerate(blocks):
-            out += [*([""] if index else []), *map(join, block)]
-    return [*out, rule]
+    rows = [list(row) for row in zip_longest(*titles, fillvalue="")]
+    headings = []  # each with the place of the row that follows it
+    for section in table.sections:
+        headings.append((len(rows), section.heading))
+        for index, line in enumerate(section.lines):
+            rows += [*([[]] if index else []), *_block(line, markers.get(line.note, ""), columns, digits)]
+    texts = aligned(rows, "left").split("\n")
+    rule = "-" * max(map(len, texts))
+    for place, heading in reversed(headings):
+        texts[place:place] = [rule, *_wrap(heading)]
+    return [*texts, rule]
 
 
 def _block(line: Line, marker: str, columns: Sequence[Column], digits: int) -> list[list[str]]:

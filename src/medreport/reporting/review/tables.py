@@ -11,6 +11,7 @@ from medreport.reporting.formats import render
 from medreport.reporting.panels import panels
 from medreport.reporting.review.tally import Agreement, Outcome, Tally
 from medreport.reporting.table import Cell, Column, Line, Section, Table
+from medreport.reporting.terminal import aligned
 
 _DIGITS = 3
 _WIDTH = 110
@@ -84,9 +85,7 @@ def _text(table: Table) -> str:
     panel = panels(table, _DIGITS)[0]
     rows = [panel.header]
     for heading, lines in panel.sections:
-        rows.append([heading, *[""] * len(table.columns)])
+        rows.append([heading])
         rows += [[f"  {plain(label.text)}", *(cell.text for cell in cells)] for label, *cells in lines]
-    first, *others = (max(map(len, column)) for column in zip(*rows, strict=True))
-    grid = ["  ".join([row[0].ljust(first), *map(str.rjust, row[1:], others)]).rstrip() for row in rows]
     notes = [textwrap.fill(plain(note), _WIDTH) for note in table.notes]
-    return "\n".join([plain(table.title), table.caption, "", *grid, "", *notes])
+    return "\n".join([plain(table.title), table.caption, "", aligned(rows), "", *notes])
