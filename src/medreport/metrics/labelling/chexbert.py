@@ -18,22 +18,8 @@ from medreport.metrics.labelling.rules import OBSERVATIONS, is_chest_english
 
 _WEIGHTS = ("StanfordAIMI/RRG_scorers", "chexbert.pth")
 _VOCABULARY = ("google-bert/bert-base-uncased", "vocab.txt")
-_HEADS = (
-    "Enlarged Cardiomediastinum",
-    "Cardiomegaly",
-    "Lung Opacity",
-    "Lung Lesion",
-    "Edema",
-    "Consolidation",
-    "Pneumonia",
-    "Atelectasis",
-    "Pneumothorax",
-    "Pleural Effusion",
-    "Pleural Other",
-    "Fracture",
-    "Support Devices",
-    "No Finding",
-)
+# CheXbert's order: No Finding comes last, and the opacity before the lesion.
+_HEADS = (*OBSERVATIONS[1:3], "Lung Opacity", "Lung Lesion", *OBSERVATIONS[5:], "No Finding")
 _LABELS = np.array([np.nan, 1, 0, -1])  # by a head's class; the head of No Finding has the first two
 _HEAD_WIDTH = 64
 _BATCH = 16
