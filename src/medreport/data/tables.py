@@ -23,6 +23,7 @@ from medreport.errors import MedreportError
 log = logging.getLogger(__name__)
 
 MAX_TABLE_BYTES = 2**30  # after unpacking
+TRUTH = dict.fromkeys(("1", "1.0", "true", "yes"), True) | dict.fromkeys(("0", "0.0", "false", "no"), False)
 _HEADER_WITHIN = 30  # rows
 _SEPARATORS = ",\t;|"
 _JSON_GAP = re.compile(r"(?:[\s\ufeff]|(?:#|//|```)[^\r\n]*)*+")  # space, comments and Markdown fences

@@ -4,14 +4,15 @@ import ast
 import json
 import logging
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
 from medreport.data.readers import r2gen
-from medreport.data.tables import find_column, read_table, real_text
+from medreport.data.tables import TRUTH, find_column, read_table, real_text
 from medreport.errors import MedreportError
 from medreport.settings import unknown
 
@@ -24,16 +25,6 @@ _ID = ("id", "study_id", "image_id", "uid")
 _REFERENCE = ("reference", "references", "ground_truth", "target")
 _PREDICTION = ("prediction", "predictions", "hypothesis", "generated")
 _REPORT = ("reports", "report")
-_TRUTH = {
-    "true": True,
-    "yes": True,
-    "1": True,
-    "1.0": True,
-    "false": False,
-    "no": False,
-    "0": False,
-    "0.0": False,
-}
 _QUOTED = r"""'(?:[^'\\\n]|\\.)*'|"(?:[^"\\\n]|\\.)*\""""
 _WRITTEN_LIST = re.compile(rf"\[\s*(?:(?:{_QUOTED})[\s,]*)*\]")
 
@@ -44,13 +35,8 @@ def read_predictions(path: Path, *, references: Path | None = None, by: Sequence
     `normal`, `cut_off`, `teacher_forced` and the columns `by` come along where a file has them.
     With `references`, the references are read from that file and joined by id.
     """
-    table = read_table(path, expect=[_ID, _PREDICTION] if references else [_ID, _REFERENCE, _PREDICTION])
-    own = _Studies(path, table)
-    other = (
-        _Studies(references, read_table(references, expect=[_ID, _REFERENCE + _REPORT]))
-        if references
-        else own
-    )
+    own = _Studies(path, [_PREDICTION] if references else [_REFERENCE, _PREDICTION])
+    other = _Studies(references, [_REFERENCE + _REPORT]) if references else own
     check_same_ids(own.first_rows, other.first_rows, path, other.path)
     columns: dict[str, Any] = {"id": list(own.first_rows), "file row": list(own.first_rows.values())}
     columns |= {"reference": other.references(), "prediction": own.texts(_PREDICTION)}
@@ -65,16 +51,9 @@ def read_predictions(path: Path, *, references: Path | None = None, by: Sequence
         if holder is None:
             raise unknown("column to score by:", name, dict.fromkeys([*own.table, *other.table]))
         columns.setdefault(name, holder.texts([name]))
-    if empty := [
-        row for row, text in zip(columns["file row"], columns["prediction"], strict=True) if not text
-    ]:
-        log.warning(
-            "%s: %d of %d predictions are empty and match nothing (%s).",
-            path,
-            len(empty),
-            len(own.rows),
-            _rows(empty),
-        )
+    if empty := own.rows_where(not text for text in columns["prediction"]):
+        count = f"{len(empty)} of {len(own.rows)}"
+        log.warning("%s: %s predictions are empty and match nothing (%s).", path, count, _rows(empty))
     return pd.DataFrame(columns)
 
 
@@ -108,10 +87,10 @@ def check_same_ids(first: Mapping[str, int], second: Mapping[str, int], a: Path,
 class _Studies:
     """A table's rows, grouped by id."""
 
-    def __init__(self, path: Path, table: pd.DataFrame) -> None:
-        if table.empty:
+    def __init__(self, path: Path, expect: Sequence[Sequence[str]]) -> None:
+        self.path, self.table = path, read_table(path, expect=[_ID, *expect])
+        if self.table.empty:
             raise MedreportError(f"{path} has a header but no studies.")
-        self.path, self.table = path, table
         rows: dict[str, list[int]] = {}
         for row, cell in self._column(_ID).items():
             if isinstance(cell, list):
@@ -127,6 +106,10 @@ class _Studies:
     def has(self, name: str) -> bool:
         return find_column(self.table, [name]) is not None
 
+    def rows_where(self, conditions: Iterable[object]) -> list[int]:
+        """The first row of each study whose condition holds."""
+        return list(compress(self.first_rows.values(), conditions))
+
     def references(self) -> list[list[str]]:
         cells = {row: self._reports(cell, row) for row, cell in self._column(_REFERENCE + _REPORT).items()}
         # Text without a letter or digit, such as "-", is how a missing reference is often marked.
@@ -134,7 +117,7 @@ class _Studies:
             [text for row in rows for text in cells[row] if any(map(str.isalnum, text))]
             for rows in self.rows.values()
         ]
-        if lacking := [row for row, each in zip(self.first_rows.values(), found, strict=True) if not each]:
+        if lacking := self.rows_where(not each for each in found):
             raise MedreportError(
                 f"{self.path}, {_rows(lacking)}: the reference is empty, so there is nothing to score "
                 "against. Fill it in or remove the study."
@@ -162,13 +145,9 @@ class _Studies:
 
     def flags(self, name: str) -> list[bool | None]:
         words = [text.lower() for text in self.texts([name])]
-        if odd := [
-            row
-            for row, word in zip(self.first_rows.values(), words, strict=True)
-            if word and word not in _TRUTH
-        ]:
+        if odd := self.rows_where(word and word not in TRUTH for word in words):
             raise MedreportError(f"{self.path}, {_rows(odd)}: `{name}` must be true, false, 1, 0 or empty.")
-        return [_TRUTH.get(word) for word in words]
+        return [TRUTH.get(word) for word in words]
 
     def _column(self, names: Sequence[str]) -> dict[int, Any]:
         return self.table[find_column(self.table, names)].to_dict()

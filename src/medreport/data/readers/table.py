@@ -15,7 +15,7 @@ from medreport.data.sections import parse_sections
 from medreport.data.source import Source
 from medreport.data.splits import checked_split
 from medreport.data.studies import COLUMNS, is_studies
-from medreport.data.tables import MissingColumnError, find_column, read_table, real_text
+from medreport.data.tables import TRUTH, MissingColumnError, find_column, read_table, real_text
 from medreport.errors import MedreportError
 
 log = logging.getLogger(__name__)
@@ -38,8 +38,7 @@ NAMES = {role: names.split() for role, names in _USUAL.items()}  # the likeliest
 TABLE_SUFFIXES = (".csv", ".tsv", ".gz", ".xlsx", ".xlsm", ".xls", ".json", ".jsonl", ".ndjson", ".parquet")
 _WIDE = [f"{view}{end}" for view in ("frontal", "lateral") for end in ("", "_image", "_path")]
 _WIDE += [f"image_{number}" for number in range(10)]
-_TRUTH = dict.fromkeys(("1", "1.0", "true", "t", "yes", "y", "normal"), True)
-_TRUTH |= dict.fromkeys(("0", "0.0", "false", "f", "no", "n", "abnormal"), False)
+_TRUTH = TRUTH | dict.fromkeys(("t", "y", "normal"), True) | dict.fromkeys(("f", "n", "abnormal"), False)
 
 _Row = tuple[int, dict[str, Any]]
 
