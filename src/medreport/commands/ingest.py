@@ -1,5 +1,6 @@
 """`medreport ingest`: from raw files to the studies table."""
 
+from dataclasses import fields
 from pathlib import Path
 from typing import Annotated
 
@@ -39,6 +40,7 @@ def ingest(
     ] = None,
 ) -> None:
     """Read a data set, check it, split it, and write its studies table."""
+    options = dict(locals())
     from medreport.data.ingest import ingest as run
     from medreport.data.source import Source
     from medreport.errors import MedreportError
@@ -46,20 +48,7 @@ def ingest(
 
     if any("=" not in pair for pair in column or ()):
         raise MedreportError("Write --column as ROLE=NAME, as in --column report=Befund.")
-    values = {
-        "path": source,
-        "images": images,
-        "reports": reports,
-        "split_file": split_file,
-        "split_by": split_by,
-        "shares": shares,
-        "sections": sections,
-        "views": views,
-        "columns": dict(pair.split("=", 1) for pair in column or ()),
-        "format": layout,
-        "encoding": encoding,
-        "date_format": date_format,
-        "max_lost": max_lost,
-    }
-    given = {key: value for key, value in values.items() if value is not None}
+    columns = dict(pair.split("=", 1) for pair in column or ())
+    values = options | {"path": source, "format": layout, "columns": columns}
+    given = {field.name: values[field.name] for field in fields(Source) if values.get(field.name) is not None}
     print(run(build(Source, given, "ingest"), out))
