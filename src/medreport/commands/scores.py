@@ -186,4 +186,4 @@ def _span(low: float, high: float) -> str:
 def _aligned(lines: Sequence[Sequence[str]]) -> str:
     from medreport.reporting.terminal import aligned
 
-    return aligned(lines)
+    return aligned(lines, stralign="right")

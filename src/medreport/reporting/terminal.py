@@ -3,6 +3,7 @@
 import shutil
 import textwrap
 from collections.abc import Sequence
+from functools import partial
 from itertools import zip_longest
 
 from tabulate import tabulate
@@ -20,6 +21,11 @@ _COLUMNS = (
 )  # fmt: skip
 _DETAILS = {"95% interval": panels.interval, "shuffled": panels.shuffled, "p vs baseline": panels.paired}
 
+# Rows of cells as columns of text. No cell is trimmed, or read as a number and written anew.
+aligned = partial(
+    tabulate, tablefmt="plain", colalign=["left"], disable_numparse=True, preserve_whitespace=True
+)
+
 
 def as_text(table: Table, digits: int) -> str:
     for count in range(len(_COLUMNS), 0, -1):
@@ -30,18 +36,6 @@ def as_text(table: Table, digits: int) -> str:
     notes = [note.replace("Bold is", "* marks") for note in panels.notes(table)]
     return "\n".join(
         [*_wrap(table.title), *_wrap(table.caption), "", *grid, *(s for n in notes for s in _wrap(n, "  "))]
-    )
-
-
-def aligned(rows: Sequence[Sequence[str]], side: str = "right") -> str:
-    """Each cell as it is written: labels in the first column to the left, the others to `side`."""
-    return tabulate(
-        rows,
-        tablefmt="plain",
-        stralign=side,
-        colalign=["left"],
-        disable_numparse=True,
-        preserve_whitespace=True,
     )
 
 
@@ -62,7 +56,7 @@ def _grid(table: Table, columns: Sequence[Column], digits: int) -> list[str]:
         headings.append((len(rows), section.heading))
         for index, line in enumerate(section.lines):
             rows += [*([[]] if index else []), *_block(line, markers.get(line.note, ""), columns, digits)]
-    texts = aligned(rows, "left").split("\n")
+    texts = aligned(rows).split("\n")
     rule = "-" * max(map(len, texts))
     for place, heading in reversed(headings):
         texts[place:place] = [rule, *_wrap(heading)]

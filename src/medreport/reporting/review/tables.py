@@ -88,4 +88,4 @@ def _text(table: Table) -> str:
         rows.append([heading])
         rows += [[f"  {plain(label.text)}", *(cell.text for cell in cells)] for label, *cells in lines]
     notes = [textwrap.fill(plain(note), _WIDTH) for note in table.notes]
-    return "\n".join([plain(table.title), table.caption, "", aligned(rows), "", *notes])
+    return "\n".join([plain(table.title), table.caption, "", aligned(rows, stralign="right"), "", *notes])
