@@ -1,7 +1,6 @@
 """Describes a data set in numbers (JIMA's Table 1). No word of its reports leaves this file."""
 
 from collections import Counter
-from dataclasses import dataclass, field
 
 import pandas as pd
 
@@ -21,52 +20,38 @@ _COLUMNS = (
 )
 
 
-@dataclass
-class _Tally:
-    studies: int = 0
-    images: int = 0
-    reports: int = 0
-    patients: set[str] = field(default_factory=set)
-    words: Counter[str] = field(default_factory=Counter)
-
-
 class Corpus:
     """Counts by split and by kind of study: normal, abnormal or unknown."""
 
     def __init__(self, studies: pd.DataFrame) -> None:
-        self._tallies: dict[tuple[str, str], _Tally] = {}
         self._sections = studies.attrs.get("sections")
-        columns = (studies[name].tolist() for name in ("split", "normal", "patient", "images", "reports"))
-        for split, normal, patient, images, reports in zip(*columns, strict=True):
-            kind = "unknown" if pd.isna(normal) else "normal" if normal else "abnormal"
-            tally = self._tallies.setdefault((split, kind), _Tally())
-            tally.studies += 1
-            tally.images += len(images)
-            tally.reports += len(reports)
-            tally.patients.add(patient)
-            for report in reports:
-                tally.words.update(strict_words(report))
+        kinds = studies["normal"].map({True: "normal", False: "abnormal"}).fillna("unknown")
+        self._studies = studies.assign(kind=kinds)
+        self._counts = {
+            group: Counter(word for reports in cells for report in reports for word in strict_words(report))
+            for group, cells in self._studies.groupby(["split", "kind"])["reports"]
+        }
 
     def frequencies(self) -> dict[str, list[int]]:
         """Counts of the training words, commonest first: in all studies, and in each known kind."""
-        words = self._sum("train").words
+        words = self._words("train")
         ranked = sorted(words, key=lambda word: (-words[word], word))
-        kinds = {"all": words} | {kind: self._sum("train", kind).words for kind in ("normal", "abnormal")}
+        kinds = {"all": words} | {kind: self._words("train", kind) for kind in ("normal", "abnormal")}
         return {kind: [counts[word] for word in ranked] for kind, counts in kinds.items() if counts}
 
     def table(self, dataset: Dataset) -> Table | None:
-        if not self._tallies:
+        if self._studies.empty:
             return None
-        splits = [split for split in _SPLITS if self._sum(split).studies]
+        splits = [split for split in _SPLITS if (self._studies["split"] == split).any()]
         lines = [self._line(split, dataset) for split in [*splits, None]]
         caption = f"Data set {dataset}" + (f", report sections: {self._sections}." if self._sections else ".")
         notes = [
             "Length is the mean number of words in a report, and the vocabulary every different word, "
             "both as the strict protocol reads them: lower-cased and without punctuation."
         ]
-        unknown = self._sum(kind="unknown").studies
+        unknown = (self._studies["kind"] == "unknown").sum()
         gap = (
-            f"The data set does not say whether {unknown:,} of its {self._sum().studies:,} studies are "
+            f"The data set does not say whether {unknown:,} of its {len(self._studies):,} studies are "
             "normal. The normal and abnormal columns leave those out."
         )
         title = "JIMA Table 1: data statistics"
@@ -75,33 +60,25 @@ class Corpus:
             "jima_table1", title, caption, _COLUMNS, sections, notes, [gap] if unknown else [], "Split"
         )
 
-    def _sum(self, split: str | None = None, kind: str | None = None) -> _Tally:
-        total = _Tally()
-        for (its_split, its_kind), tally in self._tallies.items():
-            if split in (None, its_split) and kind in (None, its_kind):
-                total.studies += tally.studies
-                total.images += tally.images
-                total.reports += tally.reports
-                total.patients |= tally.patients
-                total.words.update(tally.words)
-        return total
+    def _words(self, split: str | None, kind: str | None = None) -> Counter[str]:
+        chosen = (each for (s, k), each in self._counts.items() if split in (None, s) and kind in (None, k))
+        return sum(chosen, Counter())
 
     def _line(self, split: str | None, dataset: Dataset) -> Line:
-        whole = self._sum(split)
+        studies = self._studies[self._studies["split"] == split] if split else self._studies
+        reports, words = studies["reports"].map(len), self._words(split)
         values: dict[str, float] = {
-            "studies": whole.studies,
-            "patients": len(whole.patients),
-            "images": whole.images,
-            "reports": whole.reports,
-            "vocabulary": len(whole.words),
-            "length": whole.words.total() / max(whole.reports, 1),
+            "studies": len(studies),
+            "patients": studies["patient"].nunique(),
+            "images": sum(map(len, studies["images"])),
+            "reports": sum(reports),
+            "vocabulary": len(words),
+            "length": words.total() / max(sum(reports), 1),
         }
-        kinds = {kind: self._sum(split, kind) for kind in ("normal", "abnormal")}
-        known = sum(tally.studies for tally in kinds.values())
-        for kind, tally in kinds.items():
-            if known:
-                values[kind] = tally.studies / known
-            if tally.reports:
-                values[f"length_{kind}"] = tally.words.total() / tally.reports
+        for kind in ("normal", "abnormal"):
+            if known := sum(studies["kind"] != "unknown"):
+                values[kind] = sum(studies["kind"] == kind) / known
+            if written := sum(reports[studies["kind"] == kind]):
+                values[f"length_{kind}"] = self._words(split, kind).total() / written
         cells = {key: Cell(value) for key, value in values.items()}
         return Line(_SPLITS[split] if split else "All", cells, dataset.facts())
