@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 from medreport.data.readers.base import Reading, Study, beside, head
-from medreport.data.readers.r2gen import load_json
+from medreport.data.readers.r2gen import load_json, texts
 from medreport.data.source import Source
 from medreport.data.splits import split_name
 from medreport.errors import MedreportError
@@ -29,14 +29,13 @@ def read(path: Path, source: Source) -> Reading:
             label = str(entry.get("label")).removesuffix(".0") if isinstance(entry, dict) else ""
             if label not in (*_GRADES, _UNGRADED):
                 raise MedreportError(f"{file}, entry {row}: `label` must be 0, 1, 2 or 3.")
-            captions = entry.get("caption") or []
             studies.append(
                 Study(
                     id=name,
                     patient=name.rsplit("_", 1)[0],  # the slide
                     row=len(studies) + 1,
                     images=[f"{name}.png"],
-                    reports=[str(c) for c in (captions if isinstance(captions, list) else [captions]) if c],
+                    reports=texts(entry.get("caption")),
                     split=split,
                     normal=label == "0",
                     labels=[_GRADES[label]] if label in _GRADES else None,

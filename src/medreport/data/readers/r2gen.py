@@ -55,8 +55,8 @@ def read(path: Path, source: Source) -> Reading:
         name = iu.study_id(name) if _IU_ID.match(name) else name
         study = Study(name, str(entry.get("subject_id") or name), row, split=split)
         study = studies.setdefault((name or f"\0{row}", split), study)
-        study.images += _texts(entry["image_path"])
-        study.reports = list(dict.fromkeys(study.reports + _texts(entry["report"])))
+        study.images += texts(entry["image_path"])
+        study.reports = list(dict.fromkeys(study.reports + texts(entry["report"])))
     folder = path.parent / "images" if (path.parent / "images").is_dir() else path.parent
     reading = Reading(list(studies.values()), [folder], "findings")
     if all(_IU_ID.match(name) for name, _ in studies):
@@ -64,5 +64,5 @@ def read(path: Path, source: Source) -> Reading:
     return reading
 
 
-def _texts(value: object) -> list[str]:
+def texts(value: object) -> list[str]:
     return [str(item) for item in (value if isinstance(value, list) else [value]) if item]

@@ -41,9 +41,6 @@ def _rows(path: Path) -> tuple[bool, list[tuple[int, str, str]]]:
         return False, [(row, name, split) for row, (split, name, _) in enumerate(r2gen.entries(path), 1)]
     frame = read_table(path, expect=[NAMES["split"], NAMES["id"] + NAMES["patient"]])
     study = find_column(frame, NAMES["id"])
-    names, splits = (
-        frame[study or find_column(frame, NAMES["patient"])],
-        frame[find_column(frame, NAMES["split"])],
-    )
-    rows = zip(frame.index, map(str, names), map(str, splits), strict=True)
+    columns = (study or find_column(frame, NAMES["patient"]), find_column(frame, NAMES["split"]))
+    rows = zip(frame.index, *(map(str, frame[column]) for column in columns), strict=True)
     return study is None, [(row, name.strip(), checked_split(split, path, row)) for row, name, split in rows]

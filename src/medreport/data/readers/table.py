@@ -53,8 +53,7 @@ def locate(files: list[Path]) -> Path | None:
 
 
 def read(path: Path, source: Source) -> Reading:
-    frame = _read(path, source)
-    table = _Table(path, frame, source)
+    table = _Table(path, _read(path, source), source)
     if "patient" not in table.columns:
         log.warning(
             "%s has no column that is known to name the patient, so each study counts as its own and one "
@@ -62,7 +61,7 @@ def read(path: Path, source: Source) -> Reading:
             "params.yaml, or with --column patient=NAME.",
             path,
         )
-    return _reading(path, frame, table)
+    return table.reading()
 
 
 def read_images(path: Path, source: Source) -> Reading:
@@ -72,15 +71,7 @@ def read_images(path: Path, source: Source) -> Reading:
     names = [*usual, *([name] for name in (*source.columns.values(), *_WIDE))]
     wanted = {find_column(frame, each) for each in names}
     frame = frame[[column for column in frame if column in wanted]].assign(report="")
-    return _reading(path, frame, _Table(path, frame, source))
-
-
-def _reading(path: Path, frame: pd.DataFrame, table: "_Table") -> Reading:
-    groups: dict[str, list[_Row]] = defaultdict(list)
-    for number, cells in zip(frame.index.tolist(), frame.to_numpy().tolist(), strict=True):
-        row = dict(zip(frame.columns, cells, strict=True))
-        groups[table.study_id(row) or f"\0{number}"].append((number, row))
-    return Reading([table.study(rows) for rows in groups.values()], [path.parent], table.sections)
+    return _Table(path, frame, source).reading()
 
 
 def _is_output(path: Path) -> bool:
@@ -128,7 +119,7 @@ class _Table:
     """Knows which column plays which role, and makes a study of its rows."""
 
     def __init__(self, path: Path, frame: pd.DataFrame, source: Source) -> None:
-        self.path = path
+        self.path, self.frame = path, frame
         named = {str(role): find_column(frame, [name]) for role, name in source.columns.items()}
         free = frame.head(0).drop(columns=list(named.values()))
         found = {role: find_column(free, names) for role, names in NAMES.items()} | named
@@ -155,6 +146,13 @@ class _Table:
         self.extra = {
             name: f"source_{name}" if name in COLUMNS else name for name in frame if name not in used
         }
+
+    def reading(self) -> Reading:
+        groups: dict[str, list[_Row]] = defaultdict(list)
+        for number, cells in zip(self.frame.index.tolist(), self.frame.to_numpy().tolist(), strict=True):
+            row = dict(zip(self.frame.columns, cells, strict=True))
+            groups[self.study_id(row) or f"\0{number}"].append((number, row))
+        return Reading([self.study(rows) for rows in groups.values()], [self.path.parent], self.sections)
 
     def study_id(self, row: dict[str, Any]) -> str:
         if "id" in self.columns:
