@@ -7,6 +7,7 @@ from typing import NamedTuple
 from medreport.reporting.table import Cell, Column, Line, Table
 
 View = Callable[[Cell, Column, int], str]
+_FORMATS = {"count": ",.0f", "percent": ".1%", "words": ".1f", "seconds": ".4f"}  # by the column's kind
 
 
 class Text(NamedTuple):
@@ -54,12 +55,7 @@ def _p(value: float) -> str:
 
 
 def _number(value: float, column: Column, digits: int) -> str:
-    return format(
-        value,
-        {"count": ",.0f", "percent": ".1%", "words": ".1f", "seconds": ".4f"}.get(
-            column.kind, f"z.{digits}f"
-        ),
-    )
+    return format(value, _FORMATS.get(column.kind, f"z.{digits}f"))
 
 
 def seeds(line: Line) -> str:
