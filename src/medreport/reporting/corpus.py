@@ -25,7 +25,7 @@ class Corpus:
 
     def __init__(self, studies: pd.DataFrame) -> None:
         self._sections = studies.attrs.get("sections")
-        kinds = studies["normal"].map({True: "normal", False: "abnormal"}).fillna("unknown")
+        kinds = studies["normal"].astype("boolean").map({True: "normal", False: "abnormal"}).fillna("unknown")
         self._studies = studies.assign(kind=kinds)
         self._counts = {
             group: Counter(word for reports in cells for report in reports for word in strict_words(report))
