@@ -14,6 +14,7 @@ from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin
 from medreport.errors import MedreportError
 
 T = TypeVar("T")
+Values = dict[str, Any]  # settings as plain data
 
 
 @dataclasses.dataclass(frozen=True)

@@ -11,11 +11,9 @@ from medreport.project.layout import home
 from medreport.project.retraining.settings import Retrain
 from medreport.reporting.page.settings import Page
 from medreport.reporting.settings import Tables
-from medreport.settings import Count, Natural
+from medreport.settings import Count, Natural, Values
 from medreport.training.model_folder import read_recipe
 from medreport.training.settings import Hardware, Recipe
-
-Values = dict[str, Any]
 
 
 @dataclass(frozen=True)

@@ -2,13 +2,10 @@
 
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Any
 
 from medreport.errors import MedreportError
 from medreport.project.retraining.settings import Retrain
-from medreport.settings import build, unknown
-
-Values = dict[str, Any]
+from medreport.settings import Values, build, unknown
 
 
 def retrain_settings(values: Values) -> Retrain:
