@@ -16,6 +16,12 @@ telemetry.switch_off()
 quicken()
 
 
+def pytest_itemcollected(item):
+    """These two fixtures start another program, so their tests need no mark of their own."""
+    if {"cli", "chromium"} & set(item.fixturenames):
+        item.add_marker("integration")
+
+
 @pytest.fixture(scope="session")
 def shared_data():
     """The folder of real X-rays and reports that lies beside a maintainer's clone."""

@@ -1,5 +1,6 @@
 """A project folder, driven as a user drives one."""
 
+import json
 import os
 import re
 import subprocess
@@ -23,9 +24,7 @@ class Project:
         """Sets dotted keys of params.yaml. Its anchors are written out, so an edit touches one place."""
         yaml, path = YAML(typ="safe"), self.folder / "params.yaml"
         yaml.representer.ignore_aliases = lambda data: True
-        yaml.dump(yaml.load(path), path.with_suffix(".flat"))
-        params = yaml.load(path.with_suffix(".flat"))
-        path.with_suffix(".flat").unlink()
+        params = json.loads(json.dumps(yaml.load(path)))  # shares no value between two places
         for key, value in changes.items():
             *parents, last = key.split(".")
             place = params
@@ -51,12 +50,8 @@ class Project:
         assert (done.returncode == 0) == check, done.stdout
         return done.stdout
 
-    def dvc(self, *arguments):
-        """A quicker `dvc`. Tests of the processes themselves run the plain one."""
-        return self.run(sys.executable, "-P", Path(__file__).with_name("forking.py"), *arguments)
-
     def repro(self, *targets):
-        return self.dvc("repro", *targets)
+        return self.run("dvc", "repro", *targets)
 
     def mlflow(self):
         from mlflow import MlflowClient

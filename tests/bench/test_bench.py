@@ -59,6 +59,7 @@ def test_json_holds_the_six_ratios_and_both_sides_agree():
     assert float(done.stderr.split("differ by ")[1].split()[0]) < 1e-9
 
 
+@pytest.mark.integration
 def test_on_a_bare_image_it_runs_and_says_why_two_rows_are_missing():
     done = subprocess.run([sys.executable, "-c", BARE], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr

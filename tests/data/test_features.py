@@ -125,6 +125,7 @@ print(len(sizes), max(sizes) - sizes[0])
 """
 
 
+@pytest.mark.integration
 def test_memory_does_not_grow_with_the_cache(tmp_path):
     done = subprocess.run([sys.executable, "-c", READ_AN_EPOCH, tmp_path], capture_output=True, check=True)
     batches, growth = map(int, done.stdout.split())

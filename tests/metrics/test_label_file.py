@@ -31,6 +31,7 @@ def test_the_command_writes_chexperts_columns_and_codes(cli, reports, tmp_path):
     assert cli("label", reports).stdout == expected
 
 
+@pytest.mark.integration
 def test_labelling_with_rules_does_not_import_torch(reports):
     code = (
         "import sys, pathlib; from medreport.metrics.labelling.table import label_file;"

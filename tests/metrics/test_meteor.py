@@ -14,6 +14,7 @@ PHRASES += ["there is no", "without", "in the u.s.", "us", "united states", "x-r
 
 
 @pytest.mark.skipif(not shutil.which("java"), reason="METEOR needs java")
+@pytest.mark.integration
 def test_equals_pycocoevalcap_despite_odd_text_locale_and_a_death(tmp_path, monkeypatch):
     rng = random.Random(0)
 

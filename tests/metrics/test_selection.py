@@ -67,6 +67,7 @@ def test_mistakes_are_named(metric, references, predictions, message):
         language_score(metric, references, predictions)
 
 
+@pytest.mark.integration
 def test_what_training_imports_is_light():
     code = (
         "import sys, medreport.metrics.selection, medreport.metrics.diversity, medreport.metrics.settings;"

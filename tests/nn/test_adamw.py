@@ -2,6 +2,7 @@ import subprocess
 import sys
 from copy import deepcopy
 
+import pytest
 import torch
 
 from medreport.nn.adamw import AdamW
@@ -37,5 +38,6 @@ def test_it_moves_weights_as_pytorchs_does_through_a_resume():
     torch.testing.assert_close(trained(AdamW), trained(torch.optim.AdamW), rtol=0, atol=0)
 
 
+@pytest.mark.integration
 def test_it_does_not_import_the_compiler():
     assert subprocess.check_output([sys.executable, "-c", TWO_STEPS], text=True).strip() == "False"

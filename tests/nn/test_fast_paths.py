@@ -8,11 +8,15 @@ from medreport.nn import attention, trunks
 from medreport.nn.attention import Attention
 from medreport.nn.dropout import Dropout, dropout
 from medreport.nn.fused import fused_resnet
-from medreport.nn.linear import Linear, fixed_weights, linear, onednn_takes
+from medreport.nn.linear import Linear, fixed_weights, linear
 from medreport.nn.state import State
 from medreport.nn.trunks import Trunk, TrunkSettings
 
-needs_onednn = pytest.mark.skipif(not onednn_takes(torch.zeros(1)), reason="needs oneDNN on x86")
+# It asks the machine and not our code, so that a PyTorch without the private operators fails these tests.
+X86 = torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
+needs_onednn = pytest.mark.skipif(
+    not (X86 and torch.backends.mkldnn.is_available()), reason="needs oneDNN on x86"
+)
 
 
 @pytest.fixture(autouse=True)

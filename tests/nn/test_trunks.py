@@ -47,11 +47,9 @@ def vit(tmp_path):
     return model, tmp_path / "vit"
 
 
+@pytest.mark.integration
 def test_a_timm_trunk_by_name_gives_timms_features():
-    try:
-        reference = timm.create_model("resnet18.a1_in1k", pretrained=True).eval()
-    except (OSError, RuntimeError):
-        pytest.skip("the model hub cannot be reached")
+    reference = timm.create_model("resnet18.a1_in1k", pretrained=True).eval()
     found = Trunk(TrunkSettings(name=RESNET), {})(PIXELS)
     torch.testing.assert_close(found, patches(reference.forward_features(normalised())), atol=1e-4, rtol=1e-4)
 

@@ -20,6 +20,7 @@ def refusal(project, *args, **env):
     return line
 
 
+@pytest.mark.integration
 def test_mistakes_exit_2_with_one_message_before_a_server_starts(project):
     assert "git commit" in refusal(project, "retrain")
     assert "python -m pipeline server" in refusal(project, "sweep", "--pool", "lab")
@@ -42,6 +43,7 @@ def test_a_second_retrain_is_refused_until_the_first_ends(project, monkeypatch):
         pass
 
 
+@pytest.mark.integration
 def test_a_pool_refuses_what_its_workers_could_not_repeat(project, monkeypatch):
     monkeypatch.chdir(project.folder)
     monkeypatch.setenv("PREFECT_HOME", str(project.folder / ".prefect"))

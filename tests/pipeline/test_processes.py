@@ -18,6 +18,7 @@ time.sleep(600)
 """
 
 
+@pytest.mark.integration
 def test_stopping_ends_a_child_that_left_the_process_group(tmp_path):
     processes, children = Processes(), []
 
@@ -32,6 +33,7 @@ def test_stopping_ends_a_child_that_left_the_process_group(tmp_path):
     assert wait_for(lambda: not alive(children), seconds=60)
 
 
+@pytest.mark.integration
 def test_a_traceback_reaches_the_terminal_and_not_the_error(tmp_path, capsys):
     with pytest.raises(CrashError) as error:
         Processes().run("job", [sys.executable, "-c", "{}['Jane' + ' Doe']"], tmp_path, {})
@@ -39,6 +41,7 @@ def test_a_traceback_reaches_the_terminal_and_not_the_error(tmp_path, capsys):
     assert "Jane" not in str(error.value)
 
 
+@pytest.mark.integration
 def test_a_mistake_is_said_once(tmp_path, capsys):
     with pytest.raises(MedreportError, match=r"^Unknown key\.$") as error:
         Processes().run("job", [sys.executable, "-c", "print('Error: Unknown key.'); exit(2)"], tmp_path, {})

@@ -5,7 +5,7 @@ from projects import QUICK, Project
 from medreport.data.demo.write import write_demo
 from medreport.metrics.results import read_results, write_results
 
-pytestmark = pytest.mark.xdist_group("flows")
+pytestmark = [pytest.mark.integration, pytest.mark.xdist_group("flows")]
 
 
 def test_a_record_is_made_from_raw_files_and_a_changed_score_is_caught(tmp_path, server):

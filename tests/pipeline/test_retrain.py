@@ -17,7 +17,7 @@ from medreport.project.retraining.candidate import Candidate
 from medreport.project.retraining.decision import decide
 from medreport.project.stages import features, train, vocab
 
-pytestmark = pytest.mark.xdist_group("flows")
+pytestmark = [pytest.mark.integration, pytest.mark.xdist_group("flows")]
 MARKER = "zqxmarker"
 PACKAGE = Path(medreport.__file__).parent
 

@@ -13,7 +13,7 @@ from projects import QUICK, Project
 from medreport.tracking.packaging import fetch_model
 from medreport.tracking.registry import Registry
 
-pytestmark = pytest.mark.xdist_group("flows")
+pytestmark = [pytest.mark.integration, pytest.mark.xdist_group("flows")]
 EPOCHS = 10
 # Training waits at the start of any epoch for which there is a file hold-N, so a kill finds it in mid-run.
 METHOD = """

@@ -1,13 +1,18 @@
+import logging
+
 import layouts
 import pandas as pd
 import pytest
 from projects import QUICK, Project
 
+from medreport.project.in_process import run_pipeline
+
+pytestmark = pytest.mark.integration
 MARKER = "zqxmarker"
 
 
 @pytest.mark.parametrize("layout", layouts.LAYOUTS)
-def test_every_layout_goes_through_dvc_repro(layout, tmp_path):
+def test_every_layout_goes_through_the_pipeline(layout, tmp_path, monkeypatch, capfd, caplog, recwarn):
     dataset = {"iu": "iu_xray", "mimic": "mimic_cxr", "bladder": "bladder", "own": "mine"}[
         layout.split("_")[0]
     ]
@@ -20,7 +25,15 @@ def test_every_layout_goes_through_dvc_repro(layout, tmp_path):
     )
     # The tables and the page read the studies table alone, so one layout of each data set goes that far.
     whole = layout in ("iu_kaggle", "mimic_dicom", "bladder", "own_excel")
-    output = project.repro() if whole else project.repro("track")
+    last = "page" if whole else "track"
+    monkeypatch.chdir(project.folder)
+    with caplog.at_level(logging.INFO, "medreport"):
+        run_pipeline(until=last)
+    output = "\n".join([*capfd.readouterr(), caplog.text, *(str(each.message) for each in recwarn)])
+    assert all(text in output for text in ("params.yaml is valid", "MLflow holds"))  # logged, and printed
+    # DVC follows this layout's links and finds every output. Its dvc.lock is among the shared files.
+    output += project.run("dvc", "commit", "--force", "--with-deps", last)
+    assert project.folder / "dvc.lock" in project.shared_files()
 
     studies = pd.read_parquet(project.folder / f"data/{dataset}/studies.parquet")
     results = pd.read_csv(project.folder / f"reports/{dataset}/results.csv")

@@ -2,7 +2,6 @@
 
 import contextlib
 import html
-import importlib
 import re
 import shutil
 import subprocess
@@ -13,8 +12,9 @@ import pytest
 from projects import QUICK, Project
 
 from medreport.files import read_json, write_json
+from medreport.project.in_process import run_pipeline
 from medreport.project.layout import Layout
-from medreport.project.stages import page, plan, train
+from medreport.project.stages import page, train
 
 pytestmark = pytest.mark.xdist_group("page_stage")
 LAYOUT = Layout("demo")
@@ -23,20 +23,12 @@ PUBLIC, PRIVATE = LAYOUT.reports / "index.html", LAYOUT.data / "cases.html"
 
 @pytest.fixture(scope="module")
 def trained(tmp_path_factory):
-    def run(*stages):
-        for stage in stages:
-            importlib.import_module(f"medreport.project.stages.{stage}").run(LAYOUT)
-
     project = Project(tmp_path_factory.mktemp("page") / "project")
     project.keep("constant", "baseline")
     project.edit({"datasets.demo.studies": 40, "scoring": QUICK, "train": {"epochs": 4}, "page.cases": 2})
     with contextlib.chdir(project.folder), pytest.MonkeyPatch.context() as patch:
         patch.setattr(train, "recording", lambda *_, **__: contextlib.nullcontext(lambda *_: None))
-        plan.run()
-        run("fetch", "ingest", "vocab", "features")
-        for experiment in ("constant", "baseline"):
-            train.run(LAYOUT, experiment, 0)
-        run("predict", "score")
+        run_pipeline(until="score")
     return project.folder
 
 
@@ -61,6 +53,7 @@ def test_cases_show_the_scored_reports_with_their_maps_the_same_each_time(replan
     assert PUBLIC.read_text("utf-8") == first
 
 
+@pytest.mark.integration
 def test_restricted_cases_stay_under_data_and_git_sees_neither_page(replan):
     replan(restricted=True, labeller="none", page={"cases": 40, "featured": ["constant"]})
     page.run(LAYOUT)

@@ -1,6 +1,8 @@
-"""Real `dvc repro` runs on four dozen synthetic studies. They share one project, and each leaves it built."""
+"""Real `dvc repro` runs on four dozen synthetic studies. Each leaves their project built, or uses a copy."""
 
+import copy
 import os
+import shutil
 import signal
 import subprocess
 import time
@@ -11,7 +13,7 @@ import pandas as pd
 import pytest
 from projects import ENVIRONMENT, QUICK, Project, stages_run
 
-pytestmark = pytest.mark.xdist_group("pipeline")
+pytestmark = [pytest.mark.integration, pytest.mark.xdist_group("pipeline")]
 AFTER_TRAINING = ["predict", "score", "track", "tables", "page"]
 MARKER = "zqxmarker"
 
@@ -29,8 +31,22 @@ def project(tmp_path_factory):
     return project
 
 
+@pytest.fixture
+def spare(project, tmp_path):
+    """A copy of the project, which need not be built again afterwards."""
+    spare = copy.copy(project)
+    spare.folder = shutil.copytree(project.folder, tmp_path / "my copy", symlinks=True)
+    return spare
+
+
 def test_it_ends_in_table_iv_with_metrics_and_plots(project):
-    ending = project.first_output.rpartition("> medreport stage tables")[2]
+    *_, ending, last = project.first_output.split("> medreport stage ")
+    # The page is drawn after the tables, and says one line, so the table stays on the screen.
+    assert ending.startswith("tables demo\n")
+    assert last.partition("Updating lock file")[0].splitlines() == [
+        "page demo",
+        "The report page is reports/demo/index.html.",
+    ]
     assert all(word in ending for word in ("Table IV", "synthetic", "Token-Mixer", "Constant report"))
     results = pd.read_csv(project.folder / "reports/demo/results.csv")
     assert ",".join(results) == "experiment,seed,split,protocol,subset,class,metric,value,low,high,signature"
@@ -88,7 +104,8 @@ def test_an_edit_reruns_one_experiment_and_a_restored_run_appears_once(project):
     assert (restored.data.metrics["epoch"], len(project.runs(dataset="demo"))) == (12, 3)
 
 
-def test_a_killed_run_resumes_to_the_same_weights_as_one_mlflow_run(project):
+def test_a_killed_run_resumes_to_the_same_weights_as_one_mlflow_run(spare):
+    project = spare
     weights = project.folder / "data/demo/runs/token_mixer/0/model/weights.safetensors"
     before = weights.read_bytes()
     project.mlflow().delete_run(
@@ -116,19 +133,16 @@ def test_a_killed_run_resumes_to_the_same_weights_as_one_mlflow_run(project):
     assert [point.step for point in project.mlflow().get_metric_history(live.info.run_id, "loss")] == [
         *range(1, 13)
     ]
-    project.repro()
 
 
-def test_a_continued_run_follows_its_start_from_step_0_in_two_processes(project):
+def test_a_continued_run_follows_its_start_from_step_0_in_two_processes(spare):
+    project = spare
     settings = {"epochs": 1, "rewards": {"cider": 1}, "select": "reward"}
     project.edit({"continued": [{"name": "more", "start_from": "token_mixer", "train": settings}]})
     project.edit({"hardware.processes": 2})
-    try:
-        output = project.run("dvc", "repro", "continue")
-        graph = project.run("dvc", "dag", "--dot")
-    finally:
-        project.edit({"continued": [], "hardware.processes": 1})
-    assert [stage for stage in stages_run(output) if "train" in stage] == ["train more 0"]
+    output = project.repro("continue")
+    graph = project.run("dvc", "dag", "--dot")
+    assert stages_run(output) == ["plan", "features", "train more 0"]
     assert '"train@demo-token_mixer-0" -> "continue@demo-run0-0"' in graph
     assert output.count("at step 0") == 1
     (run,) = project.runs(experiment="more", started_from="token_mixer")
@@ -136,19 +150,22 @@ def test_a_continued_run_follows_its_start_from_step_0_in_two_processes(project)
         0,
         1,
     ]
-    project.mlflow().delete_run(run.info.run_id)
 
 
 def test_restricted_data_stays_private_and_switching_back_reruns_nothing(project, tmp_path):
     source = layouts.LAYOUTS["own_csv"](tmp_path, MARKER)
     project.edit({"datasets.mine": source, "dataset": "mine"})
+    project.edit({"experiments.moved": {"init_from": "data/demo/runs/token_mixer/0/model"}})
     output = project.repro()
     assert MARKER in (project.folder / "data/mine/text/vocabulary.json").read_text()
-    assert len(project.runs(dataset="mine")) == 2
+    assert len(project.runs(dataset="mine")) == 3
     assert MARKER not in output
     assert [path for path in project.shared_files() if MARKER.encode() in path.read_bytes().lower()] == []
     joined = (project.folder / "reports/joined/all_datasets.md").read_text()
     assert all(name in joined for name in ("demo", "mine"))
+    assert "at step 0" in output.partition("stage train mine moved 0")[2].partition("> medreport")[0]
+    words = (project.folder / "data/mine/runs/moved/0/model/vocabulary.json").read_text()
+    assert all(word in words for word in (MARKER, "pneumothorax"))
 
     studies = pd.read_parquet(project.folder / "data/mine/studies.parquet")
     image = studies.loc[studies["split"] == "train", "images"].iloc[0][0]
@@ -157,20 +174,15 @@ def test_restricted_data_stays_private_and_switching_back_reruns_nothing(project
     assert stages_run(output) == ["ingest", "vocab", "features", "train constant 0"]
     assert ": 1 computed" in output
 
-    project.edit({"experiments.moved": {"init_from": "data/demo/runs/token_mixer/0/model"}})
-    assert "at step 0" in project.repro("train@mine-moved-0")
-    words = (project.folder / "data/mine/runs/moved/0/model/vocabulary.json").read_text()
-    assert all(word in words for word in (MARKER, "pneumothorax"))
-
     project.keep("constant", "token_mixer")
     project.edit({"dataset": "demo"})
-    assert [stage for stage in stages_run(project.repro()) if stage.startswith("train")] == []
+    assert stages_run(project.repro()) == ["plan"]  # params.yaml has gained a data set
 
 
 def test_a_trial_with_dvc_exp_reaches_mlflow_and_leaves_the_projects_runs_alone(project):
     before = {run.info.run_id: run.data.metrics for run in project.runs(current="true")}
     changes = ["-S", "+experiments.constant.model.candidates=2", "-S", "+decode.beam=1"]
-    project.dvc("exp", "run", "--temp", "--name", "trial", *changes)
+    project.run("dvc", "exp", "run", "--temp", "--name", "trial", *changes)
     (redecoded,) = project.runs(dvc_experiment="trial", experiment="token_mixer")
     assert redecoded.data.tags["decode"].startswith("beam=1")
     (run,) = project.runs(dvc_experiment="trial", experiment="constant")

@@ -7,6 +7,7 @@ import subprocess
 import sys
 import zipfile
 from pathlib import Path
+from types import SimpleNamespace
 
 import layouts
 import pytest
@@ -17,6 +18,7 @@ from medreport.data.studies import read_studies
 from medreport.errors import MedreportError
 from medreport.project import code
 from medreport.project.create import init_project
+from medreport.project.in_process import run_pipeline
 from medreport.project.layout import Layout
 from medreport.project.links import linked_digest
 from medreport.project.params import read_params
@@ -36,7 +38,6 @@ def project(tmp_path, monkeypatch):
 
 
 def plans():
-    code._imports.cache_clear()
     plan.run()
     folder = Path("data/demo/plan")
     return {p.relative_to(folder).with_suffix("").as_posix(): p.read_bytes() for p in folder.rglob("*.json")}
@@ -96,6 +97,7 @@ def test_code_reaches_only_the_stages_that_use_it(project, tmp_path, monkeypatch
     def edit():
         with (copy / file).open("a") as stream:
             stream.write("\nchanged = True\n")
+        code._imports.cache_clear()
 
     assert changed_by(edit) == expected
 
@@ -170,7 +172,8 @@ def test_a_wrong_key_or_value_is_refused_before_any_work(project, edit, message,
 
 @pytest.mark.parametrize("size", ["tiny", "small", "paper"])
 def test_every_shipped_group_is_valid_at_every_size(project, size, monkeypatch):
-    monkeypatch.setattr("medreport.project.params.check_rewards", lambda names: None)
+    # RRG's reward at the paper's size is an optional extra. It has only to be found, so a stand-in will do.
+    monkeypatch.setitem(sys.modules, "radgraph", SimpleNamespace(__spec__=object()))
     params = Path("params.yaml")
     assert len(read_params(params).experiments) == 2 + 20
     text = params.read_text().replace("*jima, *ours]", "*jima, *ours, *table8, *printed_rates, *peers]")
@@ -185,12 +188,15 @@ def test_every_shipped_group_is_valid_at_every_size(project, size, monkeypatch):
     assert read.recipe("token_mixer").trunk.fine_tune == (size == "paper")
 
 
-def test_the_method_in_the_docs_trains_and_reruns_when_its_file_changes(project):
+@pytest.mark.integration
+def test_the_method_in_the_docs_trains_and_reruns_when_its_file_changes(project, capsys):
     (example,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/new-method.md").read_text(), re.S)
     assert len(example.splitlines()) < 60
     Path("my_file.py").write_text(example)
     project.edit({"experiments": {"mine": {"method": "my_file.py:ShowAndTell"}}, "datasets.demo.studies": 48})
-    assert "Kept epoch" in project.repro("train")
+    run_pipeline(until="train")
+    assert "Kept epoch" in capsys.readouterr().out
+    project.run("dvc", "commit", "--force", "--with-deps", "train")
     assert "train@demo-mine-0" not in project.run("dvc", "status")
     Path("my_file.py").write_text(example + "\n# edited\n")
     assert "train@demo-mine-0" in project.run("dvc", "status")
@@ -258,6 +264,7 @@ def test_init_overwrites_nothing(project):
     assert Path("params.yaml").read_text() == "mine"
 
 
+@pytest.mark.integration
 def test_a_wheel_gives_the_same_pipeline_and_the_same_plans(project, tmp_path):
     build = [sys.executable, "-m", "build", "--wheel", "--no-isolation", "--outdir", tmp_path, ROOT]
     subprocess.run(build, check=True, capture_output=True)
@@ -283,6 +290,7 @@ def test_a_wheel_gives_the_same_pipeline_and_the_same_plans(project, tmp_path):
         ),
     ],
 )
+@pytest.mark.integration
 def test_imports_stay_light(modules, absent):
     script = f"import sys, {modules}; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout

@@ -59,6 +59,7 @@ def test_latex_escapes(awkward):
 
 
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="pdflatex is absent")
+@pytest.mark.integration
 def test_latex_compiles_and_fits_the_page(awkward, tmp_path):
     inputs = "".join(rf"\input{{{path.as_posix()}}}\clearpage" for path in sorted(awkward[0].glob("*.tex")))
     preamble = r"\documentclass{article}\usepackage[T1]{fontenc}\usepackage{booktabs,graphicx}"

@@ -149,6 +149,7 @@ def server(home):
             os.killpg(process.pid, signal.SIGKILL)
 
 
+@pytest.mark.integration
 def test_mlflow_serves_reports_and_outlives_bad_requests(server, trained, phantoms, tmp_path):  # noqa: F811
     writer = load(trained())
     by_report = {writer.generate(images[0]): Path(images[0]) for images in phantoms[0]["images"][:12]}

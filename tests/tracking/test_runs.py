@@ -44,6 +44,7 @@ def test_seeds_are_nested_under_one_summary_even_as_seeds_are_added(tmp_path):
     assert found[parent].params == {"method": "token_mixer", "model.mixing_ratio": "0.25"}
 
 
+@pytest.mark.integration
 def test_the_ui_serves_on_loopback_and_a_project_can_log_to_such_a_server(tmp_path, monkeypatch):
     team, mine, port = tmp_path / "team", tmp_path / "mine", free_port()
     team.mkdir()

@@ -4,7 +4,9 @@ import os
 import pickle
 import subprocess
 import sys
+from functools import partialmethod
 from pathlib import Path
+from unittest import mock
 
 import pytest
 import torch
@@ -25,7 +27,12 @@ RECIPES = {
 }
 BY_CHANCE = {"timer": toys.recipe("timer", train=TRAIN | {"epochs": 1})}
 
+# Adam divides a gradient by its size plus eps. At the default of 1e-8, a gradient that is all rounding moves
+# its weight by a whole step, differently on each processor. Here an error of d moves it by about 3 d a step.
+STEADY_ADAM = partialmethod(torch.optim.AdamW.__init__, eps=1e-3)
 
+
+@mock.patch.object(torch.optim.AdamW, "__init__", STEADY_ADAM)
 def train_all(recipes, data, folder):
     place, results = toys.workplace(folder), {}
     place = type(place)(place.cache, place.checkpoints, "", Hardware("cpu", decode_batch=7))
@@ -35,6 +42,7 @@ def train_all(recipes, data, folder):
     return results
 
 
+@pytest.mark.integration
 def test_two_processes_train_as_one_does(phantoms, tmp_path):
     studies, vocabulary = phantoms
     studies = studies.assign(split=["train"] * 37 + ["val"] * (len(studies) - 37))
@@ -57,12 +65,7 @@ def test_two_processes_train_as_one_does(phantoms, tmp_path):
     torch.testing.assert_close(first, second, rtol=0, atol=0)
     for name, (history, weights) in alone.items():
         assert first[name][0] == [pytest.approx(row, rel=1e-4, abs=1e-6) for row in history], name
-        for key, value in weights.items():
-            if not key.endswith("key_value.bias"):  # no loss sees a key's bias, so Adam follows rounding
-                gap = (first[name][1][key].float() - value.float()).abs()
-                # So it does for the odd weight with next to no gradient. A wrong gradient moves most of them.
-                assert (gap > 2e-4).sum() <= gap.numel() // 50, (name, key)
-                assert (gap < TRAIN["lr"] / 2).all(), (name, key)
+        torch.testing.assert_close({name: first[name][1]}, {name: weights}, atol=2e-4, rtol=0)
     assert "task3_c" in alone["jima"][0][-1]
 
 

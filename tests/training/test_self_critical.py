@@ -91,6 +91,7 @@ def test_the_clinical_reward_compares_findings():
         rewards({"clinical_f1": 1.0})
 
 
+@pytest.mark.integration
 def test_bertscore_gives_the_figures_of_the_bert_score_package():
     """Version 0.3.13, with `num_layers=5, rescale_with_baseline=True`."""
     written = [
@@ -100,10 +101,7 @@ def test_bertscore_gives_the_figures_of_the_bert_score_package():
         "",
     ]
     true = ["Mild cardiomegaly. There is no pleural effusion.", "The lungs are clear.", "Normal chest.", "a"]
-    try:
-        score = BertScore(torch.device("cpu"))
-    except MedreportError:
-        pytest.skip("the model hub cannot be reached")
+    score = BertScore(torch.device("cpu"))
     assert score(written, true) == pytest.approx([0.6118, 1, 0.1411, -1.9958], abs=1e-4)
 
 

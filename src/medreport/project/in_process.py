@@ -1,0 +1,28 @@
+"""The pipeline without DVC. Every stage runs, whether or not anything has changed."""
+
+from importlib import import_module
+from pathlib import Path
+
+from medreport.project.layout import Layout
+from medreport.project.params import read_params
+from medreport.project.stages import plan, train
+from medreport.settings import unknown
+
+PREPARING = ("fetch", "ingest", "check", "vocab", "features")
+STAGES = (*PREPARING, "train", "predict", "score", "track", "tables", "page")
+
+
+def run_pipeline(until: str = "page") -> None:
+    """Plans the project in the working folder, then runs its stages in this process, `until` the last."""
+    if until not in STAGES:
+        raise unknown("stage", until, STAGES)
+    plan.run()
+    params = read_params(Path("params.yaml"))
+    layout = Layout(params.dataset)
+    for stage in STAGES[: STAGES.index(until) + 1]:
+        if stage == "train":
+            for name in params.experiments:  # a continued run comes after its start
+                for seed in params.seeds_of(name):
+                    train.run(layout, name, seed)
+        else:
+            import_module(f"medreport.project.stages.{stage}").run(layout)
