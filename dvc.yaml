@@ -71,7 +71,6 @@ stages:
     cmd: medreport stage train ${item.data} ${item.experiment} ${item.seed}
     deps:
       - data/${item.data}/plan/train/${item.experiment}.json
-      - data/${item.data}/links/train/${item.experiment}
       - data/${item.data}/features/${item.experiment}.json
       - data/${item.data}/studies.parquet
       - data/${item.data}/text
@@ -87,7 +86,6 @@ stages:
     cmd: medreport stage train ${item.data} ${item.run.name} ${item.seed}
     deps:
       - data/${item.data}/plan/train/${item.run.name}.json
-      - data/${item.data}/links/train/${item.run.name}
       - data/${item.data}/features/${item.run.name}.json
       - data/${item.data}/runs/${item.run.start_from}/${item.seed}/model
       - data/${item.data}/studies.parquet

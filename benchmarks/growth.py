@@ -21,6 +21,7 @@ from medreport.data.source import Source
 from medreport.data.studies import read_studies
 from medreport.data.vocabulary import Vocabulary
 from medreport.metrics import standalone
+from medreport.nn.speed import speed_up
 from medreport.nn.vision import Vision
 from medreport.project.params import read_params
 from medreport.training.inputs import loader, read_encoded
@@ -36,7 +37,7 @@ def _studies(folder):
 
 def features(folder, recipe):
     samples = select(_studies(folder), "first", training=False)
-    loader(Vision(recipe.trunk, {}), samples, folder / "cache", 1, augment=False)
+    loader(speed_up(Vision(recipe.trunk, {})), samples, folder / "cache", 1, augment=False)
 
 
 def epoch(folder, recipe):

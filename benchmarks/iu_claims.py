@@ -17,8 +17,8 @@ import pandas as pd
 
 from medreport.data.studies import read_studies
 from medreport.errors import MedreportError
-from medreport.metrics.labellers import get_labeller
-from medreport.metrics.measures import Findings
+from medreport.metrics.clinical import Clinical
+from medreport.metrics.labels import get_labels
 from medreport.metrics.prepared import Prepared, Training
 from medreport.metrics.resampling import Resampler, interval
 from medreport.metrics.results import read_results
@@ -111,7 +111,7 @@ class Draws:
         references = [list(each) for each in test["reports"]]
         prepared = Prepared(training.protocol("r2gen"), references, written + forced, training)
         self.measures = {name[:4]: prepared.language(name) for name in ("bleu", "cider", "token_f1")}
-        self.measures["clin"] = Findings(get_labeller("rules"), references, written, "negative").measure()
+        self.measures["clin"] = prepared.measure(Clinical(labels=get_labels("rules")))
         self.resampler = Resampler(params.scoring.resamples, params.scoring.seed)
 
     def of(self, name: str, metric: str, subset: str) -> np.ndarray:

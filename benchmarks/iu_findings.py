@@ -18,9 +18,10 @@ from medreport.data.samples import select
 from medreport.errors import MedreportError
 from medreport.methods.grounded.probe import thresholds
 from medreport.metrics.clinical import clinical_scores
+from medreport.metrics.labels import get_labels
 from medreport.nn.ridge import held_out, ridge
+from medreport.nn.speed import speed_up
 from medreport.nn.vision import Vision
-from medreport.project.clinic import make_clinic
 from medreport.project.layout import Layout
 from medreport.project.params import read_params
 from medreport.training.inputs import loader, read_encoded
@@ -44,7 +45,7 @@ def f1(truth: np.ndarray, predicted: np.ndarray) -> list[float]:
 
 def report(split: str) -> None:
     params = read_params(Path("params.yaml"))
-    layout, label = Layout(params.dataset), make_clinic("rules").findings
+    layout, label = Layout(params.dataset), get_labels("rules")
     studies = read_encoded(layout.studies, layout.tokens)
     if "mesh" not in studies:
         raise MedreportError("The studies have no MeSH terms. Ingest IU X-Ray's Kaggle or Open-i form.")
@@ -54,7 +55,7 @@ def report(split: str) -> None:
     terms = [[term.strip().lower() for term in cell.split(";")] for cell in studies["mesh"][~train]]
     mesh = np.array([[any(re.match(p, term) for term in each) for p in MESH.values()] for each in terms])
 
-    vision = Vision(params.recipe(next(iter(params.experiments))).trunk, {})
+    vision = speed_up(Vision(params.recipe(next(iter(params.experiments))).trunk, {}))
     batches = loader(vision, select(studies, "first", training=False), layout.cache, 256, augment=False)
     features = torch.cat([vision(batch.images).mean(1) for batch in batches.in_order()])
     said = {

@@ -22,6 +22,7 @@ from medreport.data.samples import POOL, Loader
 from medreport.data.vocabulary import END
 from medreport.methods.base import Course, Epoch, Parts
 from medreport.methods.registry import get_method
+from medreport.nn.speed import speed_up
 from medreport.nn.trunks import TrunkSettings
 from medreport.project.params import read_params
 from medreport.training.hardware import claim
@@ -46,7 +47,7 @@ def main() -> None:
     watch = Stopwatch(device, time.process_time if options.cpu_time else time.perf_counter)
     load = replace(SIZES["paper"], words=WORDS, max_length=LENGTHS[1], lengths=LENGTHS)
     parts = Parts(load.vocabulary, TrunkSettings(TRUNKS[options.size], "random"))
-    model = get_method(recipe.method)(recipe.model, parts).to(device)
+    model = speed_up(get_method(recipe.method)(recipe.model, parts)).to(device)
     size, rng = options.batch or recipe.train.batch_size, np.random.default_rng(0)
     features = rng.normal(size=(size, model.vision.grid**2, model.vision.channels)).astype(np.float16)
     loader = Loader(load.samples(POOL * size), lambda images: features, 1, size, device)

@@ -19,6 +19,7 @@ import torch
 from medreport.data.vocabulary import SPECIALS, Vocabulary
 from medreport.methods.base import Parts
 from medreport.methods.registry import get_method
+from medreport.nn.speed import speed_up
 from medreport.project.params import read_params
 from medreport.training.hardware import claim
 from medreport.training.inputs import read_encoded
@@ -51,7 +52,9 @@ def main() -> None:
             tokens=[[np.resize(each[0], options.length + 1)] for each in studies["tokens"]]
         )
 
-    model = get_method(recipe.method)(recipe.model, Parts(vocabulary, trunk)).to(claim(params.hardware))
+    model = speed_up(get_method(recipe.method)(recipe.model, Parts(vocabulary, trunk))).to(
+        claim(params.hardware)
+    )
     before = [parameter.detach().clone() for parameter in model.vision.trunk.parameters()][:1]
     with TemporaryDirectory() as scratch:
         folder = Path(scratch)

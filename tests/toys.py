@@ -9,6 +9,7 @@ from medreport.data.samples import Batch
 from medreport.data.vocabulary import END, PAD, START, Vocabulary
 from medreport.methods.base import Parts
 from medreport.methods.registry import get_method
+from medreport.nn.speed import speed_up
 from medreport.training.run import Workplace
 from medreport.training.settings import Hardware, Recipe
 
@@ -35,7 +36,7 @@ def recipe(method="token_mixer", trunk=None, train=None, **model):
 def build(method="token_mixer", vocabulary=VOCABULARY, seed=0, **settings):
     made = recipe(method, **settings)
     torch.manual_seed(seed)
-    return get_method(method)(made.model, Parts(vocabulary, made.trunk)).eval()
+    return speed_up(get_method(method)(made.model, Parts(vocabulary, made.trunk))).eval()
 
 
 def batch(studies=4, views=None, seed=0, words=None):

@@ -14,7 +14,7 @@ from medreport.data.vocabulary import END
 from medreport.decoding.search import Search, beam_search
 from medreport.errors import MedreportError
 from medreport.methods.registry import get_method, method_names
-from medreport.project.clinic import make_clinic
+from medreport.metrics.labels import get_labels
 from medreport.project.params import read_params
 from medreport.training import run
 from medreport.training.inputs import loader
@@ -50,7 +50,7 @@ def test_contract(method, settings, phantoms, tmp_path, monkeypatch):
     studies, vocabulary = phantoms
     recipe, place = toys.recipe(method, **settings), toys.workplace(tmp_path)
     history = run.train(
-        recipe, 0, studies, vocabulary, tmp_path / "model", place, make_clinic("rules")
+        recipe, 0, studies, vocabulary, tmp_path / "model", place, get_labels("rules")
     ).history
     model = trained[0].eval()
 

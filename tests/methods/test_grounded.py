@@ -14,12 +14,12 @@ from medreport.decoding.search import Search
 from medreport.methods.grounded.probe import Probe, thresholds
 from medreport.methods.grounded.wording import Sentences, Wording
 from medreport.metrics.labellers import get_labeller
-from medreport.project.clinic import make_clinic
+from medreport.metrics.labels import get_labels
 from medreport.training import run
 from medreport.training.inputs import loader
 from medreport.training.model_folder import load_model
 
-CLINIC, CLASSES = make_clinic("rules"), get_labeller("rules").classes
+LABELS, CLASSES = get_labels("rules"), get_labeller("rules").classes
 EFFUSION, HEART = CLASSES.index("Pleural Effusion"), CLASSES.index("Cardiomegaly")
 RECIPE = toys.recipe(
     "grounded", penalty=0.03, guidance=0.5, word_cost=4, train={"epochs": 6, "search": {"beam": 1}}
@@ -91,10 +91,10 @@ def taught():
     words = [tokenise(text) for text in texts]
     vocabulary = Vocabulary.count(words, 1, 40)
     reports = [np.array(vocabulary.encode(each)) for each in words]
-    sentences, wording = Sentences(reports, vocabulary, CLINIC.findings), Wording({})
+    sentences, wording = Sentences(reports, vocabulary, LABELS), Wording({})
     phrases = commonest([report.tolist() for report in reports], 1000)
     spelt = [vocabulary.decode(phrase) for phrase in phrases[:, :LONGEST].tolist()]
-    names, truth = (torch.from_numpy(CLINIC.findings(each)) for each in (spelt, texts))
+    names, truth = (torch.from_numpy(LABELS(each)) for each in (spelt, texts))
     wording.fit(phrases, held_by([r.tolist() for r in reports], phrases), names, truth.float(), sentences, 8)
     return vocabulary, reports, sentences, wording, spelt
 
@@ -129,7 +129,7 @@ def test_a_verdict_that_must_close_a_report_is_not_moved():
     words = [tokenise(f"{start} {verdict}") for verdict in ("Normal.", "High grade.")]
     vocabulary = Vocabulary.count(words, 1, 40)
     reports = [np.array(vocabulary.encode(each)) for each in words]
-    sentences = Sentences(reports, vocabulary, make_clinic("bladder").findings)
+    sentences = Sentences(reports, vocabulary, get_labels("bladder"))
     assert [sentences.can_lead(labeller.classes.index(c)) for c in ("Normal", "High grade")] == [False, True]
 
 
@@ -137,7 +137,7 @@ def test_a_verdict_that_must_close_a_report_is_not_moved():
 def trained(phantoms, tmp_path_factory):
     folder, (studies, vocabulary) = tmp_path_factory.mktemp("grounded"), phantoms
     place = toys.workplace(folder)
-    run.train(RECIPE, 0, studies, vocabulary, folder / "model", place, CLINIC)
+    run.train(RECIPE, 0, studies, vocabulary, folder / "model", place, LABELS)
     model = load_model(folder / "model")[0]
     (batch,) = loader(
         model.vision, select(studies, "first", training=False), place.cache, 99, augment=False
@@ -151,12 +151,12 @@ def test_every_decided_finding_is_stated_and_they_follow_the_image(trained, phan
     decided = model.look(batch)[1].bool().numpy()[:, 1:]
     reports = model.write(batch, Search())
     whole = np.array([not report.cut_off for report in reports])
-    stated = CLINIC.findings([report.text for report in reports])[:, 1:]
+    stated = LABELS([report.text for report in reports])[:, 1:]
     assert decided[whole].sum() > 20
     assert (stated >= decided)[whole].all()
 
     unseen = (phantoms[0]["split"] != "train").to_numpy()
-    truth = CLINIC.findings([each[0] for each in phantoms[0]["reports"]])[unseen, 1:]
+    truth = LABELS([each[0] for each in phantoms[0]["reports"]])[unseen, 1:]
     own, shifted = (f1_score(truth, np.roll(stated[unseen], n, 0), average="micro") for n in (0, 1))
     assert own > shifted + 0.3
 

@@ -7,7 +7,7 @@ from sklearn.metrics import f1_score
 
 from medreport.methods.base import Epoch
 from medreport.methods.jima import Jima, next_share
-from medreport.project.clinic import make_clinic
+from medreport.metrics.labels import get_labels
 from medreport.training.run import make_course, train
 
 WORDS = len(toys.VOCABULARY)
@@ -16,9 +16,7 @@ WORDS = len(toys.VOCABULARY)
 @pytest.fixture
 def course(phantoms, tmp_path):
     model = toys.build("jima", phantoms[1])
-    return make_course(
-        model, toys.recipe().train, phantoms[0], toys.workplace(tmp_path), make_clinic("rules")
-    )
+    return make_course(model, toys.recipe().train, phantoms[0], toys.workplace(tmp_path), get_labels("rules"))
 
 
 def epoch_of(course, memory):
@@ -139,9 +137,7 @@ def test_the_ablations_share_one_pretraining_per_seed(phantoms, tmp_path, monkey
     def run(folder, seed=0, **settings):
         pretrained.clear()
         recipe = toys.recipe("jima", train={"epochs": 1}, **settings)
-        progress = train(
-            recipe, seed, *phantoms, tmp_path / "m", toys.workplace(folder), make_clinic("rules")
-        )
+        progress = train(recipe, seed, *phantoms, tmp_path / "m", toys.workplace(folder), get_labels("rules"))
         return bool(pretrained), progress
 
     first, full = run(tmp_path)

@@ -1,8 +1,7 @@
 import numpy as np
 import pytest
 
-from medreport.metrics.measures import mean_of
-from medreport.metrics.resampling import Resampler, interval, p_value
+from medreport.metrics.resampling import Resampler, interval, mean_of, p_value
 
 KEY = ("m", "")
 

@@ -1,15 +1,19 @@
 """Each quick layer against PyTorch's stock one."""
 
+from copy import deepcopy
+
 import pytest
 import torch
 import torch.nn.functional as F
+import toys
+from torch import nn
 
-from medreport.nn import attention, trunks
+from medreport.methods.base import Parts
+from medreport.methods.registry import get_method, method_names
+from medreport.nn import speed, trunks
 from medreport.nn.attention import Attention
-from medreport.nn.dropout import Dropout, dropout
-from medreport.nn.fused import fused_resnet
-from medreport.nn.linear import Linear, fixed_weights, linear
-from medreport.nn.state import State
+from medreport.nn.speed import Dropout, Linear, dropout, fused_resnet, linear, speed_up
+from medreport.nn.state import State, fixed_weights
 from medreport.nn.trunks import Trunk, TrunkSettings
 
 # It asks the machine and not our code, so that a PyTorch without the private operators fails these tests.
@@ -22,6 +26,41 @@ needs_onednn = pytest.mark.skipif(
 @pytest.fixture(autouse=True)
 def _seeded():
     torch.manual_seed(0)
+
+
+@pytest.mark.parametrize(
+    "method", [name for name in method_names() if get_method(name).writes_word_by_word()]
+)
+def test_a_model_is_stock_until_it_is_sped_up_and_then_computes_the_same(method, monkeypatch):
+    monkeypatch.setattr(speed, "_LARGE", 0)
+    monkeypatch.setattr(speed, "_MANY", 2)
+    recipe, batch = toys.recipe(method), toys.batch()
+    stock = get_method(method)(recipe.model, Parts(toys.VOCABULARY, recipe.trunk)).eval()
+    quick = speed_up(deepcopy(stock))
+
+    def kernels(model):
+        return [name for name, module in model.named_modules() if type(module).__module__ == speed.__name__]
+
+    def logits_and_gradients(model):
+        logits = model(model.start(batch), batch.tokens)
+        logits.square().mean().backward()
+        return logits, {name: p.grad for name, p in model.named_parameters() if p.grad is not None}
+
+    assert not kernels(stock)
+    assert len(kernels(quick)) > 10
+    assert not [name for name in kernels(quick) if ".trunk." in name], "cached features must not change"
+    torch.testing.assert_close(logits_and_gradients(quick), logits_and_gradients(stock), atol=1e-4, rtol=1e-3)
+
+
+def test_a_users_stock_layers_keep_their_ways():
+    model = speed_up(nn.ModuleList([nn.Conv2d(4, 6, 3), nn.Linear(512, 300)]))
+    assert model[0](torch.randn(2, 4, 7, 7)).view(2, -1).shape == (2, 150)
+    x = torch.randn(100, 512)
+    torch.testing.assert_close(
+        torch.func.grad(lambda x: model[1](x).sum())(x), model[1].weight.sum(0).expand(100, -1)
+    )
+    with torch.no_grad(), fixed_weights():
+        torch.testing.assert_close(model[1](x[0]), model[1].weight @ x[0] + model[1].bias)
 
 
 @pytest.mark.parametrize("share", [0.1, 0.5])
@@ -82,9 +121,9 @@ def test_packed_weights_do_not_outlast_their_search():
 
 
 def test_attention_with_dropout_is_the_fused_kernel_but_for_the_dropout(monkeypatch):
-    layer, x, shares = Attention(16, 2, 0.3), torch.randn(3, 5, 16), []
+    layer, x, shares = speed_up(Attention(16, 2, 0.3)), torch.randn(3, 5, 16), []
     mask = torch.arange(5) < torch.tensor([5, 2, 0])[:, None, None, None]
-    monkeypatch.setattr(attention, "dropout", lambda weights, share: shares.append(share) or weights)
+    monkeypatch.setattr(speed, "dropout", lambda weights, share: shares.append(share) or weights)
     found, expected = (layer.train(mode)(x, layer.keys_values(x), mask) for mode in (True, False))
     torch.testing.assert_close(found, expected)
     assert shares == [0.3]
@@ -93,7 +132,7 @@ def test_attention_with_dropout_is_the_fused_kernel_but_for_the_dropout(monkeypa
 @pytest.mark.parametrize("hypotheses", [1, 4])
 @torch.no_grad()
 def test_the_tree_equals_a_copied_cache_whatever_the_search_keeps(hypotheses):
-    layers = {Attention(8, 2, 0.0): length for length in (3, 0)}  # prompts of different lengths
+    layers = {speed_up(Attention(8, 2, 0.0)): length for length in (3, 0)}  # prompts of different lengths
     quick, copied, studies, width, given = State(), State(), 6, 1, torch.arange(6.0)
     for layer, length in layers.items():
         prompt = torch.randn(studies, length, 8)
@@ -150,7 +189,7 @@ def test_a_module_may_fall_out_of_step_with_the_others(habit, first, hypotheses)
 @pytest.mark.parametrize("name", ["resnet18", "resnet26"])  # one of each kind of block
 @torch.no_grad()
 def test_a_fused_resnet_equals_timms_own(name, monkeypatch):
-    trunk = Trunk(TrunkSettings(f"timm/{name}", "random", image_size=64, grid=2), {}).eval()
+    trunk = speed_up(Trunk(TrunkSettings(f"timm/{name}", "random", image_size=64, grid=2), {})).eval()
     for module in trunk.modules():
         if isinstance(module, torch.nn.BatchNorm2d):
             for values in (module.weight, module.running_var):

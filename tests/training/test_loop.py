@@ -9,7 +9,7 @@ from safetensors.torch import load_file
 
 from medreport.errors import MedreportError, NonFiniteLossError
 from medreport.methods.base import Method, Report
-from medreport.project.clinic import make_clinic
+from medreport.metrics.labels import get_labels
 from medreport.training import run, updates
 from medreport.training.checkpoints import Progress
 from medreport.training.hardware import claim, compute_type
@@ -29,7 +29,7 @@ def train(phantoms):
         studies = phantoms[0] if studies is None else studies
         place = toys.workplace(folder, inputs)
         return run.train(
-            recipe, seed, studies, phantoms[1], folder / "model", place, make_clinic("rules"), **options
+            recipe, seed, studies, phantoms[1], folder / "model", place, get_labels("rules"), **options
         )
 
     return call

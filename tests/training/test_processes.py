@@ -13,7 +13,7 @@ import torch
 import toys
 
 from medreport.errors import MedreportError
-from medreport.project.clinic import make_clinic
+from medreport.metrics.labels import get_labels
 from medreport.training import processes, run
 from medreport.training.hardware import claim
 from medreport.training.settings import Hardware
@@ -37,7 +37,7 @@ def train_all(recipes, data, folder):
     place, results = toys.workplace(folder), {}
     place = type(place)(place.cache, place.checkpoints, "", Hardware("cpu", decode_batch=7))
     for name, recipe in recipes.items():
-        progress = run.train(recipe, 0, *data, folder / name, place, make_clinic("rules"))
+        progress = run.train(recipe, 0, *data, folder / name, place, get_labels("rules"))
         results[name] = toys.untimed(progress.history), progress.weights
     return results
 

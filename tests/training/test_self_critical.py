@@ -15,10 +15,10 @@ from medreport.data.vocabulary import END, PAD, START
 from medreport.decoding.sampling import sample
 from medreport.errors import MedreportError
 from medreport.methods.base import Course, Report
+from medreport.metrics.bertscore import BertScore
+from medreport.metrics.labels import get_labels
 from medreport.nn.state import State
-from medreport.project.clinic import make_clinic
 from medreport.training import run
-from medreport.training.bertscore import BertScore
 from medreport.training.rewards import check_rewards, make_reward
 from medreport.training.self_critical import policy_loss
 
@@ -85,7 +85,7 @@ def test_bleu_and_cider_equal_pycocoevalcaps_with_the_ends_as_words():
 def test_the_clinical_reward_compares_findings():
     true = ["Cardiomegaly. Small pleural effusion.", "No effusion.", "Cardiomegaly."]
     written = ["the heart is enlarged.", "the lungs are clear.", "no cardiomegaly."]
-    findings = make_clinic("rules").findings
+    findings = get_labels("rules")
     assert rewards({"clinical_f1": 1.0}, true, written, findings) == pytest.approx([2 / 3, 1, 0])
     with pytest.raises(MedreportError, match="needs a labeller"):
         rewards({"clinical_f1": 1.0})

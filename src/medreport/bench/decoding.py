@@ -16,7 +16,7 @@ from medreport.data.vocabulary import END
 from medreport.decoding.search import Search, beam_search
 from medreport.methods.token_mixer import TokenMixer
 from medreport.nn.decoders import PrefixDecoder
-from medreport.nn.linear import linear
+from medreport.nn.speed import linear, speed_up
 
 _NEVER = -1e4  # as the end token's bias, it makes every report as long as the limit
 
@@ -97,7 +97,7 @@ def _against_transformers(load: Workload, positions: int, watch: Stopwatch) -> R
     }
     sizes |= {"bos_token_id": None, "eos_token_id": END, "pad_token_id": END}
     gpt: Any = GPT2LMHeadModel(GPT2Config(vocab_size=words, activation_function="relu", **sizes))
-    decoder = PrefixDecoder(words, s)
+    decoder = speed_up(PrefixDecoder(words, s))
     for each in (gpt, decoder):
         each.to(watch.device).eval()
     decoder.head.bias[END] = _NEVER

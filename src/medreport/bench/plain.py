@@ -89,7 +89,8 @@ def image_tokens(model: Module, pixels: Tensor) -> Tensor:
     """V, from one image of each study. The trunk's own grid must be the model's."""
     trunk, encoder = model.vision.trunk, model.image_encoder
     run = getattr(trunk.net, "forward_features", trunk.net)
-    maps = encoder.convolution(run((pixels.contiguous() - trunk.mean) / trunk.std))
+    maps = run((pixels.contiguous() - trunk.mean) / trunk.std)
+    maps = F.conv2d(maps, encoder.convolution.weight, encoder.convolution.bias)
     first, _, second = encoder.mlp
     return _dropout(model.dropout, _linear(second, _linear(first, maps.flatten(2).transpose(1, 2)).relu()))
 

@@ -11,6 +11,7 @@ from medreport.data.transforms import Variant
 from medreport.data.vocabulary import SPECIALS, Vocabulary
 from medreport.methods.base import Parts
 from medreport.methods.token_mixer import MixerSettings, TokenMixer
+from medreport.nn.speed import speed_up
 from medreport.nn.trunks import TrunkSettings
 
 # Tokens in IU X-Ray's 2,069 training reports, with the end token and cut at 60, at every fifth percentile.
@@ -37,7 +38,7 @@ class Workload:
 
     def build(self, device: torch.device) -> TokenMixer:
         torch.manual_seed(0)
-        return TokenMixer(self.model, Parts(self.vocabulary, self.trunk)).to(device)
+        return speed_up(TokenMixer(self.model, Parts(self.vocabulary, self.trunk))).to(device)
 
     def pixels(self, images: Sequence[object]) -> np.ndarray:
         size = self.trunk.image_size

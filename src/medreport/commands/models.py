@@ -3,8 +3,9 @@
 import json
 import logging
 import sys
+from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from typer import Argument, Option
@@ -42,6 +43,12 @@ def generate(
     ] = None,
     beam: Annotated[int | None, Option(help="The search's width. Default: the model's own.")] = None,
     device: Device = "auto",
+    context: Annotated[
+        list[str] | None,
+        Option(
+            metavar="NAME=TEXT", help="What else the model reads of one study. A table has it as columns."
+        ),
+    ] = None,
 ) -> None:
     """Write a report for one study's images, or for each study of a table or folder."""
     from medreport.data.images import check_image
@@ -50,12 +57,17 @@ def generate(
     from medreport.inference.study import study_of
 
     many = len(paths) == 1 and lists_studies(paths[0])
-    if view if many else images or column:
-        raise MedreportError("--view is for one study's images, and --images and --column are for a table.")
+    if view or context if many else images or column:
+        raise MedreportError(
+            "--view is for one study's images, as is --context, and --images and --column are for a table."
+        )
+    columns, known = (dict(pair.partition("=")[::2] for pair in each or ()) for each in (column, context))
+    if not all("=" in pair for pair in context or ()):
+        raise MedreportError("Write --context as NAME=TEXT.")
     if many:
-        studies = list_studies(paths[0], images, dict(pair.partition("=")[::2] for pair in column or ()))
+        studies = list_studies(paths[0], images, columns)
     else:
-        studies = [study_of(paths, view or ())]
+        studies = [study_of(paths, view or ())._replace(context=known)]
         for path in studies[0].images:
             check_image(path)
 
@@ -65,7 +77,10 @@ def generate(
 
     if out:
         check_replaceable(out, "reports.csv", run.HEADER)
-    entries = run.generate(load(_folder(model, beam), device=device, beam=beam), studies, overlays)
+    writer = load(_folder(model, beam), device=device, beam=beam)
+    if many and writer.context:
+        studies = list_studies(paths[0], images, columns, writer.context)
+    entries = run.generate(writer, studies, overlays)
     if all(entry.report is None for entry in entries) or (entries[0].problem and not many):
         raise MedreportError(f"No report was written. {entries[0].problem}.")
     if out:
@@ -131,7 +146,7 @@ def evaluate(
     device: Device = "auto",
 ) -> None:
     """Score a model on a data set, with intervals and floors."""
-    given = dict(locals()) | {"metrics": metrics.replace(",", " ").split()}
+    given: dict[str, Any] = dict(locals()) | {"metrics": metrics.replace(",", " ").split()}
     from medreport.files import replacing
     from medreport.inference import evaluate as run
     from medreport.inference.outputs import check_replaceable
@@ -143,14 +158,17 @@ def evaluate(
         check_replaceable(out, "results.csv", "experiment,seed,split,")
     if predictions:
         check_replaceable(predictions, "predictions.parquet", "id,reference,prediction,cut_off")
-    values = {name: given[name] for name in run.Options.__dataclass_fields__ if given[name] != []}
-    evaluation = run.evaluate(_folder(model), studies, build(run.Options, values, "options"), cache)
+    values = {name: given[name] for name in run.EvaluateOptions.__dataclass_fields__ if name in given}
+    own = {name: values.pop(name) for name in ("split", "neighbours", "device")}
+    options = replace(build(run.EvaluateOptions, own, "options"), **values)
+    evaluation = run.evaluate(_folder(model), studies, options, cache)
     if out:
         write_results(evaluation.results, out)
     if predictions:
         with replacing(predictions) as scratch:
             evaluation.predictions.to_parquet(scratch, index=False)
-    print(json.dumps(as_object(evaluation)) if as_json else as_text(evaluation))
+    shown = evaluation, options.scoring().metrics
+    print(json.dumps(as_object(*shown)) if as_json else as_text(*shown))
 
 
 @app.command()

@@ -25,7 +25,7 @@ Metrics = Annotated[
     str,
     typer.Option(
         metavar="NAMES",
-        help="Some of bleu,meteor,rouge_l,cider,clinical,token_f1. Default: all.",
+        help="Default: bleu,meteor,rouge_l,cider,clinical,token_f1. Also bertscore,radgraph,FILE.py:Name.",
     ),
 ]
 References = Annotated[Path | None, typer.Option(help="Take the references from this file, joined by id.")]
@@ -88,7 +88,7 @@ def score(
         log.info("Signature: %s", rows[0]["signature"])
         print(json.dumps(_plain_scores(rows, by or ())))
     else:
-        print(_score_table(rows))
+        print(_score_table(rows, chosen.scoring().metrics))
 
 
 @app.command()
@@ -152,17 +152,11 @@ def _plain_scores(rows: Sequence[dict[str, Any]], by: Sequence[str]) -> dict[str
     return scores
 
 
-def _score_table(rows: Sequence[dict[str, Any]]) -> str:
-    from medreport.metrics.measures import HEADLINE
+def _score_table(rows: Sequence[dict[str, Any]], metrics: Sequence[str]) -> str:
+    from medreport.metrics.registry import ALWAYS, titles
 
-    names = [
-        *HEADLINE,
-        "token_f1_frequent",
-        "token_f1_infrequent",
-        "exposure_bias_bleu4",
-        "exposure_bias_cider",
-    ]
-    names += ["distinct", "repetitive", "cut_off", "studies"]
+    names = [*titles(metrics), "token_f1_frequent", "token_f1_infrequent"]
+    names += ["exposure_bias_bleu4", "exposure_bias_cider", *ALWAYS]
     values = {(row["subset"], row["metric"]): row["value"] for row in rows}
     subsets = [each for each in dict.fromkeys(row["subset"] for row in rows) if each != "all"]
     lines = [["metric", "score", "95% interval", "shuffled", "p", *subsets]]

@@ -2,9 +2,9 @@
 
 import logging
 import time
-from collections.abc import Callable, Iterator, Sequence, Sized
+from collections.abc import Callable, Iterator, Mapping, Sequence, Sized
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple, TypeVar
 
 import numpy as np
@@ -14,11 +14,14 @@ from torch import Tensor
 from tqdm import tqdm
 
 from medreport.data import ranks
+from medreport.data.studies import contexts
+from medreport.data.tokenizer import Tokenizer
 from medreport.data.transforms import Variant
 from medreport.data.vocabulary import PAD
 
 T = TypeVar("T")
 Views = Literal["first", "each", "fused"]
+Context = Mapping[str, str]  # what else is known of a study, by column of the studies table
 MAX_FUSED = 3
 POOL = 8  # batches whose reports are sorted by length together, to spare padding
 
@@ -30,6 +33,7 @@ class Sample(NamedTuple):
     tokens: np.ndarray  # the report that is taught, from its start token on
     references: Sequence[str]  # as written: the taught one in training, otherwise all of the study's
     normal: bool | None
+    context: Context = {}  # noqa: RUF012 - never changed
 
 
 @dataclass
@@ -39,9 +43,18 @@ class Batch:
     present: Tensor  # (studies, views): which views each study has, in the order of `images`
     tokens: Tensor  # (studies, length), padded
     size: int = 0  # of the whole batch, of which several processes each hold a part
+    context: dict[str, list[str]] = field(default_factory=dict)  # each study's text; empty where unknown
 
     def __post_init__(self) -> None:
         self.size = self.size or len(self.rows)
+
+    def to(self, device: torch.device) -> "Batch":
+        images, present, tokens = (each.to(device) for each in (self.images, self.present, self.tokens))
+        return replace(self, images=images, present=present, tokens=tokens)
+
+    def encoded(self, name: str, tokenizer: Tokenizer) -> Tensor:
+        """(studies, length): `context[name]` as padded tokens. Unknown text is a start and an end."""
+        return _padded(list(map(tokenizer.encode_text, self.context[name])), tokenizer.pad).to(self.tokens)
 
     def by_study(self, values: Tensor) -> Tensor:
         """(images, ...) -> (studies, views, ...), with zeros for the views that a study lacks."""
@@ -61,6 +74,24 @@ class Batch:
         return self.by_study(values).sum(1) / self.present.sum(1).view(-1, *[1] * (values.ndim - 1))
 
 
+def collate(samples: Sequence[Sample], images: np.ndarray, pad: int) -> Batch:
+    """The one way to a batch, for training, prediction, `generate` and serving. `images` lie in a row."""
+    return Batch(
+        np.arange(len(samples)),
+        torch.from_numpy(images),
+        torch.from_numpy(presence([sample.images for sample in samples])),
+        _padded([sample.tokens for sample in samples], pad),
+        context={name: [sample.context[name] for sample in samples] for name in samples[0].context},
+    )
+
+
+def _padded(rows: Sequence[Sequence[int] | np.ndarray], pad: int) -> Tensor:
+    tokens = np.full((len(rows), max(map(len, rows))), pad)
+    for padded, row in zip(tokens, rows, strict=True):
+        padded[: len(row)] = row
+    return torch.from_numpy(tokens)
+
+
 def chosen_images(labels: Sequence[str], views: Views) -> list[int]:
     """The places of the images that a model reads, given each one's view. Frontal ones come first."""
     return _frontal_first(labels)[: MAX_FUSED if views == "fused" else 1]
@@ -76,20 +107,23 @@ def presence(studies: Sequence[Sized]) -> np.ndarray:
     return np.arange(counts.max()) < counts[:, None]
 
 
-def select(studies: pd.DataFrame, views: Views, *, training: bool) -> list[Sample]:
+def select(
+    studies: pd.DataFrame, views: Views, *, training: bool, context: Sequence[str] = ()
+) -> list[Sample]:
     """One sample per study; in training one per report and, with `views: each`, per image."""
     samples, without_frontal = [], 0
-    for study in studies[["images", "image_digests", "views", "tokens", "reports", "normal"]].itertuples():
+    rows = studies[["images", "image_digests", "views", "tokens", "reports", "normal"]].itertuples()
+    for study, known in zip(rows, contexts(studies, context), strict=True):
         images = list(map(Variant, study.images, study.image_digests))
         without_frontal += "frontal" not in study.views and (len(images) > 1 or any(study.views))
         normal = None if pd.isna(study.normal) else bool(study.normal)
         chosen = tuple(images[place] for place in chosen_images(study.views, views))
         if not training:
-            samples.append(Sample(chosen, study.tokens[0], study.reports, normal))
+            samples.append(Sample(chosen, study.tokens[0], study.reports, normal, known))
             continue
         for group in [(images[i],) for i in _frontal_first(study.views)] if views == "each" else [chosen]:
             for tokens, report in zip(study.tokens, study.reports, strict=True):
-                samples.append(Sample(group, tokens, [report], normal))
+                samples.append(Sample(group, tokens, [report], normal, known))
     if without_frontal and views == "first":
         log.warning("%d studies have no image marked frontal; their first image is used.", without_frontal)
     return samples
@@ -107,6 +141,7 @@ class Loader:
     pool: int = POOL
     served: int = 0  # samples that `shuffled` has given, counting all processes
     waited: float = 0.0  # seconds that they were waited for
+    pad: int = PAD
 
     def __len__(self) -> int:
         return -(-len(self.samples) // self.batch_size)
@@ -157,27 +192,19 @@ class Loader:
     def _load(
         self, batches: list[np.ndarray], rng: np.random.Generator | None = None, *, whole: bool = True
     ) -> Iterator[Batch]:
-        parts = [np.arange(len(rows)) if whole else ranks.own_part(len(rows)) for rows in batches]
-        arrays = (self._arrays(rows, part, rng) for rows, part in zip(batches, parts, strict=True))
-        ready = arrays if self.device.type == "cpu" else read_ahead(arrays)
-        for rows, part, each in zip(batches, parts, ready, strict=True):
-            images, present, tokens = (torch.from_numpy(array).to(self.device) for array in each)
-            yield Batch(rows[part], images, present, tokens, len(rows))
+        made = (self._batch(rows, rng, whole) for rows in batches)
+        return made if self.device.type == "cpu" else (batch.to(self.device) for batch in read_ahead(made))
 
-    def _arrays(
-        self, rows: np.ndarray, part: np.ndarray, rng: np.random.Generator | None
-    ) -> tuple[np.ndarray, ...]:
+    def _batch(self, rows: np.ndarray, rng: np.random.Generator | None, whole: bool) -> Batch:
         views = [self.samples[row].images for row in rows]
         if rng is not None:  # for the whole batch, so that the crops do not depend on who holds which part
             views = [
                 tuple(i._replace(number=int(rng.integers(self.variants))) for i in each) for each in views
             ]
-        samples = [self.samples[row] for row in rows[part]]
-        tokens = np.full((len(samples), max(len(sample.tokens) for sample in samples)), PAD)
-        for row, sample in zip(tokens, samples, strict=True):
-            row[: len(sample.tokens)] = sample.tokens
+        part = np.arange(len(rows)) if whole else ranks.own_part(len(rows))
         images = self.read([image for place in part for image in views[place]])
-        return images, presence([sample.images for sample in samples]), tokens
+        batch = collate([self.samples[row] for row in rows[part]], images, self.pad)
+        return replace(batch, rows=rows[part], size=len(rows))
 
 
 def read_ahead(items: Iterator[T]) -> Iterator[T]:

@@ -2,6 +2,7 @@
 
 import json
 import os
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -72,6 +73,12 @@ def is_studies(path: Path) -> bool:
         return b"medreport" in (pq.read_schema(path).metadata or {})
     except (OSError, pa.ArrowException):
         return False
+
+
+def contexts(studies: pd.DataFrame, names: Sequence[str]) -> list[dict[str, str]]:
+    """Each study's columns `names`, as text. What a table lacks is empty."""
+    table = studies.reindex(columns=list(names)).astype("string").fillna("")
+    return [dict(zip(names, row, strict=True)) for row in table.to_numpy()]
 
 
 def _series(column: pa.ChunkedArray) -> pd.Series:

@@ -5,22 +5,24 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+from medreport.data.tokenizer import Tokenizer
+from medreport.data.words import IDEOGRAPHS, STOP, split_words
 from medreport.errors import MedreportError
 from medreport.files import check_version, read_json, write_json
 
 FORMAT = 1
 SPECIALS = ("<pad>", "<start>", "<end>", "<unk>")
 PAD, START, END, UNK = range(4)
-STOP = "."
-IDEOGRAPHS = "\u3040-\u30ff\u3400-\u4dbf\u4e00-\u9fff"  # written without spaces: one token each
 _NEEDLESS_SPACE = re.compile(rf" (?=\.)|(?<=[{IDEOGRAPHS}]) (?=[{IDEOGRAPHS}])")
+_TOKEN = re.compile(rf"[.{IDEOGRAPHS}]|[^\s.{IDEOGRAPHS}]+(?:\.[^\s.]+)*")
 
 
-class Vocabulary:
+class Vocabulary(Tokenizer):
     """`words` by falling frequency, after the four special tokens. Reports are cut at `max_length` tokens."""
 
     def __init__(self, words: Sequence[str], max_length: int) -> None:
         self.tokens = [*SPECIALS, *words]
+        self.pad, self.start, self.end, self.specials = PAD, START, END, [PAD, START, END, UNK]
         self.max_length = max_length
         self._numbers = {token: number for number, token in enumerate(self.tokens)}
 
@@ -38,9 +40,13 @@ class Vocabulary:
         return len(self.tokens)
 
     def encode(self, tokens: Sequence[str]) -> list[int]:
-        """A cut report gets no end token, so that models never learn to stop in mid-sentence."""
-        numbers = [self._numbers.get(token, UNK) for token in tokens]
-        return [START, *[*numbers, END][: self.max_length]]
+        return self.framed([self._numbers.get(token, UNK) for token in tokens])
+
+    def encode_text(self, text: str) -> list[int]:
+        return self.encode(split_words(text))
+
+    def numbers(self, text: str) -> list[int]:
+        return [self._numbers.get(token, UNK) for token in _TOKEN.findall(text)]
 
     def decode(self, numbers: Iterable[int]) -> str:
         return _NEEDLESS_SPACE.sub("", " ".join(self.tokens[n] for n in numbers if n >= UNK))
@@ -54,3 +60,6 @@ class Vocabulary:
         stored = read_json(path)
         check_version("vocabulary", path, stored.get("format"), FORMAT)
         return cls(stored["words"], stored["max_length"])
+
+
+ANY_VOCABULARY = Vocabulary([], 0)  # for code that needs only the special tokens, which all of them share

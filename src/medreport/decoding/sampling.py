@@ -3,28 +3,32 @@
 import torch
 from torch import Tensor
 
-from medreport.data.vocabulary import END, PAD, START
-from medreport.decoding.search import NEVER_WRITTEN, Step, going_on
+from medreport.data.tokenizer import Tokenizer
+from medreport.data.vocabulary import ANY_VOCABULARY
+from medreport.decoding.search import Step, going_on
 from medreport.nn.state import State
 
 
-def writable(logits: Tensor) -> Tensor:
+def writable(logits: Tensor, tokenizer: Tokenizer = ANY_VOCABULARY) -> Tensor:
     """Log-probabilities over the words that a search may write."""
-    never = torch.tensor(NEVER_WRITTEN, device=logits.device)
+    never = torch.tensor(tokenizer.never_written, device=logits.device)
     return logits.float().index_fill(-1, never, -torch.inf).log_softmax(-1)
 
 
-def sample(step: Step, state: State, studies: int, max_length: int) -> Tensor:
-    """(studies, length) tokens from START on, padded after END. `step` is as in `beam_search`."""
+def sample(
+    step: Step, state: State, studies: int, max_length: int, tokenizer: Tokenizer = ANY_VOCABULARY
+) -> Tensor:
+    """(studies, length) tokens from the start on, padded after the end. `step` is as in `beam_search`."""
     device = next(iter({**state.own, **state.shared}.values())).device
-    tokens = torch.full((studies, max_length + 1), PAD, device=device)
-    tokens[:, 0] = START
+    tokens = torch.full((studies, max_length + 1), tokenizer.pad, device=device)
+    tokens[:, 0] = tokenizer.start
     rows = torch.arange(studies, device=device)  # those that have not ended
     with state.stepping():
         for length in range(1, max_length + 1):
-            words = writable(step(state, tokens[rows, length - 1, None])[:, 0]).exp().multinomial(1)[:, 0]
+            logits = step(state, tokens[rows, length - 1, None])[:, 0]
+            words = writable(logits, tokenizer).exp().multinomial(1)[:, 0]
             tokens[rows, length] = words
-            going = going_on(words == END)
+            going = going_on(words == tokenizer.end)
             if not len(going):
                 break
             if len(going) < len(rows):

@@ -6,11 +6,12 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from medreport.data.vocabulary import END, PAD, START, UNK
+from medreport.data.tokenizer import Tokenizer
+from medreport.data.vocabulary import ANY_VOCABULARY
 from medreport.nn.state import State
 from medreport.settings import Count, NonNegative
 
-NEVER_WRITTEN = [PAD, START, UNK]
+NEVER_WRITTEN = ANY_VOCABULARY.never_written
 Step = Callable[[State, Tensor], Tensor]
 
 
@@ -21,24 +22,36 @@ class Search:
 
 
 def beam_search(
-    step: Step, state: State, studies: int, search: Search, max_length: int, guide: Step | None = None
+    step: Step,
+    state: State,
+    studies: int,
+    search: Search,
+    max_length: int,
+    guide: Step | None = None,
+    tokenizer: Tokenizer = ANY_VOCABULARY,
 ) -> list[list[int]]:
-    """Each study's best tokens. They close with END unless the report was cut off at `max_length`.
+    """Each study's best tokens. They close with the end token unless the report was cut off at `max_length`.
 
     `step` reads (rows, 1) tokens into the state and gives (rows, 1, words) logits. At every step a
     study keeps its `beam` likeliest hypotheses; ended ones compete with their score as it stands.
     `guide` is called as `step` is, and what it gives is added to the words' log-probabilities.
     """
     with state.stepping():
-        return _search(step, state, studies, search, max_length, guide)
+        return _search(step, state, studies, search, max_length, guide, tokenizer)
 
 
 def _search(
-    step: Step, state: State, studies: int, search: Search, max_length: int, guide: Step | None
+    step: Step,
+    state: State,
+    studies: int,
+    search: Search,
+    max_length: int,
+    guide: Step | None,
+    tokenizer: Tokenizer,
 ) -> list[list[int]]:
     device = next(iter({**state.own, **state.shared}.values())).device
     waiting = torch.arange(studies, device=device)  # the studies still in the batch
-    tokens = torch.full((studies, 1, 1), START, device=device)  # (studies, hypotheses, length)
+    tokens = torch.full((studies, 1, 1), tokenizer.start, device=device)  # (studies, hypotheses, length)
     scores = torch.zeros(studies, 1, device=device)
     ended = torch.zeros(studies, 1, dtype=torch.bool, device=device)
     best: list[list[int]] = [[] for _ in range(studies)]
@@ -49,18 +62,18 @@ def _search(
         log_p = step(state, last).float().log_softmax(-1)
         if guide:
             log_p += guide(state, last)
-        log_p, words = _offers(log_p.view(count, width, -1), ended, search.beam)
+        log_p, words = _offers(log_p.view(count, width, -1), ended, search.beam, tokenizer)
         offers = words.shape[-1]
         scores, places = (scores[:, :, None] + log_p).flatten(1).topk(min(search.beam, width * offers))
         parents = places // offers + width * torch.arange(count, device=device)[:, None]
         chosen = words.flatten(1).gather(1, places)
         tokens = torch.cat([tokens.flatten(0, 1)[parents], chosen[:, :, None]], dim=2)
-        ended = (chosen == END) | (chosen == PAD) | scores.isinf()
+        ended = (chosen == tokenizer.end) | (chosen == tokenizer.pad) | scores.isinf()
 
         # Unguided scores only fall, so without a length penalty an ended leader cannot be overtaken.
         done = (ended.all(1) if search.length_penalty or guide else ended[:, 0]) | (length == max_length)
         if done.any():
-            winners = _winners(tokens[done][:, :, 1:], scores[done], search.length_penalty)
+            winners = _winners(tokens[done][:, :, 1:], scores[done], search.length_penalty, tokenizer.pad)
             for study, winner in zip(waiting[done].tolist(), winners, strict=True):
                 best[study] = winner
             going = going_on(done)
@@ -74,13 +87,13 @@ def _search(
     return best
 
 
-def _offers(log_p: Tensor, ended: Tensor, beam: int) -> tuple[Tensor, Tensor]:
+def _offers(log_p: Tensor, ended: Tensor, beam: int, tokenizer: Tokenizer) -> tuple[Tensor, Tensor]:
     """Each hypothesis's `beam` likeliest words, after their log-probabilities."""
-    log_p[:, :, NEVER_WRITTEN] = -torch.inf
+    log_p[:, :, tokenizer.never_written] = -torch.inf
     log_p, words = log_p.topk(min(beam, log_p.shape[-1]))
     log_p.masked_fill_(ended[:, :, None], -torch.inf)
     log_p[:, :, 0].masked_fill_(ended, 0.0)  # an ended hypothesis goes on with padding, for free
-    return log_p, words.masked_fill_(ended[:, :, None], PAD)
+    return log_p, words.masked_fill_(ended[:, :, None], tokenizer.pad)
 
 
 def going_on(done: Tensor) -> Tensor:
@@ -91,8 +104,8 @@ def going_on(done: Tensor) -> Tensor:
     return rows
 
 
-def _winners(tokens: Tensor, scores: Tensor, length_penalty: float) -> list[list[int]]:
-    lengths = (tokens != PAD).sum(-1).clamp(min=1)
+def _winners(tokens: Tensor, scores: Tensor, length_penalty: float, pad: int) -> list[list[int]]:
+    lengths = (tokens != pad).sum(-1).clamp(min=1)
     choice = (scores / lengths**length_penalty).argmax(1)
     rows = tokens[torch.arange(len(tokens), device=tokens.device), choice].tolist()
-    return [[token for token in row if token != PAD] for row in rows]
+    return [[token for token in row if token != pad] for row in rows]

@@ -3,16 +3,22 @@
 from collections.abc import Sequence
 
 import numpy as np
-import torch
 
-from medreport.data.samples import Batch, presence
-from medreport.data.vocabulary import START
+from medreport.data.samples import Batch, Context, Sample, collate
+from medreport.data.transforms import Variant
 from medreport.methods.base import Method
 
 
-def batch_of(model: Method, studies: Sequence[Sequence[np.ndarray]]) -> Batch:
+def batch_of(
+    model: Method, studies: Sequence[Sequence[np.ndarray]], contexts: Sequence[Context] = ()
+) -> Batch:
     """Each study is a list of (3, size, size) bytes. The batch holds no report."""
+    names, start = model.reads_context(model.settings), np.array([model.vocabulary.start])
+    samples = [
+        Sample(
+            (Variant("", ""),) * len(study), start, (), None, {name: known.get(name, "") for name in names}
+        )
+        for study, known in zip(studies, contexts or [{}] * len(studies), strict=True)
+    ]
     pixels = np.stack([view for study in studies for view in study])
-    arrays = pixels, presence(studies), np.full((len(studies), 1), START)
-    images, present, tokens = (torch.from_numpy(array).to(model.vision.centre.device) for array in arrays)
-    return Batch(np.arange(len(studies)), images, present, tokens)
+    return collate(samples, pixels, model.vocabulary.pad).to(model.vision.centre.device)

@@ -2,10 +2,9 @@
 
 import logging
 import tempfile
-from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Literal, NamedTuple, get_args
+from typing import Any, Literal, NamedTuple
 
 import pandas as pd
 
@@ -16,11 +15,11 @@ from medreport.data.text import tokenise
 from medreport.data.vocabulary import Vocabulary
 from medreport.errors import MedreportError
 from medreport.inference import floors
+from medreport.metrics import standalone
 from medreport.metrics.diversity import collapse_warning
-from medreport.metrics.labellers import check_recognises, get_labeller
 from medreport.metrics.results import score_runs
-from medreport.metrics.settings import Metric, Protocol, Scoring
-from medreport.settings import Count, Natural, Range
+from medreport.metrics.settings import Scoring
+from medreport.settings import Natural
 from medreport.training.hardware import claim
 from medreport.training.model_folder import load_model
 from medreport.training.predict import predict
@@ -30,30 +29,26 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Options:
-    """The options of `medreport evaluate`."""
+class EvaluateOptions(standalone.Options):
+    """Those of `medreport evaluate`. The studies take the place of `references`, `train` and `sections`."""
 
     split: Literal["val", "test", "all"] = "test"
-    labeller: str | None = None  # None means `rules`, if it recognises the references
-    protocol: Protocol = "strict"
-    metrics: tuple[Metric, ...] = get_args(Metric)
-    uncertain: Literal["negative", "positive"] = "negative"
-    resamples: Annotated[int, Range(0, 100_000)] = 1000
-    seed: Natural = 0
     neighbours: Natural = 5000  # the most training studies that the nearest neighbour is sought among
-    r2gen_max_length: Annotated[int, Range(2)] = 60
-    r2gen_min_count: Count = 3
     device: str = "auto"
 
-    def scoring(self) -> Scoring:
-        return Scoring(
-            ("val",) if self.split == "val" else ("test",),
-            (self.protocol,),
-            self.metrics,
-            self.resamples,
-            baseline="constant",
-            uncertain=self.uncertain,
-            seed=self.seed,
+    def scoring(self, **fixed: object) -> Scoring:
+        return super().scoring(
+            splits=["val" if self.split == "val" else "test"], baseline="constant", **fixed
+        )
+
+
+class _ReleasedOptions(EvaluateOptions):
+    """The same, taking its arguments in the order that `Options` had here."""
+
+    def __init__(self, *values: Any, **named: Any) -> None:
+        order = "split labeller protocol metrics uncertain resamples seed neighbours r2gen_max_length"
+        super().__init__(
+            **dict(zip(f"{order} r2gen_min_count device".split(), values, strict=False)), **named
         )
 
 
@@ -63,7 +58,7 @@ class Evaluation(NamedTuple):
     notes: list[str]  # what must be said beside the scores
 
 
-def evaluate(folder: Path, source: Path, options: Options, cache: Path | None = None) -> Evaluation:
+def evaluate(folder: Path, source: Path, options: EvaluateOptions, cache: Path | None = None) -> Evaluation:
     """`source` is a studies table, or anything that ingest reads with no options. `cache` keeps features."""
     scoring, device = options.scoring(), claim(Hardware(options.device))
     model, recipe = load_model(folder)
@@ -74,10 +69,16 @@ def evaluate(folder: Path, source: Path, options: Options, cache: Path | None = 
         chosen = studies["split"] == scoring.splits[0]
         if not chosen.any():
             raise MedreportError(f"{source} has no {options.split} split. Choose another, or --split all.")
-        scored = _encoded(studies[chosen], model.vocabulary)
-        labeller = _labeller(options, [report for each in scored["reports"] for report in each])
+        scored = studies[chosen]
+        # Checked before any image is read, since predicting can take long.
+        references = [report for each in scored["reports"] for report in each]
+        labelled = options.labeller_for(references, insist=scoring.metrics == ("clinical",))
 
-        notes = [f"model: {_coverage(scored, model.vocabulary)}"]
+        notes = (
+            [f"model: {_coverage(scored, words)}"]
+            if isinstance(words := model.vocabulary, Vocabulary)
+            else []
+        )
         if model.reads_report(recipe.model):
             notes.append("model: it reads the true report and no image, so its scores are a ceiling.")
         arguments = scored, recipe.train.views, recipe.train.search, cache, floors.BATCH
@@ -89,7 +90,7 @@ def evaluate(folder: Path, source: Path, options: Options, cache: Path | None = 
         runs = {"model": own, "constant": own[["id", "reference"]].assign(prediction=report, cut_off=False)}
         notes.append(note)
         train = studies[studies["split"] == "train"]
-        if len(known := _encoded(floors.at_most(train, options.neighbours), model.vocabulary)):
+        if len(known := floors.at_most(train, options.neighbours)):
             runs["nearest_neighbour"] = predict(
                 floors.nearest_neighbour(model, known, recipe, cache), *arguments
             )
@@ -100,7 +101,7 @@ def evaluate(folder: Path, source: Path, options: Options, cache: Path | None = 
         {(name, 0, scoring.splits[0]): table for name, table in runs.items()},
         studies,
         scoring,
-        labeller=labeller,
+        labeller=(options.labeller or "rules") if labelled else "none",
         r2gen_max_length=options.r2gen_max_length,
         r2gen_min_count=options.r2gen_min_count,
     )
@@ -121,27 +122,7 @@ def _studies(source: Path, scratch: Path) -> pd.DataFrame:
     return read_studies(scratch / "studies.parquet")
 
 
-def _encoded(studies: pd.DataFrame, vocabulary: Vocabulary) -> pd.DataFrame:
-    tokens = [[vocabulary.encode(tokenise(report)) for report in each] for each in studies["reports"]]
-    return studies.assign(tokens=pd.Series(tokens, studies.index, object))
-
-
 def _coverage(studies: pd.DataFrame, vocabulary: Vocabulary) -> str:
     words = pd.Series([word for each in studies["reports"] for report in each for word in tokenise(report)])
     share = words[words != "."].isin(vocabulary.tokens).mean()
     return f"its vocabulary covers {share:.1%} of the references' words."
-
-
-def _labeller(options: Options, references: Sequence[str]) -> str:
-    """Checked before any image is read, since predicting can take long."""
-    name = options.labeller or "rules"
-    if "clinical" not in options.metrics or not (labeller := get_labeller(name)):
-        return "none"
-    try:
-        check_recognises(labeller, references)
-    except MedreportError as error:
-        if options.labeller or options.metrics == ("clinical",):
-            raise
-        log.warning("Clinical scores are left out. %s", error)
-        return "none"
-    return name

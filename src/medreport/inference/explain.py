@@ -1,6 +1,5 @@
 """Grad-CAM for a whole report and for each of its sentences, with no code for any one method."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -9,16 +8,14 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from medreport.data.samples import Batch
+from medreport.data.samples import Batch, Context
 from medreport.data.transforms import square
-from medreport.data.vocabulary import IDEOGRAPHS
 from medreport.decoding.search import Search
 from medreport.errors import MedreportError
 from medreport.inference.batches import batch_of
 from medreport.methods.base import Method
 from medreport.reporting.offline import prose
 
-_TOKEN = re.compile(rf"[.{IDEOGRAPHS}]|[^\s.{IDEOGRAPHS}]+(?:\.[^\s.]+)*")  # undoes `Vocabulary.decode`
 _OPACITY = 0.6  # at the map's peak
 
 
@@ -42,9 +39,11 @@ def check_explainable(model: Method) -> None:
         )
 
 
-def explain(model: Method, images: Sequence[Image.Image], search: Search) -> Explanation:
+def explain(
+    model: Method, images: Sequence[Image.Image], search: Search, context: Context | None = None
+) -> Explanation:
     """The report for one study's `images`, all of which are read, and the places that support it."""
-    text, features, gradients = sentence_gradients(model, images, search)
+    text, features, gradients = sentence_gradients(model, images, search, context)
     grid, sentences = model.vision.grid, prose.sentences(text)
     maps = grad_cam(features, np.concatenate([gradients.sum(0, keepdims=True), gradients]))
     maps -= maps.min((1, 2), keepdims=True)
@@ -59,11 +58,12 @@ def grad_cam(features: np.ndarray, gradients: np.ndarray) -> np.ndarray:
 
 
 def sentence_gradients(
-    model: Method, images: Sequence[Image.Image], search: Search
+    model: Method, images: Sequence[Image.Image], search: Search, context: Context | None = None
 ) -> tuple[str, np.ndarray, np.ndarray]:
     """The report, the (views, patches, channels) features, and each sentence's gradient of log p on them."""
     check_explainable(model)
-    batch = batch_of(model.eval(), [[square(image, model.vision.settings.image_size) for image in images]])
+    pixels = [square(image, model.vision.settings.image_size) for image in images]
+    batch = batch_of(model.eval(), [pixels], [context or {}])
     with torch.no_grad():
         features = model.vision(batch.images)
     # Every method sees images through `vision` alone, so the backward pass can end at its output.
@@ -79,9 +79,12 @@ def sentence_gradients(
 
 def _sentence_scores(model: Method, batch: Batch, text: str) -> list[Tensor]:
     """Each sentence's log-probability, given those before it."""
-    words = [_TOKEN.findall(sentence) for sentence in re.split(r"(?<=\.) ", text) if sentence]
-    lengths = [len(sentence) for sentence in words]
-    numbers = model.vocabulary.encode([word for sentence in words for word in sentence])
+    tokenizer, ends = (
+        model.vocabulary,
+        {end.start() for end in prose.SENTENCE_END.finditer(text)} | {len(text)},
+    )
+    lengths = np.diff([0, *(len(tokenizer.numbers(text[:end])) for end in sorted(ends - {0}))]).tolist()
+    numbers = [tokenizer.start, *tokenizer.numbers(text), tokenizer.end]
     tokens = torch.tensor([numbers], device=batch.images.device)
     log_p = model(model.start(batch), tokens[:, :-1]).float().log_softmax(-1)
     written = log_p.gather(2, tokens[:, 1:, None]).flatten()[: sum(lengths)]

@@ -6,12 +6,11 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from medreport.data.samples import select
 from medreport.methods.base import Course, Method, Parts
 from medreport.methods.constant import ConstantSettings, best_of_commonest
 from medreport.methods.nearest_neighbour import NearestNeighbour, NoSettings
 from medreport.metrics.selection import SELECTION_METRICS, language_score
-from medreport.training.inputs import loader
+from medreport.training.inputs import loader_for
 from medreport.training.settings import Recipe
 
 MAX_JUDGED = 2000  # studies on which the constant report is chosen
@@ -43,10 +42,9 @@ def constant_report(scored: pd.DataFrame, unscored: pd.DataFrame, recipe: Recipe
 
 def nearest_neighbour(model: Method, known: pd.DataFrame, recipe: Recipe, cache: Path) -> Method:
     """Retrieval among the `known` studies, through the model's own trunk."""
-    parts = Parts(model.vocabulary, recipe.trunk, {"trunk": model.parts.assets["trunk"]})
+    parts = Parts(model.parts.vocabulary, recipe.trunk, {"trunk": model.parts.assets["trunk"]})
     floor = NearestNeighbour(NoSettings(), parts)
     floor.vision = model.vision
-    samples = select(known, recipe.train.views, training=True)
-    batches = loader(model.vision, samples, cache, BATCH, augment=False)
+    batches = loader_for(floor, known, recipe.train.views, cache, BATCH, training=True, augment=False)
     floor.prepare(Course(batches, batches, recipe.train.search, BATCH, lambda reports: 0.0, None))
     return floor

@@ -12,6 +12,7 @@ import numpy as np
 from tqdm import tqdm
 
 from medreport.data.images import ImageError, load_image
+from medreport.data.samples import Context
 from medreport.files import replacing
 from medreport.inference.explain import check_explainable, explain
 from medreport.inference.listing import OVERLAY_SUFFIX
@@ -44,17 +45,23 @@ def generate(writer: Writer, studies: Sequence[Study], overlays: Path | None = N
     entries: list[Written] = []
     with tqdm(total=len(studies), desc="Writing", unit="study", disable=None, delay=2) as progress:
         for first in range(0, len(studies), BATCH):
-            batch = [_read(writer, study) for study in studies[first : first + BATCH]]
-            if usable := [(entry, pixels) for entry, pixels in batch if pixels]:
-                for (entry, _), report in zip(usable, writer.write([p for _, p in usable]), strict=True):
+            batch = [(study.context, *_read(writer, study)) for study in studies[first : first + BATCH]]
+            if usable := [each for each in batch if each[2]]:
+                contexts, written, pictures = zip(*usable, strict=True)
+                for entry, report in zip(written, writer.write(pictures, contexts), strict=True):
                     entry.report, entry.cut_off = report
-            for entry, pixels in batch:
+            for context, entry, pixels in batch:
                 entries.append(entry)
                 if overlays and pixels:
                     number = f"{len(entries)}-" if len(studies) > 1 else ""  # ids may collide as file names
-                    _draw(writer, entry, overlays / (number + re.sub(r"[^\w-]", "_", entry.id)[-60:]))
+                    _draw(
+                        writer, entry, context, overlays / (number + re.sub(r"[^\w-]", "_", entry.id)[-60:])
+                    )
                 progress.update()
     _warn(studies, entries)
+    for name in writer.context:
+        if count := sum(not study.context.get(name) for study in studies):
+            log.warning("The model reads %r. Studies that were given none: %d.", name, count)
     return entries
 
 
@@ -72,10 +79,10 @@ def _read(writer: Writer, study: Study) -> tuple[Written, list[np.ndarray]]:
     return entry, [pixels for _, _, pixels in read]
 
 
-def _draw(writer: Writer, entry: Written, stem: Path) -> None:
+def _draw(writer: Writer, entry: Written, context: Context, stem: Path) -> None:
     images = [load_image(path) for path in entry.images]
     entry.overlay = f"{stem}{OVERLAY_SUFFIX}"
-    write_sheet(explain(writer.model, images, writer.search), images, Path(entry.overlay))
+    write_sheet(explain(writer.model, images, writer.search, context), images, Path(entry.overlay))
 
 
 def _warn(studies: Sequence[Study], entries: Sequence[Written]) -> None:

@@ -3,6 +3,7 @@
 import logging
 import os
 from collections import Counter, defaultdict
+from collections.abc import Sequence
 from pathlib import Path
 
 from medreport.data.finder import IMAGE_SUFFIXES, Finder, without_suffix
@@ -10,7 +11,7 @@ from medreport.data.images import MISSING, dicom_values, is_dicom_file
 from medreport.data.readers.base import view_of
 from medreport.data.readers.table import TABLE_SUFFIXES, read_images
 from medreport.data.source import Source
-from medreport.data.studies import is_studies, read_studies
+from medreport.data.studies import contexts, is_studies, read_studies
 from medreport.errors import MedreportError
 from medreport.inference.study import MAX_VIEWS, Study
 from medreport.settings import build
@@ -26,38 +27,40 @@ def lists_studies(path: Path) -> bool:
 
 
 def list_studies(
-    path: Path, images: Path | None = None, columns: dict[str, str] | None = None
+    path: Path, images: Path | None = None, columns: dict[str, str] | None = None, context: Sequence[str] = ()
 ) -> list[Study]:
     """A table's images are looked for beside it, or in the folder `images`. `columns` maps roles to names."""
     if path.is_dir() or is_studies(path):
         if images or columns:
             raise MedreportError(f"--images and --column are for a table of your own, which {path} is not.")
-        studies = _in_folder(path) if path.is_dir() else _ingested(path)
+        studies = _in_folder(path) if path.is_dir() else _ingested(path, context)
     else:
-        studies = _in_table(path, images or path.parent, columns or {})
+        studies = _in_table(path, images or path.parent, columns or {}, context)
     if not studies:
         raise MedreportError(f"{path} holds no images.")
     return studies
 
 
-def _ingested(path: Path) -> list[Study]:
-    rows = read_studies(path)[["id", "images", "views"]].itertuples()
-    return [Study(row.id, list(map(Path, row.images)), row.views) for row in rows]
+def _ingested(path: Path, context: Sequence[str]) -> list[Study]:
+    table = read_studies(path)
+    rows = zip(table[["id", "images", "views"]].itertuples(), contexts(table, context), strict=True)
+    return [Study(row.id, list(map(Path, row.images)), row.views, "", known) for row, known in rows]
 
 
-def _in_table(path: Path, images: Path, columns: dict[str, str]) -> list[Study]:
+def _in_table(path: Path, images: Path, columns: dict[str, str], context: Sequence[str]) -> list[Study]:
     if not columns.keys() <= set(_ROLES):
         raise MedreportError(f"Write --column as ROLE=NAME, where ROLE is one of {', '.join(_ROLES)}.")
     if not images.is_dir():
         raise MedreportError(f"{images} is not a folder.")
-    rows = read_images(path, build(Source, {"columns": columns}, "options")).studies
+    rows = read_images(path, build(Source, {"columns": columns}, "options"), context).studies
     names = [name for row in rows for name in row.images]
     files, studies = Finder([images], names).find(names), []
     for row in rows:
         found = {files[name]: view for name, view in zip(row.images, row.views, strict=True)}
         lost = "; ".join(f"{name}: {MISSING}" for name in row.images if not files[name])
         views = {Path(file): view for file, view in found.items() if file}
-        studies.append(Study(row.id or f"row {row.row}", list(views), list(views.values()), lost))
+        known = {name: row.extra.get(name, "") for name in context}
+        studies.append(Study(row.id or f"row {row.row}", list(views), list(views.values()), lost, known))
     return studies
 
 

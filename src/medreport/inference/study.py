@@ -1,6 +1,6 @@
 """One study to write about: its images, and which view each shows."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,6 +16,7 @@ class Study(NamedTuple):
     images: list[Path]
     views: list[str]  # frontal, lateral, or empty where unknown
     problem: str = ""
+    context: Mapping[str, str] = {}
 
 
 def study_of(images: Sequence[str | Path], views: Sequence[str] = ()) -> Study:

@@ -1,18 +1,19 @@
 """An evaluation's headline scores, for people and for programs."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import pandas as pd
 
 from medreport.inference.evaluate import Evaluation
-from medreport.metrics.measures import HEADLINE
+from medreport.metrics.registry import DEFAULT, titles
 
-_SHOWN = (*HEADLINE, "token_f1_frequent", "token_f1_infrequent", "distinct")
+_ALSO = ("token_f1_frequent", "token_f1_infrequent", "distinct")
 _FREQUENT = "top 1/8"  # of the training vocabulary
 
 
-def as_object(evaluation: Evaluation) -> dict[str, Any]:
+def as_object(evaluation: Evaluation, metrics: Sequence[str] = DEFAULT) -> dict[str, Any]:
     """Under `scores`, a row for the model and for each floor; in it, each metric's value and interval."""
     results, scores = evaluation.results, {}
     whole = results[(results["subset"] == "all") & results["class"].isin(["", _FREQUENT])]
@@ -23,7 +24,7 @@ def as_object(evaluation: Evaluation) -> dict[str, Any]:
         ("nearest_neighbour", "nearest_neighbour", ""),
         ("shuffled", "model", "_shuffled"),
     ]:
-        rows = {metric: found.get((experiment, metric + ending)) for metric in _SHOWN}
+        rows = {metric: found.get((experiment, metric + ending)) for metric in (*titles(metrics), *_ALSO)}
         if any(rows.values()):
             scores[name] = {metric: _numbers(row) for metric, row in rows.items() if row}
     for metric, numbers in scores["model"].items():
@@ -40,8 +41,8 @@ def as_object(evaluation: Evaluation) -> dict[str, Any]:
     }
 
 
-def as_text(evaluation: Evaluation) -> str:
-    summary = as_object(evaluation)
+def as_text(evaluation: Evaluation, metrics: Sequence[str] = DEFAULT) -> str:
+    summary = as_object(evaluation, metrics)
     cells = {
         name: {metric: _cell(numbers) for metric, numbers in row.items()}
         for name, row in summary["scores"].items()

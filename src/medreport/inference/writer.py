@@ -10,7 +10,7 @@ import torch
 from PIL import Image
 
 from medreport.data.images import load_image
-from medreport.data.samples import chosen_images
+from medreport.data.samples import Context, chosen_images
 from medreport.data.transforms import square
 from medreport.errors import MedreportError
 from medreport.inference.batches import batch_of
@@ -18,6 +18,7 @@ from medreport.inference.explain import Explanation, explain
 from medreport.inference.prose import readable
 from medreport.inference.study import study_of
 from medreport.methods.base import Report
+from medreport.settings import unknown
 from medreport.training.hardware import claim
 from medreport.training.model_folder import load_model
 from medreport.training.settings import Hardware
@@ -39,14 +40,18 @@ class Writer:
             )
         self.model = model.to(claim(Hardware(device)))
         self.search = replace(self.recipe.train.search, beam=beam or self.recipe.train.search.beam)
+        self.context = self.recipe.context
 
-    def generate(self, *images: str | Path, views: Sequence[str] = ()) -> str:
+    def generate(self, *images: str | Path, views: Sequence[str] = (), context: Context | None = None) -> str:
         """The report for one study. `views` names each image's view, as in frontal, PA or lateral."""
-        return self.write([[self.pixels(image) for image in self._pictures(images, views)]])[0].text
+        pixels = [self.pixels(image) for image in self._pictures(images, views)]
+        return self.write([pixels], [context or {}])[0].text
 
-    def explain(self, *images: str | Path, views: Sequence[str] = ()) -> Explanation:
+    def explain(
+        self, *images: str | Path, views: Sequence[str] = (), context: Context | None = None
+    ) -> Explanation:
         """The same report, with Grad-CAM maps of the images that were read."""
-        return explain(self.model, self._pictures(images, views), self.search)
+        return explain(self.model, self._pictures(images, views), self.search, self.checked(context or {}))
 
     def _pictures(self, images: Sequence[str | Path], views: Sequence[str]) -> list[Image.Image]:
         study = study_of(images, views)
@@ -57,6 +62,14 @@ class Writer:
         """The places of the images that the model reads, as in training: frontal ones first."""
         return chosen_images(views, self.recipe.train.views)
 
+    def checked(self, context: Context) -> Context:
+        for name, text in context.items():
+            if name not in self.context:
+                raise unknown("context for this model:", name, self.context)
+            if not isinstance(text, str):
+                raise MedreportError(f"The context {name} must be text, not {type(text).__name__}.")
+        return context
+
     def pixels(self, image: Image.Image) -> np.ndarray:
         pixels = square(image, self.recipe.trunk.image_size)
         if pixels.min() == pixels.max():
@@ -64,7 +77,11 @@ class Writer:
         return pixels
 
     @torch.no_grad()
-    def write(self, studies: Sequence[Sequence[np.ndarray]]) -> list[Report]:
+    def write(
+        self, studies: Sequence[Sequence[np.ndarray]], contexts: Sequence[Context] = ()
+    ) -> list[Report]:
         """One report for each study, given as the `pixels` of its chosen views."""
-        reports = self.model.write(batch_of(self.model, studies), self.search)
+        reports = self.model.write(
+            batch_of(self.model, studies, list(map(self.checked, contexts))), self.search
+        )
         return [report._replace(text=readable(report.text)) for report in reports]

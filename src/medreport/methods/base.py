@@ -10,7 +10,8 @@ from torch import Tensor, nn
 
 from medreport.data.ranks import batch_mean
 from medreport.data.samples import Batch, Loader, Sample
-from medreport.data.vocabulary import END, PAD, Vocabulary
+from medreport.data.tokenizer import Tokenizer
+from medreport.data.vocabulary import PAD, Vocabulary
 from medreport.decoding.search import Search, beam_search
 from medreport.errors import MedreportError
 from medreport.nn.layers import Dimensions
@@ -19,13 +20,14 @@ from medreport.nn.trunks import TrunkSettings
 from medreport.nn.vision import Vision
 
 Losses = dict[str, Tensor]
+Findings = Callable[[Sequence[str]], np.ndarray]  # reports -> (reports, classes) truth values
 
 
 @dataclass
 class Parts:
     """What a method is built from, beside its settings."""
 
-    vocabulary: Vocabulary
+    vocabulary: Vocabulary  # the data set's words
     trunk: TrunkSettings
     assets: dict[str, Any] = field(default_factory=dict)  # plain data that is saved with the model
 
@@ -39,10 +41,9 @@ class Course:
     search: Search
     decode_batch: int
     score: Callable[[Sequence[str]], float]  # the selection metric of one report per validation study
-    findings: (
-        Callable[[Sequence[str]], np.ndarray] | None
-    )  # (reports, classes) truth values; None: no labeller
+    findings: Findings | None  # None: the data set has no labeller
     _labelled: dict[str, np.ndarray] = field(default_factory=dict)
+    direction: int = 1  # -1 if a lower `score` is better
 
     def truth(self, samples: Sequence[Sample]) -> np.ndarray:
         """The findings that at least half of each sample's references name. Each is labelled once a run."""
@@ -79,10 +80,15 @@ class Method(nn.Module):
 
     def __init__(self, settings: Any, parts: Parts) -> None:
         super().__init__()
-        self.settings, self.parts, self.vocabulary = settings, parts, parts.vocabulary
+        self.settings, self.parts = settings, parts
+        self.vocabulary = self.make_tokenizer()
         self.vision = Vision(parts.trunk, parts.assets.setdefault("trunk", {}))
 
     # The model
+
+    def make_tokenizer(self) -> Tokenizer:
+        """What reports are taught and written in. It becomes `vocabulary`."""
+        return self.parts.vocabulary
 
     def start(self, batch: Batch) -> State:
         """Looks at the studies, before any word is written."""
@@ -93,19 +99,19 @@ class Method(nn.Module):
         raise NotImplementedError
 
     def write(self, batch: Batch, search: Search) -> list[Report]:
-        rows = beam_search(self, self.start(batch), len(batch.rows), search, self.vocabulary.max_length)
-        return [self.report(row) for row in rows]
+        return [self.report(row) for row in best_tokens(self, batch, search)]
 
     def report(self, tokens: Sequence[int]) -> Report:
-        return Report(self.vocabulary.decode(tokens), cut_off=END not in tokens)
+        return Report(self.vocabulary.decode(tokens), cut_off=self.vocabulary.end not in tokens)
 
     # The objective
 
     def losses(self, batch: Batch, epoch: Epoch) -> Losses:
-        return {"report": nll(self(self.start(batch), batch.tokens[:, :-1]), batch.tokens)}
+        logits = self(self.start(batch), batch.tokens[:, :-1])
+        return {"report": nll(logits, batch.tokens, self.vocabulary.pad)}
 
     def steps(self, epoch: Epoch) -> Iterator[Losses]:
-        """An epoch's updates. The loop descends on the sum of each item, moving only what has a gradient."""
+        """An epoch's updates. The loop minimises the sum of each item, moving only what has a gradient."""
         for batch in epoch.course.training.shuffled(epoch.rng):
             yield self.losses(batch, epoch)
 
@@ -142,6 +148,11 @@ class Method(nn.Module):
         return False
 
     @classmethod
+    def reads_context(cls, settings: Any) -> Sequence[str]:
+        """The columns of the studies table that it finds in `Batch.context`."""
+        return ()
+
+    @classmethod
     def reads_report(cls, settings: Any) -> bool:
         """Whether it decodes from the true report, which makes its scores a ceiling."""
         return False
@@ -152,7 +163,21 @@ class Method(nn.Module):
         return ""
 
 
-def nll(logits: Tensor, tokens: Tensor) -> Tensor:
+def best_tokens(model: Method, batch: Batch, search: Search) -> list[list[int]]:
+    tokenizer, studies = model.vocabulary, len(batch.rows)
+    return beam_search(model, model.start(batch), studies, search, tokenizer.max_length, tokenizer=tokenizer)
+
+
+def word_vocabulary(model: Method) -> Vocabulary:
+    """For a method that is defined on whole words."""
+    if not isinstance(model.vocabulary, Vocabulary):
+        raise MedreportError(
+            f"As set here, {type(model).__name__} needs the word vocabulary as its tokenizer."
+        )
+    return model.vocabulary
+
+
+def nll(logits: Tensor, tokens: Tensor, pad: int = PAD) -> Tensor:
     """The mean over words of -log p. `logits` follow `tokens[:, :-1]`."""
     words = tokens[:, 1:].flatten()
-    return batch_mean(F.cross_entropy(logits.flatten(0, 1), words, reduction="none"), words != PAD)
+    return batch_mean(F.cross_entropy(logits.flatten(0, 1), words, reduction="none"), words != pad)

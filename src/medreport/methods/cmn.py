@@ -8,13 +8,10 @@ import torch
 from torch import Tensor, nn
 
 from medreport.data.samples import Batch
-from medreport.data.vocabulary import END, PAD
 from medreport.errors import MedreportError
 from medreport.methods.base import Method, Parts
 from medreport.nn.decoders import CrossAttentionDecoder
-from medreport.nn.dropout import Dropout
 from medreport.nn.layers import Dimensions, Encoder, Sinusoids
-from medreport.nn.linear import Linear
 from medreport.nn.state import State
 from medreport.settings import Count, Share
 
@@ -41,9 +38,9 @@ class CrossModalMemory(nn.Module):
         super().__init__()
         self.heads, self.top_k = s.heads, s.top_k
         self.matrix = nn.Parameter(torch.randn(s.slots, s.width) / s.width)
-        self.query, self.out = Linear(s.width, s.width), Linear(s.width, s.width)
-        self.key_value = Linear(s.width, 2 * s.width)
-        self.dropout = Dropout(s.dropout)
+        self.query, self.out = nn.Linear(s.width, s.width), nn.Linear(s.width, s.width)
+        self.key_value = nn.Linear(s.width, 2 * s.width)
+        self.dropout = nn.Dropout(s.dropout)
 
     def keys_values(self) -> Tensor:
         """(2, heads, slots, width / heads)."""
@@ -68,12 +65,12 @@ class Cmn(Method):
         super().__init__(settings, parts)
         s = settings
         self.project = nn.Sequential(
-            Linear(self.vision.channels, s.width), nn.ReLU(), Dropout(s.patch_dropout)
+            nn.Linear(self.vision.channels, s.width), nn.ReLU(), nn.Dropout(s.patch_dropout)
         )
         self.memory = CrossModalMemory(s)
         self.positions = Sinusoids(s.width)
         self.encoder = Encoder(s)
-        self.decoder = CrossAttentionDecoder(len(self.vocabulary), s)
+        self.decoder = CrossAttentionDecoder(len(self.vocabulary), s, self.vocabulary.pad)
 
     def query(self, modality: str, x: Tensor, present: Tensor | None) -> Tensor:
         """What the memory is asked with."""
@@ -88,5 +85,6 @@ class Cmn(Method):
     def forward(self, state: State, tokens: Tensor) -> Tensor:
         assert isinstance(state, MemoryState)
         x = self.decoder.embedding(tokens, state.position)
-        x = x + self.memory(self.query("text", x, (tokens != PAD) & (tokens != END)), state.memory)
+        present = (tokens != self.vocabulary.pad) & (tokens != self.vocabulary.end)
+        x = x + self.memory(self.query("text", x, present), state.memory)
         return self.decoder.head(self.decoder.read(state, x))

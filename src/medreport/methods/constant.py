@@ -26,7 +26,9 @@ class Constant(Method):
         reports = (sample.references[0] for sample in course.training.samples)
         studies = len(course.validation.samples)
         self.parts.assets["report"] = best_of_commonest(
-            reports, self.settings.candidates, lambda report: course.score([report] * studies)
+            reports,
+            self.settings.candidates,
+            lambda report: course.direction * course.score([report] * studies),
         )
 
     def write(self, batch: Batch, search: Search) -> list[Report]:

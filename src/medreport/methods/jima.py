@@ -15,14 +15,12 @@ from torch import Tensor, nn
 
 from medreport.data.ranks import batch_mean
 from medreport.data.samples import Batch
-from medreport.data.vocabulary import UNK
+from medreport.data.vocabulary import PAD
 from medreport.methods.base import Course, Epoch, Losses, Method, Parts, nll
 from medreport.metrics.clinical import example_f1
 from medreport.metrics.selection import study_scores
 from medreport.nn.decoders import CrossAttentionDecoder
-from medreport.nn.dropout import Dropout
 from medreport.nn.layers import Dimensions, Encoder
-from medreport.nn.linear import Linear
 from medreport.nn.state import State
 from medreport.settings import Count, Natural, NonNegative, Range
 
@@ -51,9 +49,9 @@ class Extractor(nn.Module):
 
     def __init__(self, patches: int, channels: int, dims: Dimensions) -> None:
         super().__init__()
-        self.project = Linear(channels, dims.width)
+        self.project = nn.Linear(channels, dims.width)
         self.place = nn.Parameter(0.5 * torch.randn(patches, dims.width))  # tells left from right
-        self.dropout = Dropout(dims.dropout)
+        self.dropout = nn.Dropout(dims.dropout)
 
     def forward(self, features: Tensor) -> Tensor:
         return self.dropout(F.relu(self.project(features) + self.place))
@@ -62,10 +60,10 @@ class Extractor(nn.Module):
 class Generator(nn.Module):
     """f_T (eq. 3)."""
 
-    def __init__(self, words: int, dims: Dimensions) -> None:
+    def __init__(self, words: int, dims: Dimensions, pad: int = PAD) -> None:
         super().__init__()
         self.encoder = Encoder(dims)
-        self.decoder = CrossAttentionDecoder(words, dims)
+        self.decoder = CrossAttentionDecoder(words, dims, pad)
 
     def start(self, x: Tensor, present: Tensor | None) -> State:
         return self.decoder.start(self.encoder(x, present), present)
@@ -83,8 +81,8 @@ class Memory(nn.Module):
         full = 6 * words**2 <= settings.max_memory_weights
         width = words if full else settings.bottleneck
         self.gru = nn.GRU(words, width, batch_first=True)  # its input weights are the projection of Q
-        self.enter = nn.Identity() if full else nn.Sequential(Linear(words, width), nn.Tanh())
-        self.leave = nn.Identity() if full else Linear(width, words)
+        self.enter = nn.Identity() if full else nn.Sequential(nn.Linear(words, width), nn.Tanh())
+        self.leave = nn.Identity() if full else nn.Linear(width, words)
 
     def start(self, state: State, p: Tensor) -> State:
         state.own[self] = self.enter(p)  # h_0 = P
@@ -106,8 +104,8 @@ class Jima(Method):
         super().__init__(settings, parts)
         words, width = len(self.vocabulary), settings.width
         self.extractor = Extractor(self.vision.grid**2, self.vision.channels, settings)
-        self.generator = Generator(words, settings)
-        self.predictor = nn.Sequential(Linear(width, width), nn.ReLU(), Linear(width, words))  # f_H
+        self.generator = Generator(words, settings, self.vocabulary.pad)
+        self.predictor = nn.Sequential(nn.Linear(width, width), nn.ReLU(), nn.Linear(width, words))  # f_H
         self.memory = Memory(words, settings)
 
     def look(self, batch: Batch) -> tuple[Tensor, Tensor | None, Tensor]:
@@ -125,7 +123,7 @@ class Jima(Method):
     def occurring(self, tokens: Tensor) -> Tensor:
         """y of eq. 6: which words stand in each report."""
         y = torch.zeros(len(tokens), len(self.vocabulary), device=tokens.device).scatter_(1, tokens, 1.0)
-        y[:, : UNK + 1] = 0
+        y[:, self.vocabulary.specials] = 0
         return y
 
     def word_loss(self, p: Tensor, tokens: Tensor) -> Tensor:
@@ -138,9 +136,9 @@ class Jima(Method):
         state = self.memory.start(self.generator.start(x, present), p)
         log_q = self.generator(state, batch.tokens[:, :-1])
         return {
-            "task1": nll(log_q, batch.tokens),  # eq. 4
+            "task1": nll(log_q, batch.tokens, self.vocabulary.pad),  # eq. 4
             "task2": self.word_loss(p, batch.tokens),
-            "task3": nll(self.memory(state, log_q), batch.tokens),  # eq. 4 on K
+            "task3": nll(self.memory(state, log_q), batch.tokens, self.vocabulary.pad),  # eq. 4 on K
         }
 
     def task_loss(self, task: int, batch: Batch) -> Tensor:
@@ -153,7 +151,8 @@ class Jima(Method):
         with torch.set_grad_enabled(task == 1):
             state = self.generator.start(x, present)
             log_q = self.generator(state, batch.tokens[:, :-1])
-        return nll(log_q if task == 1 else self.memory(self.memory.start(state, p), log_q), batch.tokens)
+        logits = log_q if task == 1 else self.memory(self.memory.start(state, p), log_q)
+        return nll(logits, batch.tokens, self.vocabulary.pad)
 
     def steps(self, epoch: Epoch) -> Iterator[Losses]:
         """Section 3.4."""

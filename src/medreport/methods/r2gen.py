@@ -10,9 +10,7 @@ from medreport.data.samples import Batch
 from medreport.errors import MedreportError
 from medreport.methods.base import Method, Parts
 from medreport.nn.attention import Attention
-from medreport.nn.dropout import Dropout
 from medreport.nn.layers import Dimensions, Encoder, WordEmbedding, feed_forward
-from medreport.nn.linear import Linear
 from medreport.nn.state import State
 from medreport.nn.trunks import TrunkSettings
 from medreport.settings import Count, Share
@@ -29,8 +27,10 @@ class RelationalMemory(nn.Module):
         super().__init__()
         self.slots = s.slots
         self.attention = Attention(s.width, s.heads, s.dropout)
-        self.mlp = nn.Sequential(Linear(s.width, s.width), nn.ReLU(), Linear(s.width, s.width), nn.ReLU())
-        self.w, self.u = Linear(s.width, 2 * s.width), Linear(s.width, 2 * s.width)
+        self.mlp = nn.Sequential(
+            nn.Linear(s.width, s.width), nn.ReLU(), nn.Linear(s.width, s.width), nn.ReLU()
+        )
+        self.w, self.u = nn.Linear(s.width, 2 * s.width), nn.Linear(s.width, 2 * s.width)
 
     def forward(self, words: Tensor, state: State) -> Tensor:
         """(rows, length, width) embedded words -> the memory after each, flattened."""
@@ -53,11 +53,11 @@ class ConditionalNorm(nn.Module):
         super().__init__()
         self.gamma, self.beta = nn.Parameter(torch.ones(s.width)), nn.Parameter(torch.zeros(s.width))
         self.g, self.b = (
-            nn.Sequential(Linear(s.slots * s.width, s.width), nn.ReLU(), Linear(s.width, s.width))
+            nn.Sequential(nn.Linear(s.slots * s.width, s.width), nn.ReLU(), nn.Linear(s.width, s.width))
             for _ in range(2)
         )
         for linear in self.modules():
-            if isinstance(linear, Linear):
+            if isinstance(linear, nn.Linear):
                 nn.init.constant_(linear.bias, 0.1)
 
     def forward(self, x: Tensor, m: Tensor) -> Tensor:
@@ -71,7 +71,7 @@ class MemoryLayer(nn.Module):
         self.attention, self.cross = (Attention(s.width, s.heads, s.dropout) for _ in range(2))
         self.feed_forward = feed_forward(s.width, s.feed_forward, s.dropout)
         self.norms = nn.ModuleList(ConditionalNorm(s) for _ in range(3))
-        self.dropout = Dropout(s.dropout)
+        self.dropout = nn.Dropout(s.dropout)
 
     def forward(self, x: Tensor, m: Tensor, state: State) -> Tensor:
         x = x + self.dropout(self.attention.causal(self.norms[0](x, m), state))
@@ -86,13 +86,13 @@ class R2Gen(Method):
         super().__init__(settings, parts)
         s, words = settings, len(self.vocabulary)
         self.project = nn.Sequential(
-            Linear(self.vision.channels, s.width), nn.ReLU(), Dropout(s.patch_dropout)
+            nn.Linear(self.vision.channels, s.width), nn.ReLU(), nn.Dropout(s.patch_dropout)
         )
         self.encoder = Encoder(s)
-        self.embedding = WordEmbedding(words, s)
+        self.embedding = WordEmbedding(words, s, self.vocabulary.pad)
         self.memory = RelationalMemory(s)
         self.layers = nn.ModuleList(MemoryLayer(s) for _ in range(s.layers))
-        self.norm, self.head = nn.LayerNorm(s.width), Linear(s.width, words)
+        self.norm, self.head = nn.LayerNorm(s.width), nn.Linear(s.width, words)
 
     def look(self, batch: Batch) -> tuple[Tensor, Tensor | None]:
         """The encoded patches of all of a study's views, and which of them exist."""

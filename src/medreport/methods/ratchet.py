@@ -10,7 +10,6 @@ from medreport.data.samples import Batch
 from medreport.methods.base import Method, Parts
 from medreport.nn.decoders import CrossAttentionDecoder
 from medreport.nn.layers import Dimensions
-from medreport.nn.linear import Linear
 from medreport.nn.state import State
 from medreport.nn.trunks import TrunkSettings
 
@@ -25,8 +24,8 @@ class Ratchet(Method):
 
     def __init__(self, settings: RatchetSettings, parts: Parts) -> None:
         super().__init__(settings, parts)
-        self.project = nn.Sequential(Linear(self.vision.channels, settings.width), nn.ReLU())
-        self.decoder = CrossAttentionDecoder(len(self.vocabulary), settings)
+        self.project = nn.Sequential(nn.Linear(self.vision.channels, settings.width), nn.ReLU())
+        self.decoder = CrossAttentionDecoder(len(self.vocabulary), settings, self.vocabulary.pad)
 
     def start(self, batch: Batch) -> State:
         return self.decoder.start(*batch.patches(self.project(self.vision(batch.images))))

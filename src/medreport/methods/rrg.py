@@ -14,9 +14,7 @@ from medreport.data.samples import Batch
 from medreport.errors import MedreportError
 from medreport.methods.base import Method, Parts
 from medreport.nn.decoders import CrossAttentionDecoder
-from medreport.nn.dropout import Dropout
 from medreport.nn.layers import Dimensions
-from medreport.nn.linear import Linear
 from medreport.nn.state import State
 from medreport.nn.trunks import TrunkSettings
 
@@ -35,7 +33,7 @@ class BertEmbedding(nn.Module):
         super().__init__()
         self.words = nn.Parameter(0.02 * torch.randn(words, s.width))
         self.positions = nn.Parameter(0.02 * torch.randn(POSITIONS, s.width))
-        self.norm, self.dropout = nn.LayerNorm(s.width), Dropout(s.dropout)
+        self.norm, self.dropout = nn.LayerNorm(s.width), nn.Dropout(s.dropout)
 
     def forward(self, tokens: Tensor, first: int) -> Tensor:
         x = nn.functional.embedding(tokens, self.words) + self.positions[first : first + tokens.shape[1]]
@@ -50,12 +48,12 @@ class Rrg(Method):
         s, words = settings, len(self.vocabulary)
         if self.vocabulary.max_length >= POSITIONS:
             raise MedreportError(f"RRG learns {POSITIONS} positions, so max_length must be below that.")
-        self.project = Linear(self.vision.channels, s.width)
+        self.project = nn.Linear(self.vision.channels, s.width)
         self.decoder = CrossAttentionDecoder(words, s)
         self.decoder.add_module("embedding", BertEmbedding(words, s))
         for layer in self.decoder.layers:
             layer.feed_forward = nn.Sequential(
-                Linear(s.width, s.feed_forward), nn.GELU(), Linear(s.feed_forward, s.width)
+                nn.Linear(s.width, s.feed_forward), nn.GELU(), nn.Linear(s.feed_forward, s.width)
             )
 
     def start(self, batch: Batch) -> State:

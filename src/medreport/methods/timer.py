@@ -14,10 +14,9 @@ from torch import Tensor, nn
 from medreport.data.ranks import batch_mean, total
 from medreport.data.samples import Batch
 from medreport.data.vocabulary import PAD, UNK
-from medreport.decoding.search import Search, beam_search
-from medreport.methods.base import Epoch, Losses, Parts, nll
+from medreport.decoding.search import Search
+from medreport.methods.base import Epoch, Losses, Parts, best_tokens, nll, word_vocabulary
 from medreport.methods.r2gen import R2Gen, R2GenSettings
-from medreport.nn.linear import Linear
 from medreport.nn.trunks import TrunkSettings
 from medreport.settings import Count, NonNegative
 
@@ -52,7 +51,7 @@ def bucket_f1(written: Tensor, true: Tensor) -> float:
 class Policy(nn.Module):
     def __init__(self, words: int) -> None:
         super().__init__()
-        self.actor = Linear(words, words)
+        self.actor = nn.Linear(words, words)
         self.critic = nn.Conv1d(2, 1, kernel_size=10, padding=5)
 
     def loss(self, s: Tensor, a: Tensor, reward: float, entropy: float) -> Tensor:
@@ -68,7 +67,7 @@ class Timer(R2Gen):
 
     def __init__(self, settings: TimerSettings, parts: Parts) -> None:
         super().__init__(settings, parts)
-        self.policy = Policy(len(self.vocabulary))
+        self.policy = Policy(len(word_vocabulary(self)))
 
     def steps(self, epoch: Epoch) -> Iterator[Losses]:
         rewards: list[float] = []
@@ -105,7 +104,7 @@ class Timer(R2Gen):
     @torch.no_grad()
     def token_f1(self, batch: Batch, search: Search) -> float:
         self.eval()
-        written = beam_search(self, self.start(batch), len(batch.rows), search, self.vocabulary.max_length)
+        written = best_tokens(self, batch, search)
         self.train()
         return bucket_f1(self.counts(written), self.counts(batch.tokens.tolist()))
 

@@ -14,12 +14,10 @@ from torch import Tensor, nn
 
 from medreport.data.samples import Batch
 from medreport.errors import MedreportError
-from medreport.methods.base import Epoch, Losses, Method, Parts, nll
+from medreport.methods.base import Epoch, Losses, Method, Parts, nll, word_vocabulary
 from medreport.nn.decoders import CrossAttentionDecoder, Decoder, PrefixDecoder
-from medreport.nn.dropout import Dropout
 from medreport.nn.hub import check_name
 from medreport.nn.layers import DecoderLayer, Dimensions
-from medreport.nn.linear import Linear, linear
 from medreport.nn.state import State
 from medreport.nn.text_encoders import HubEncoder, WordEncoder
 from medreport.nn.trunks import TrunkSettings
@@ -50,13 +48,11 @@ class ImageEncoder(nn.Module):
         super().__init__()
         self.grid = grid
         self.convolution = nn.Conv2d(channels, 2 * width, KERNEL)
-        self.mlp = nn.Sequential(Linear(2 * width, width), nn.ReLU(), Linear(width, width))
+        self.mlp = nn.Sequential(nn.Linear(2 * width, width), nn.ReLU(), nn.Linear(width, width))
 
     def forward(self, features: Tensor) -> Tensor:
-        # The convolution as one product, which spares a copy of its 52M weights at every call.
-        windows = features.unflatten(1, (self.grid, self.grid)).unfold(1, KERNEL, 1).unfold(2, KERNEL, 1)
-        windows = windows.flatten(3).flatten(1, 2)  # (images, N, channels · KERNEL²)
-        return self.mlp(linear(windows, self.convolution.weight.flatten(1), self.convolution.bias))
+        maps = features.unflatten(1, (self.grid, self.grid)).permute(0, 3, 1, 2)
+        return self.mlp(self.convolution(maps).flatten(2).transpose(1, 2))
 
 
 class StructuredTextEncoder(nn.Module):
@@ -65,9 +61,9 @@ class StructuredTextEncoder(nn.Module):
     def __init__(self, words: WordEncoder | HubEncoder, width: int, tokens: int) -> None:
         super().__init__()
         self.words = words
-        self.w1 = Linear(width, width, bias=False)
-        self.w2 = Linear(width, tokens, bias=False)
-        self.w = Linear(width, width, bias=False)
+        self.w1 = nn.Linear(width, width, bias=False)
+        self.w2 = nn.Linear(width, tokens, bias=False)
+        self.w = nn.Linear(width, width, bias=False)
 
     def forward(self, tokens: Tensor) -> Tensor:
         s, present = self.words(tokens)
@@ -143,8 +139,8 @@ class TokenMixer(Method):
         super().__init__(settings, parts)
         s, grid = self.settings, self.vision.grid
         self.positions = (grid - KERNEL + 1) ** 2
-        self.decoder = DECODERS[s.decoder](len(self.vocabulary), s)
-        self.dropout = Dropout(s.prompt_dropout)
+        self.decoder = DECODERS[s.decoder](len(self.vocabulary), s, self.vocabulary.pad)
+        self.dropout = nn.Dropout(s.prompt_dropout)
         if s.objective != "t":
             self.image_encoder = ImageEncoder(self.vision.channels, grid, s.width)
         if s.objective != "v":
@@ -180,9 +176,8 @@ class TokenMixer(Method):
             prompts["y_t"], prompts["y_v"] = mix(prompts["v"], prompts["t"], ratio, epoch.rng)
         state = self.decoder.start(torch.cat([prompts[name] for name in names]))  # one pass serves them all
         logits = self.decoder(state, batch.tokens[:, :-1].repeat(len(names), 1))
-        return {
-            name: nll(part, batch.tokens) for name, part in zip(names, logits.chunk(len(names)), strict=True)
-        }
+        parts = zip(names, logits.chunk(len(names)), strict=True)
+        return {name: nll(part, batch.tokens, self.vocabulary.pad) for name, part in parts}
 
     @property
     def pretraining_epochs(self) -> int:
@@ -208,9 +203,10 @@ class TokenMixer(Method):
 
     def _word_encoder(self) -> WordEncoder | HubEncoder:
         s = self.settings
-        if s.text_encoder in OWN_TEXT_ENCODERS:
-            return WordEncoder(len(self.vocabulary), s)
+        if s.text_encoder == "scratch":
+            return WordEncoder(len(self.vocabulary), s, self.vocabulary.pad)
+        words = word_vocabulary(self)
+        if s.text_encoder == "training_reports":
+            return WordEncoder(len(words), s)
         note = self.parts.assets.setdefault("text_encoder", {})
-        return HubEncoder(
-            s.text_encoder, self.vocabulary, s.width, note, fine_tune=self.parts.trunk.fine_tune
-        )
+        return HubEncoder(s.text_encoder, words, s.width, note, fine_tune=self.parts.trunk.fine_tune)

@@ -11,10 +11,8 @@ from torch import Tensor, nn
 
 from medreport.data.ranks import joined
 from medreport.data.samples import Batch
-from medreport.data.vocabulary import PAD
 from medreport.methods.base import Course, Epoch, Losses, Parts, nll
 from medreport.methods.r2gen import R2Gen, R2GenSettings
-from medreport.nn.linear import Linear
 from medreport.nn.trunks import TrunkSettings
 from medreport.settings import Count, Range, Share
 
@@ -45,7 +43,7 @@ class Wcl(R2Gen):
         super().__init__(settings, parts)
         width, inner = settings.width, settings.projection
         self.image_head, self.text_head = (
-            nn.Sequential(Linear(width, inner), nn.ReLU(), Linear(inner, inner)) for _ in range(2)
+            nn.Sequential(nn.Linear(width, inner), nn.ReLU(), nn.Linear(inner, inner)) for _ in range(2)
         )
 
     def prepare(self, course: Course) -> None:
@@ -56,15 +54,15 @@ class Wcl(R2Gen):
             self.clusters = np.unique(course.truth(samples), axis=0, return_inverse=True)[1].ravel()
 
     def losses(self, batch: Batch, epoch: Epoch) -> Losses:
-        s, tokens = self.settings, batch.tokens
+        s, tokens, pad = self.settings, batch.tokens, self.vocabulary.pad
         patches, present = self.look(batch)
         states = self.read(self.attend(patches, present), tokens[:, :-1])
-        u, v = self.image_head(pool(patches, present)), self.text_head(pool(states, tokens[:, 1:] != PAD))
+        u, v = self.image_head(pool(patches, present)), self.text_head(pool(states, tokens[:, 1:] != pad))
         clusters = torch.from_numpy(self.clusters[batch.rows]).to(u.device)
         u, v, clusters = (joined(each, batch.size) for each in (u, v, clusters))
         weights = torch.where(clusters[:, None] == clusters, s.cluster_weight, 1.0).fill_diagonal_(1)
         return {
-            "report": (1 - s.contrast) * nll(self.head(states), tokens),
+            "report": (1 - s.contrast) * nll(self.head(states), tokens, pad),
             "contrast": s.contrast * weighted_contrast(u, v, weights, s.temperature).mean(),
         }
 

@@ -1,10 +1,12 @@
 """Clinical accuracy: how well the findings of generated reports match those of their references."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Literal
 
 import numpy as np
 
+from medreport.metrics.base import Metric, References
+from medreport.metrics.resampling import Scores
 from medreport.settings import unknown
 
 CHEXPERT_FIVE = ("Cardiomegaly", "Edema", "Consolidation", "Atelectasis", "Pleural Effusion")
@@ -38,9 +40,51 @@ def clinical_scores(
             f"Expected {weights.shape[1]} studies × {len(classes)} classes, "
             f"got {truth.shape} and {predicted.shape}."
         )
-    cells = (truth & predicted, ~truth & predicted, truth & ~predicted, ~truth & ~predicted)
-    counts = [weights @ cell for cell in cells]  # each resamples × classes
+    return _scores(weights @ _statistics(truth, predicted), weights.sum(axis=1), classes)
 
+
+class Clinical(Metric):
+    as_written = needs_labeller = True
+    additive = False
+
+    @classmethod
+    def titles(cls) -> dict[str, str]:
+        return {f"clinical_f1_{how}": f"Clinical F1 {how}" for how in ("micro", "macro", "example")}
+
+    def statistics(self, predictions: Sequence[str], references: References) -> np.ndarray:
+        truth, predicted = majority(self.labels, references), self.labels(predictions)
+        self._classes = getattr(self.labels, "classes", ()) or tuple(map(str, range(truth.shape[1])))
+        parts = [_statistics(truth, predicted)]
+        if set(CHEXPERT_FIVE) <= set(self._classes):
+            five = list(map(self._classes.index, CHEXPERT_FIVE))
+            parts.append(_statistics(truth[:, five], predicted[:, five]))
+        return np.hstack(parts)
+
+    def score(self, sums: np.ndarray, studies: np.ndarray) -> Scores:
+        whole, five = np.split(sums, [4 * len(self._classes) + 4], axis=1)
+        scores = _scores(whole, studies, self._classes)
+        for (metric, cls), draws in _scores(five, studies, CHEXPERT_FIVE).items() if five.size else ():
+            if not cls:
+                scores[metric.replace("clinical", "clinical5"), ""] = draws
+        return scores
+
+
+def majority(
+    labels: Callable[[Sequence[str]], np.ndarray], references: Sequence[Sequence[str]]
+) -> np.ndarray:
+    """A study has a finding if at least half of its references do."""
+    found, counts = labels([text for each in references for text in each]), np.array([*map(len, references)])
+    return 2 * np.add.reduceat(found, counts.cumsum() - counts, dtype=int) >= counts[:, None]
+
+
+def _statistics(truth: np.ndarray, predicted: np.ndarray) -> np.ndarray:
+    """Each class's true and false positives, false and true negatives, then the study's own four scores."""
+    cells = (truth & predicted, ~truth & predicted, truth & ~predicted, ~truth & ~predicted)
+    return np.column_stack([*cells, *_per_study(truth, predicted).values()])
+
+
+def _scores(sums: np.ndarray, studies: np.ndarray, classes: Sequence[str]) -> Scores:
+    counts = np.split(sums[:, :-4], 4, axis=1)  # each resamples × classes
     scores = {}
     for metric, values in _from_counts(*(count.sum(axis=1) for count in counts)).items():
         scores[f"clinical_{metric}_micro", ""] = values
@@ -48,9 +92,9 @@ def clinical_scores(
     for metric, values in per_class.items():
         defined = np.isfinite(values).sum(axis=1)
         scores[f"clinical_{metric}_macro", ""] = _ratio(np.nansum(values, axis=1), defined, np.nan)
-    for metric, values in _per_study(truth, predicted).items():
-        scores[f"clinical_{metric}_example", ""] = _ratio(weights @ values, weights.sum(axis=1), np.nan)
-    for metric, values in (per_class | {"support": weights @ truth}).items():
+    for metric, values in zip(("accuracy", "precision", "recall", "f1"), sums[:, -4:].T, strict=True):
+        scores[f"clinical_{metric}_example", ""] = _ratio(values, studies, np.nan)
+    for metric, values in (per_class | {"support": counts[0] + counts[2]}).items():
         for name, column in zip(classes, values.T, strict=True):
             scores[f"clinical_{metric}", name] = column
     return scores

@@ -9,7 +9,7 @@ from itertools import chain
 
 import numpy as np
 
-from medreport.metrics.ngrams import Counts, count_ngrams, spans
+from medreport.metrics.ngrams import Counts, count_ngrams, spans, spell
 
 _ORDERS = 4
 _ROUGE_BETA = 1.2
@@ -29,9 +29,16 @@ class Corpus:
     """The references of some studies, prepared once, and every text that will be scored against them.
 
     Texts come from a protocol. Each method takes one of `candidates` for each study, in the studies' order.
+    CIDEr takes its document frequencies from the references of `documents`, if not from these.
     """
 
-    def __init__(self, references: Sequence[Sequence[str]], candidates: Iterable[str]) -> None:
+    def __init__(
+        self,
+        references: Sequence[Sequence[str]],
+        candidates: Iterable[str],
+        documents: "Corpus | None" = None,
+    ) -> None:
+        self._documents = documents
         distinct = dict.fromkeys(chain(chain.from_iterable(references), candidates))
         self._numbers = {text: number for number, text in enumerate(distinct)}
         self._texts = [text.split() for text in distinct]
@@ -113,14 +120,26 @@ class Corpus:
     def _cider_weights(self) -> list[tuple[np.ndarray, np.ndarray]]:
         """For each order: every n-gram's squared inverse document frequency, and every text's norm."""
         weights = []
-        for counts, by_study in zip(self._counts, self._study_counts, strict=True):
-            frequency = np.bincount(by_study.grams, minlength=counts.width)
-            squared_idf = np.log(self._size / np.maximum(frequency, 1)) ** 2
+        for order, counts in enumerate(self._counts, 1):
+            frequency, size = self._frequency(order), self._size
+            if documents := self._documents:
+                grams, size = spell(self._texts, self._ngrams[0], order), documents._size
+                frequency[: len(grams)] = [documents._frequencies.get(gram, 0) for gram in grams]
+            squared_idf = np.log(size / np.maximum(frequency, 1)) ** 2
             squares = counts.values**2 * squared_idf[counts.grams]
             weights.append(
                 (squared_idf, np.sqrt(np.bincount(counts.keys // counts.width, squares, len(self._texts))))
             )
         return weights
+
+    def _frequency(self, order: int) -> np.ndarray:
+        """In how many studies' references each n-gram stands."""
+        return np.bincount(self._study_counts[order - 1].grams, minlength=self._counts[order - 1].width)
+
+    @cached_property
+    def _frequencies(self) -> dict[tuple[str, ...], int]:
+        orders = ((spell(self._texts, self._ngrams[0], n), self._frequency(n)) for n in range(1, _ORDERS + 1))
+        return {gram: count for each in orders for gram, count in zip(*each, strict=False)}
 
     def _number(self, texts: Iterable[str]) -> np.ndarray:
         return np.fromiter(map(self._numbers.__getitem__, texts), dtype=np.int64)

@@ -12,6 +12,8 @@ from typing import Self
 
 import numpy as np
 
+from medreport.errors import MedreportError
+from medreport.metrics.base import Metric, References
 from medreport.metrics.paraphrases import write_usable
 
 log = logging.getLogger(__name__)
@@ -123,6 +125,27 @@ class Meteor:
                 stdout=answers,
                 stderr=errors,
             )
+
+
+class MeteorScore(Metric):
+    aligner: Meteor | None = None  # one that has been asked everything ahead; else each call starts Java
+
+    @classmethod
+    def titles(cls) -> dict[str, str]:
+        return {"meteor": "METEOR"}
+
+    def statistics(self, predictions: Sequence[str], references: References) -> np.ndarray:
+        if self.aligner:
+            return self.aligner.statistics(references, predictions)
+        with Meteor() as aligner:
+            aligner.request(references, predictions)
+            aligner.start()
+            if not aligner.finish():
+                raise MedreportError("Training cannot aim at METEOR without a working `java`.")
+            return aligner.statistics(references, predictions)
+
+    def score(self, sums: np.ndarray, studies: np.ndarray) -> np.ndarray:
+        return meteor_from(sums)
 
 
 def _jar() -> Path:

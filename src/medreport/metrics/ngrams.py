@@ -51,6 +51,13 @@ class Counts:
         return Counts.of(keys, most, int(groups.max()) + 1, self.width)
 
 
+def spell(texts: Sequence[Sequence[str]], words: Sequence[str], order: int) -> list[tuple[str, ...]]:
+    """The n-grams of one order, as `count_ngrams` numbers them."""
+    numbers = {word: number for number, word in enumerate(words)}
+    grams = {gram for text in texts for gram in zip(*(text[n:] for n in range(order)), strict=False)}
+    return sorted(grams, key=lambda gram: [numbers[word] for word in gram])
+
+
 def count_ngrams(texts: Sequence[Sequence[str]], orders: int) -> tuple[list[str], list[Counts]]:
     """The words in the order of their unigram numbers, and the counts of 1- to `orders`-grams."""
     numbers: dict[str, int] = defaultdict(count().__next__)

@@ -3,15 +3,13 @@
 import logging
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
-from functools import cached_property
-from itertools import chain
+from functools import cached_property, partial
 
-from medreport.metrics import measures
-from medreport.metrics.language import Corpus
-from medreport.metrics.measures import Measure
-from medreport.metrics.meteor import Meteor
+from medreport.metrics.base import Measure, Metric, References
+from medreport.metrics.meteor import Meteor, MeteorScore
+from medreport.metrics.overlap import count_words
 from medreport.metrics.protocols import R2Gen, Raw, Strict, r2gen_vocabulary
+from medreport.metrics.registry import get_metric
 
 log = logging.getLogger(__name__)
 
@@ -29,7 +27,7 @@ class Training:
 
     def word_counts(self, protocol: Raw) -> Counter[str] | None:
         if self.reports and protocol.name not in self._counts:
-            self._counts[protocol.name] = _count_words(map(protocol.prediction, self.reports))
+            self._counts[protocol.name] = count_words(map(protocol.prediction, self.reports))
         return self._counts.get(protocol.name)
 
     @cached_property
@@ -45,42 +43,27 @@ class Prepared:
         self, protocol: Raw, references: Sequence[Sequence[str]], written: Iterable[str], training: Training
     ) -> None:
         self.protocol = protocol
-        self._references = [[protocol.reference(text) for text in each] for each in references]
-        self._normalised = {text: protocol.prediction(text) for text in dict.fromkeys(written)}
-        self._training = training
+        self._read = {text: protocol.prediction(text) for text in dict.fromkeys(written)}
+        self._as_written = References(references, self._read)
+        true = ([protocol.reference(text) for text in each] for each in references)
+        self._references = References(true, self._read.values(), partial(training.word_counts, protocol))
+
+    def measure(self, metric: Metric) -> Measure | None:
+        """None where it is undefined."""
+        references = self._as_written if metric.as_written else self._references
+        if reason := metric.undefined(references):
+            log.warning("%s", reason)
+            return None
+        return metric.measure(references, str if metric.as_written else self._read.__getitem__)
 
     def language(self, metric: str) -> Measure | None:
-        """The measure for `bleu`, `rouge_l`, `cider` or `token_f1`. None where it is undefined."""
-        if metric == "token_f1":
-            references = list(chain.from_iterable(self._references))
-            vocabulary = self._training.word_counts(self.protocol) or _count_words(references)
-            texts = chain(references, self._normalised.values())
-            return self._on_written(measures.token_f1(self._corpus, vocabulary, texts))
-        if metric == "cider" and not self._corpus.has_cider:
-            log.warning(
-                "CIDEr is left out: it weighs words by how rare they are among the references, "
-                "so it needs at least two studies whose references differ."
-            )
-            return None
-        make = {"bleu": measures.bleu, "rouge_l": measures.rouge_l, "cider": measures.cider}[metric]
-        return self._on_written(make(self._corpus))
+        """By name, for one that needs nothing but the texts."""
+        return self.measure(get_metric(metric)())
 
     def request_meteor(self, aligner: Meteor, arrangements: Iterable[Sequence[str]]) -> Measure:
         """The measure works, for these lists of predictions only, once `aligner` has finished."""
         for predictions in arrangements:
-            aligner.request(self._references, self._normalise(predictions))
-        return self._on_written(measures.meteor(aligner, self._references))
-
-    @cached_property
-    def _corpus(self) -> Corpus:
-        return Corpus(self._references, self._normalised.values())
-
-    def _normalise(self, predictions: Sequence[str]) -> list[str]:
-        return [self._normalised[text] for text in predictions]
-
-    def _on_written(self, measure: Measure) -> Measure:
-        return replace(measure, statistics=lambda texts: measure.statistics(self._normalise(texts)))
-
-
-def _count_words(texts: Iterable[str]) -> Counter[str]:
-    return Counter(chain.from_iterable(map(str.split, texts)))
+            aligner.request(self._references, [self._read[text] for text in predictions])
+        metric = MeteorScore()
+        metric.aligner = aligner
+        return metric.measure(self._references, self._read.__getitem__)

@@ -1,6 +1,7 @@
 """Intervals, shuffles and paired tests, all as weights on per-study statistics."""
 
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,12 +14,23 @@ _BLOCK_CELLS = 1 << 22
 _TIE = 1e-12
 
 
-class Resampler:
-    """Makes the same draws for every run, so that runs stay paired. Draw 0 is the data as it is."""
+class Difference(NamedTuple):
+    a: float
+    b: float
+    difference: float
+    low: float
+    high: float
+    p: float
 
-    def __init__(self, resamples: int, seed: int) -> None:
-        self.resamples = resamples
-        self._seed = seed
+
+class Resampler:
+    """Makes the same draws for every run, so that runs stay paired. Draw 0 is the data as it is.
+
+    `patients` numbers each study's patient from 0. One patient's studies are then drawn or swapped together.
+    """
+
+    def __init__(self, resamples: int, seed: int, patients: np.ndarray | None = None) -> None:
+        self.resamples, self._seed, self._patients = resamples, seed, patients
         self._counts: dict[int, np.ndarray] = {}
         self._swaps: dict[int, np.ndarray] = {}
 
@@ -32,13 +44,13 @@ class Resampler:
 
     def bootstrap(self, formula: Formula, statistics: np.ndarray) -> Scores:
         """The scores of the studies, then of each resample of them with replacement."""
-        size = len(statistics)
+        size, units = self._units(len(statistics))
         if size not in self._counts:
             rng = np.random.default_rng([self._seed, 1])
             counts = np.ones((1 + (self.resamples if size > 1 else 0), size), dtype=np.uint8)
             for row in counts[1:]:
                 row[:] = np.bincount(rng.integers(size, size=size), minlength=size)
-            self._counts[size] = counts
+            self._counts[size] = counts[:, units]
         return _apply(formula, statistics, self._counts[size])
 
     def swapped_differences(self, formula: Formula, first: np.ndarray, second: np.ndarray) -> Scores:
@@ -46,16 +58,45 @@ class Resampler:
 
         This is the paired randomisation test. Unlike a bootstrap test it stays valid for a few studies.
         """
-        size = len(first)
+        size, units = self._units(len(first))
         if size not in self._swaps:
             swapped = np.random.default_rng([self._seed, 2]).integers(
                 2, size=(1 + self.resamples, size), dtype=bool
             )
             swapped[0] = False
-            self._swaps[size] = np.hstack([~swapped, swapped])
+            self._swaps[size] = np.hstack([~swapped[:, units], swapped[:, units]])
         ours = _apply(formula, np.concatenate([first, second]), self._swaps[size])
         theirs = _apply(formula, np.concatenate([second, first]), self._swaps[size])
         return {key: ours[key] - theirs[key] for key in ours}
+
+    def paired_test(
+        self, formula: Formula, ours: np.ndarray, others: Sequence[np.ndarray], direction: int = 0
+    ) -> dict[Key, float]:
+        """p for `ours` against the mean of `others`: above (1), below (-1), or either way (0)."""
+        swapped = mean_scores([self.swapped_differences(formula, ours, each) for each in others])
+        return {
+            key: p_value(gaps * (direction or 1), two_sided=not direction) for key, gaps in swapped.items()
+        }
+
+    def difference(
+        self, formula: Formula, ours: np.ndarray, theirs: np.ndarray, direction: int = 0
+    ) -> dict[Key, Difference]:
+        """The paired test, with both scores and the interval of their difference."""
+        a, b = (self.bootstrap(formula, side) for side in (ours, theirs))
+        return {
+            key: Difference(a[key][0], b[key][0], a[key][0] - b[key][0], *interval(a[key] - b[key]), p)
+            for key, p in self.paired_test(formula, ours, [theirs], direction).items()
+        }
+
+    def _units(self, studies: int) -> tuple[int, np.ndarray | slice]:
+        """How many things are drawn, and each study's among them."""
+        return (
+            (studies, slice(None)) if self._patients is None else (self._patients.max() + 1, self._patients)
+        )
+
+
+def mean_of(name: str) -> Formula:
+    return lambda statistics, weights: {(name, ""): weights @ statistics / weights.sum(axis=1)}
 
 
 def mean_scores(several: Sequence[Scores]) -> Scores:

@@ -45,7 +45,7 @@ def score_runs(
     """
     reports = [report for each in studies.loc[studies["split"] == "train", "reports"] for report in each]
     training = Training(reports, r2gen_max_length, r2gen_min_count)
-    reader = get_labeller(labeller) if "clinical" in scoring.metrics else None
+    reader = get_labeller(labeller) if scoring.needs_labeller else None
     splits: dict[str, Split] = {}
     references = []
     for name in scoring.splits:

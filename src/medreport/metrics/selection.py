@@ -1,42 +1,61 @@
-"""One language score under `strict`, cheap enough to compute every epoch or as a reward."""
+"""One score under `strict`, without intervals: for checkpoint selection, curricula and rewards."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from medreport.errors import MedreportError
-from medreport.metrics.language import Corpus, bleu_from
+from medreport.metrics.base import References
+from medreport.metrics.overlap import Bleu, Cider, RougeL
 from medreport.metrics.protocols import Strict
-from medreport.settings import unknown
+from medreport.metrics.registry import get_metric, score_name
 
-_BLEU = ("bleu1", "bleu2", "bleu3", "bleu4")
-SELECTION_METRICS = (*_BLEU, "rouge_l", "cider")
+# Those that are quick, and need nothing but the texts.
+SELECTION_METRICS = (*Bleu.titles(), *RougeL.titles(), *Cider.titles())
+
+
+class Objective:
+    """`name` is a score's, or `my_file.py:Name`. `device` and `labels` are as a `Metric` takes them."""
+
+    def __init__(self, name: str, device: Any = "cpu", labels: Any = None) -> None:
+        self.name, metric = score_name(name), get_metric(name)
+        if metric.needs_labeller and labels is None:
+            raise MedreportError(f"The score {name} needs a labeller, and the data set has none.")
+        self.metric = metric(device, labels)
+
+    def whole(self, predictions: Sequence[str], references: References) -> float:
+        return self.metric.measure(references).value(self.name, predictions)
+
+    def each(self, predictions: Sequence[str], references: References) -> np.ndarray:
+        """Every study's score, as if it stood alone."""
+        statistics = self.metric.measure(references).statistics(predictions)
+        return self.metric.scores(statistics, np.ones(len(predictions)))[self.name, ""]
+
+    def read(
+        self, predictions: Sequence[str], references: Sequence[Sequence[str]]
+    ) -> tuple[Sequence[str], References]:
+        """Texts as they were written -> what `whole` and `each` take."""
+        if len(references) != len(predictions) or not len(predictions):
+            raise MedreportError(
+                f"Cannot score {len(predictions)} predictions for {len(references)} studies."
+            )
+        if any(isinstance(each, str) or not len(each) for each in references):
+            raise MedreportError("Each study needs a list of one or more references.")
+        if not self.metric.as_written:
+            strict = Strict()
+            predictions = [strict.prediction(text) for text in predictions]
+            references = [[strict.reference(text) for text in each] for each in references]
+        return predictions, References(references, predictions)
 
 
 def language_score(metric: str, references: Sequence[Sequence[str]], predictions: Sequence[str]) -> float:
     """The score of all the studies together. Each study has one prediction and a list of references."""
-    statistics = _statistics(metric, references, predictions)
-    if metric in _BLEU:
-        return float(bleu_from(statistics.sum(axis=0, keepdims=True))[0, _BLEU.index(metric)])
-    return float(statistics.mean())
+    objective = Objective(metric)
+    return objective.whole(*objective.read(predictions, references))
 
 
 def study_scores(metric: str, references: Sequence[Sequence[str]], predictions: Sequence[str]) -> np.ndarray:
     """Each study's own score. CIDEr's document frequencies come from these references."""
-    statistics = _statistics(metric, references, predictions)
-    return bleu_from(statistics)[:, _BLEU.index(metric)] if metric in _BLEU else statistics
-
-
-def _statistics(metric: str, references: Sequence[Sequence[str]], predictions: Sequence[str]) -> np.ndarray:
-    if metric not in SELECTION_METRICS:
-        raise unknown("metric", metric, SELECTION_METRICS)
-    if len(references) != len(predictions) or not len(predictions):
-        raise MedreportError(f"Cannot score {len(predictions)} predictions for {len(references)} studies.")
-    if any(isinstance(each, str) or not len(each) for each in references):
-        raise MedreportError("Each study needs a list of one or more references.")
-    strict = Strict()
-    texts = [strict.prediction(text) for text in predictions]
-    corpus = Corpus([[strict.reference(text) for text in each] for each in references], texts)
-    if metric in _BLEU:
-        return corpus.bleu(texts)
-    return corpus.rouge_l(texts) if metric == "rouge_l" else corpus.cider(texts)
+    objective = Objective(metric)
+    return objective.each(*objective.read(predictions, references))

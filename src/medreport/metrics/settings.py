@@ -1,20 +1,21 @@
 """What is scored, and how. Changing any of it retrains nothing."""
 
 from dataclasses import dataclass
-from typing import Annotated, Literal, get_args
+from typing import Annotated, Literal
 
 from medreport.errors import MedreportError
-from medreport.settings import Natural, Range
+from medreport.metrics.registry import DEFAULT, METRICS, get_metric
+from medreport.plugins import file_of
+from medreport.settings import Natural, Range, unknown
 
 Protocol = Literal["strict", "r2gen", "raw"]
-Metric = Literal["bleu", "meteor", "rouge_l", "cider", "clinical", "token_f1"]
 
 
 @dataclass(frozen=True)
 class Scoring:
     splits: tuple[Literal["val", "test"], ...] = ("val", "test")
     protocols: tuple[Protocol, ...] = ("strict", "r2gen")
-    metrics: tuple[Metric, ...] = get_args(Metric)
+    metrics: tuple[str, ...] = DEFAULT  # names in `registry.METRICS`, or my_file.py:Name
     # Draws behind each interval and paired test. 0 leaves both out.
     resamples: Annotated[int, Range(0, 100_000)] = 1000
     # The shuffled floor is the mean of this many shuffles. METEOR, being slow, uses the first. 0: no floor.
@@ -35,7 +36,18 @@ class Scoring:
                 raise MedreportError(f"`{name}` is empty: name at least one.")
             if len(set(values)) < len(values):
                 raise MedreportError(f"`{name}` names something twice: {', '.join(values)}.")
+        for name in self.metrics:
+            if not file_of(name) and name not in METRICS:
+                raise unknown("metric", name, [*METRICS, "my_file.py:Name"])
+            get_metric(name).check()
+        scores = [score for name in self.metrics for score in get_metric(name).titles()]
+        if len(set(scores)) < len(scores):
+            raise MedreportError("Two of `metrics` give a score of the same name. Rename one of the classes.")
         if 0 < self.resamples < 100:
             raise MedreportError(
                 "A 95% interval needs at least 100 `resamples`. Use 0 to leave intervals out."
             )
+
+    @property
+    def needs_labeller(self) -> bool:
+        return any(get_metric(name).needs_labeller for name in self.metrics)

@@ -9,14 +9,18 @@ import numpy as np
 import pandas as pd
 
 from medreport.errors import MedreportError
-from medreport.files import digest
+from medreport.files import digest, file_digest
+from medreport.metrics.base import Measure
+from medreport.metrics.clinical import majority
 from medreport.metrics.diversity import distinct_share, is_repetitive, stops_mid_sentence
 from medreport.metrics.labellers import Labeller
-from medreport.metrics.measures import HEADLINE, Findings, Measure, mean_of
+from medreport.metrics.labels import Labels
 from medreport.metrics.meteor import Meteor
 from medreport.metrics.prepared import Prepared, Training
-from medreport.metrics.resampling import Resampler, Scores, interval, mean_scores, p_value
+from medreport.metrics.registry import get_metric, score_name
+from medreport.metrics.resampling import Resampler, Scores, interval, mean_of, mean_scores
 from medreport.metrics.settings import Scoring
+from medreport.plugins import file_of
 from medreport.settings import unknown
 
 Run = tuple[str, int]  # experiment and seed
@@ -63,6 +67,12 @@ class Split:
             for name in scoring.protocols
         }
         self._meteor: dict[str, Measure] = {}
+        self._labels = labeller and Labels(labeller, scoring.uncertain)
+        self._metrics = {  # METEOR is asked ahead instead, so that Java works meanwhile
+            name: metric(labels=self._labels)
+            for name in scoring.metrics
+            if name != "meteor" and (not (metric := get_metric(name)).needs_labeller or labeller)
+        }
 
     def signature(self, protocol: str) -> str:
         parts = {
@@ -73,6 +83,7 @@ class Split:
             "training": len(self._training.reports) if self._training.reports else "none",
             "studies": len(self._studies),
             "ids": digest(sorted(self._studies["id"]))[:12],
+            **{score_name(name): own for name in self._metrics if (own := _signature(name))},
             "version": VERSION,
         }
         return "|".join(f"{key}:{str(value).replace('|', '/')}" for key, value in parts.items())
@@ -85,11 +96,10 @@ class Split:
 
     def scores(self) -> Iterator[tuple[Run, str, Score]]:
         """Every score but METEOR, with its run and protocol."""
-        for protocol, measure in self._language_measures():
-            yield from ((run, protocol, score) for run, score in self._score(measure, self._shuffles))
-        clinical = self._score(self._findings.measure(), self._shuffles) if self._findings else ()
-        for run, score in chain(clinical, self._diversity()):
-            yield from ((run, protocol, score) for protocol in self._prepared)
+        for protocols, measure in self._measures():
+            for run, score in self._score(measure, self._shuffles):
+                yield from ((run, protocol, score) for protocol in protocols)
+        yield from ((run, protocol, score) for run, score in self._diversity() for protocol in self._prepared)
 
     def meteor_scores(self) -> Iterator[tuple[Run, str, Score]]:
         for protocol, measure in self._meteor.items():
@@ -97,46 +107,39 @@ class Split:
 
     def differences(self, first: Run, second: Run, aligner: Meteor) -> Iterator[tuple[str | float, ...]]:
         """For each headline metric: its name, both scores, their difference, its interval, and p."""
-        measures = [measure for _, measure in self._language_measures()]
-        measures += [self._findings.measure()] if self._findings else []
+        measures = [measure for _, measure in self._measures()]
         measures += self._meteor.values() if aligner.finish() else []
         for measure in measures:
-            sides = [measure.statistics(self._predictions[run]) for run in (first, second)]
-            a, b = (_headline(self._resampler.bootstrap(measure.formula, side)) for side in sides)
-            swapped = self._resampler.swapped_differences(measure.formula, *sides)
-            for key in a:
-                gap = a[key] - b[key]
-                yield (
-                    key[0],
-                    a[key][0],
-                    b[key][0],
-                    gap[0],
-                    *interval(gap),
-                    p_value(swapped[key], two_sided=True),
-                )
+            ours, theirs = (measure.statistics(self._predictions[run]) for run in (first, second))
+            for key, difference in self._resampler.difference(measure.headline, ours, theirs).items():
+                yield key[0], *difference
 
-    def _language_measures(self) -> Iterator[tuple[str, Measure]]:
-        for protocol, prepared in self._prepared.items():
-            for metric in self._scoring.metrics:
-                if metric not in ("meteor", "clinical") and (measure := prepared.language(metric)):
-                    yield protocol, measure
+    def _measures(self) -> Iterator[tuple[list[str], Measure]]:
+        """Each with the protocols that it holds for. One that reads texts as written holds for all."""
+        for metric in sorted(self._metrics.values(), key=lambda metric: metric.as_written):
+            for protocols in (
+                [[*self._prepared]] if metric.as_written else [[name] for name in self._prepared]
+            ):
+                if measure := self._prepared[protocols[0]].measure(metric):
+                    yield protocols, measure
 
     def _score(self, measure: Measure, shuffles: Sequence[np.ndarray]) -> Iterator[tuple[Run, Score]]:
         statistics = {run: measure.statistics(texts) for run, texts in self._predictions.items()}
         for run, own in statistics.items():
             whole = self._resampler.bootstrap(measure.formula, own)
             scores = list(_with_intervals(whole))
-            if _headline(whole):
+            if measure.names:
                 for subset, members in self._subsets.items():
-                    part = self._resampler.bootstrap(measure.formula, own[members])
-                    scores += _with_intervals(_headline(part), subset)
+                    scores += _with_intervals(
+                        self._resampler.bootstrap(measure.headline, own[members]), subset
+                    )
                 scores += self._against_shuffles(measure, run, own, shuffles)
                 scores += self._exposure_bias(measure, run, whole)
                 baseline = next(
                     (each for each in statistics if each == (self._scoring.baseline, run[1])), run
                 )
                 if baseline != run:
-                    scores += self._test(measure, own, [statistics[baseline]], "baseline", two_sided=True)
+                    scores += self._test(measure, own, [statistics[baseline]], "baseline")
             yield from ((run, score) for score in scores if np.isfinite(score.value))
 
     def _against_shuffles(
@@ -147,22 +150,18 @@ class Split:
         shuffled = [measure.statistics([self._predictions[run][i] for i in order]) for order in shuffles]
         if measure.additive:
             shuffled = [np.mean(shuffled, axis=0)]
-        floor = mean_scores(
-            [_headline(self._resampler.bootstrap(measure.formula, each)) for each in shuffled]
-        )
+        floor = mean_scores([self._resampler.bootstrap(measure.headline, each) for each in shuffled])
         yield from _with_intervals({(f"{name}_shuffled", ""): draws for (name, _), draws in floor.items()})
-        yield from self._test(measure, own, shuffled, "shuffled", two_sided=False)
+        yield from self._test(measure, own, shuffled, "shuffled", measure.direction)
 
     def _test(
-        self, measure: Measure, own: np.ndarray, others: Sequence[np.ndarray], name: str, *, two_sided: bool
+        self, measure: Measure, own: np.ndarray, others: Sequence[np.ndarray], name: str, direction: int = 0
     ) -> Iterator[Score]:
-        if not self._scoring.resamples:
-            return
-        swapped = [
-            _headline(self._resampler.swapped_differences(measure.formula, own, each)) for each in others
-        ]
-        for (metric, _), differences in mean_scores(swapped).items():
-            yield Score("all", "", f"{metric}_p_vs_{name}", p_value(differences, two_sided=two_sided))
+        if self._scoring.resamples:
+            for (metric, _), p in self._resampler.paired_test(
+                measure.headline, own, others, direction
+            ).items():
+                yield Score("all", "", f"{metric}_p_vs_{name}", p)
 
     def _exposure_bias(self, measure: Measure, run: Run, free: Scores) -> Iterator[Score]:
         for name in _EXPOSURE:
@@ -192,18 +191,11 @@ class Split:
                 yield run, Score(subset, "", "studies", len(members))
 
     @cached_property
-    def _findings(self) -> Findings | None:
-        if self._labeller is None:
-            return None
-        written = chain(*self._predictions.values())
-        return Findings(self._labeller, self._references, written, self._scoring.uncertain)
-
-    @cached_property
     def _subsets(self) -> dict[str, np.ndarray]:
         normal = pd.array(self._studies.get("normal", [None] * len(self._studies)), dtype="boolean")
-        if normal.isna().all() and self._findings and self._labeller and self._labeller.normal_class:
+        if normal.isna().all() and self._labels and self._labeller and self._labeller.normal_class:
             column = self._labeller.classes.index(self._labeller.normal_class)
-            normal = pd.array(self._findings.truth[:, column], dtype="boolean")
+            normal = pd.array(majority(self._labels, self._references)[:, column], dtype="boolean")
         kinds = {"normal": normal, "abnormal": ~normal}
         subsets = {
             name: np.flatnonzero(mask.to_numpy(dtype=bool, na_value=False)) for name, mask in kinds.items()
@@ -227,8 +219,9 @@ def _groups(studies: pd.DataFrame, columns: Sequence[str]) -> dict[str, np.ndarr
     return groups
 
 
-def _headline(scores: Scores) -> Scores:
-    return {key: draws for key, draws in scores.items() if key[0] in HEADLINE}
+def _signature(name: str) -> str:
+    digests = [file_digest(file)[:8]] if (file := file_of(name)) else []
+    return "-".join(filter(None, [get_metric(name).signature, *digests]))
 
 
 def _with_intervals(scores: Scores, subset: str = "all") -> Iterator[Score]:

@@ -4,8 +4,6 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from medreport.nn.dropout import dropout
-from medreport.nn.linear import Linear
 from medreport.nn.state import State
 
 
@@ -13,9 +11,9 @@ class Attention(nn.Module):
     def __init__(self, width: int, heads: int, dropout: float) -> None:
         super().__init__()
         self.heads, self.dropout = heads, dropout
-        self.query = Linear(width, width)
-        self.key_value = Linear(width, 2 * width)
-        self.out = Linear(width, width)
+        self.query = nn.Linear(width, width)
+        self.key_value = nn.Linear(width, 2 * width)
+        self.out = nn.Linear(width, width)
 
     def keys_values(self, x: Tensor) -> Tensor:
         """(batch, length, width) -> (batch, 2, heads, length, width / heads)."""
@@ -27,12 +25,14 @@ class Attention(nn.Module):
         """`mask` is true where a key may be seen. Neighbouring rows of `x` may share one row of keys."""
         query = self.query(x).view(len(keys_values), -1, self.heads, keys_values.shape[-1]).transpose(1, 2)
         keys, values = keys_values.unbind(1)
-        share = self.dropout if self.training else 0.0
-        if x.is_cpu and (share or not fused):  # no fused kernel drops out on a CPU
-            mixed = dropout(_weights(query, keys, mask), share) @ values
-        else:
-            mixed = F.scaled_dot_product_attention(query, keys, values, mask, share)
+        mixed = self.attend(query, keys, values, mask, fused)
         return self.out(mixed.transpose(1, 2).reshape(x.shape))
+
+    def attend(self, query: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None, fused: bool) -> Tensor:
+        """`fused` is a hint to `nn.speed`."""
+        return F.scaled_dot_product_attention(
+            query, keys, values, mask, self.dropout if self.training else 0.0
+        )
 
     def remember(self, x: Tensor, state: State) -> Tensor:
         """Adds the keys and values of `x` to those that this module keeps in `state`."""
@@ -54,13 +54,3 @@ class Attention(nn.Module):
             state.tree.plant(self, state.own.pop(self))
         mask = x.new_ones(new, total, dtype=torch.bool).tril(total - new) if new > 1 else None
         return self(x, keys_values, mask)
-
-
-def _weights(query: Tensor, keys: Tensor, mask: Tensor | None) -> Tensor:
-    scores = query * query.shape[-1] ** -0.5 @ keys.transpose(2, 3)
-    if mask is None or mask.dtype != torch.bool:
-        return (scores if mask is None else scores.add_(mask)).softmax(-1)
-    # As in the fused kernel, a query that may see nothing gets zeros. The finite floor keeps NaN out.
-    floor = scores.new_zeros(mask.shape).masked_fill_(~mask, torch.finfo(scores.dtype).min)
-    weights, sees = scores.add_(floor).softmax(-1), mask.any(-1, keepdim=True)
-    return weights * sees if torch.compiler.is_compiling() or not sees.all() else weights

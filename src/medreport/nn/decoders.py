@@ -2,20 +2,20 @@
 
 from torch import Tensor, nn
 
+from medreport.data.vocabulary import PAD
 from medreport.nn.layers import DecoderLayer, Dimensions, WordEmbedding, final_norm
-from medreport.nn.linear import Linear
 from medreport.nn.state import State
 
 
 class Decoder(nn.Module):
     cross = False
 
-    def __init__(self, words: int, dims: Dimensions) -> None:
+    def __init__(self, words: int, dims: Dimensions, pad: int = PAD) -> None:
         super().__init__()
-        self.embedding = WordEmbedding(words, dims)
+        self.embedding = WordEmbedding(words, dims, pad)
         self.layers = nn.ModuleList(DecoderLayer(dims, self.cross) for _ in range(dims.layers))
         self.norm = final_norm(dims)
-        self.head = Linear(dims.width, words)
+        self.head = nn.Linear(dims.width, words)
 
     def start(self, prompt: Tensor) -> State:
         """`prompt` is (studies, length, width)."""

@@ -1,7 +1,7 @@
-"""Pretrained networks. The first build downloads one and notes its layout; later ones need just the note."""
+"""Pretrained networks and tokenizers. The first build fetches one and notes it; later ones need the note."""
 
 import pickle
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -11,6 +11,7 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import nn
 
+from medreport.data.tokenizer import Tokenizer
 from medreport.errors import MedreportError
 
 
@@ -48,6 +49,45 @@ def transformers_model(name: str, note: dict[str, Any], *, pretrained: bool = Tr
             return transformers.AutoModel.from_pretrained(name, dtype=torch.float32)
     config = transformers.AutoConfig.for_model(**note["config"])
     return transformers.AutoModel.from_config(config, dtype=torch.float32)
+
+
+class HubTokenizer(Tokenizer):
+    """A hub model's own. One with no padding token of its own gains one, so size embeddings by `len`."""
+
+    def __init__(self, name: str, note: dict[str, Any], max_length: int) -> None:
+        import tokenizers
+
+        if not note:
+            with fetching(name):
+                note.update(_tokenizer_note(name))
+        self._inner = tokenizers.Tokenizer.from_str(note["json"])
+        self.pad, self.start, self.end = note["pad"], note["start"], note["end"]
+        self.specials = [n for n, token in self._inner.get_added_tokens_decoder().items() if token.special]
+        self.max_length = max_length
+
+    def __len__(self) -> int:
+        return self._inner.get_vocab_size()
+
+    def numbers(self, text: str) -> list[int]:
+        """A text that spells the start, the end or padding gets none of them."""
+        numbers = self._inner.encode(text, add_special_tokens=False).ids
+        return [number for number in numbers if number not in (self.pad, self.start, self.end)]
+
+    def decode(self, numbers: Iterable[int]) -> str:
+        return self._inner.decode(list(numbers)).strip()
+
+
+def _tokenizer_note(name: str) -> dict[str, Any]:
+    from transformers import AutoTokenizer
+
+    theirs: Any = AutoTokenizer.from_pretrained(name)
+    end = theirs.convert_tokens_to_ids(theirs.eos_token or theirs.sep_token)
+    start = theirs.convert_tokens_to_ids(theirs.bos_token or theirs.cls_token or theirs.eos_token)
+    if theirs.pad_token_id in (None, start, end):
+        theirs.add_special_tokens({"pad_token": "<|padding|>"})
+    theirs.backend_tokenizer.no_padding()
+    theirs.backend_tokenizer.no_truncation()
+    return {"json": theirs.backend_tokenizer.to_str(), "pad": theirs.pad_token_id, "start": start, "end": end}
 
 
 def load_local_weights(module: nn.Module, path: Path) -> None:

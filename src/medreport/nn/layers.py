@@ -11,8 +11,6 @@ from torch import Tensor, nn
 from medreport.data.vocabulary import PAD
 from medreport.errors import MedreportError
 from medreport.nn.attention import Attention
-from medreport.nn.dropout import Dropout
-from medreport.nn.linear import Linear
 from medreport.nn.state import State
 from medreport.settings import Count, Share
 
@@ -40,7 +38,7 @@ class Residual(nn.Module):
         super().__init__()
         self.pre = dims.norm == "pre"
         self.norm = nn.LayerNorm(dims.width)
-        self.dropout = Dropout(dims.dropout)
+        self.dropout = nn.Dropout(dims.dropout)
 
     def enter(self, x: Tensor) -> Tensor:
         return self.norm(x) if self.pre else x
@@ -51,7 +49,7 @@ class Residual(nn.Module):
 
 
 def feed_forward(width: int, inner: int, dropout: float) -> nn.Module:
-    return nn.Sequential(Linear(width, inner), nn.ReLU(), Dropout(dropout), Linear(inner, width))
+    return nn.Sequential(nn.Linear(width, inner), nn.ReLU(), nn.Dropout(dropout), nn.Linear(inner, width))
 
 
 def final_norm(dims: Dimensions) -> nn.Module:
@@ -73,10 +71,10 @@ class Sinusoids(nn.Module):
 class WordEmbedding(nn.Module):
     """Embeddings scaled by √width, plus sinusoidal positions."""
 
-    def __init__(self, words: int, dims: Dimensions) -> None:
+    def __init__(self, words: int, dims: Dimensions, pad: int = PAD) -> None:
         super().__init__()
-        self.table = nn.Embedding(words, dims.width, padding_idx=PAD)
-        self.dropout = Dropout(dims.dropout)
+        self.table = nn.Embedding(words, dims.width, padding_idx=pad)
+        self.dropout = nn.Dropout(dims.dropout)
         self.scale = math.sqrt(dims.width)
         with torch.no_grad():
             self.table.weight /= self.scale

@@ -2,13 +2,25 @@
 
 from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 
 import torch
 from torch import Tensor
 
-from medreport.nn.linear import fixed_weights
 from medreport.nn.tree import Tree, keep_in_place
+
+PREPARED_WEIGHTS: ContextVar[dict[Hashable, Tensor] | None] = ContextVar("prepared_weights", default=None)
+
+
+@contextmanager
+def fixed_weights() -> Iterator[None]:
+    """A promise that no weight changes inside, so that a layer may lay its own out once."""
+    token = PREPARED_WEIGHTS.set({})
+    try:
+        yield
+    finally:
+        PREPARED_WEIGHTS.reset(token)
 
 
 @dataclass

@@ -15,15 +15,15 @@ MASKED_SHARE = 0.15
 
 
 class WordEncoder(nn.Module):
-    """A Transformer encoder over our own vocabulary."""
+    """A Transformer encoder trained from nothing."""
 
-    def __init__(self, words: int, dims: Dimensions) -> None:
+    def __init__(self, words: int, dims: Dimensions, pad: int = PAD) -> None:
         super().__init__()
-        self.embedding = WordEmbedding(words, dims)
-        self.encoder = Encoder(dims)
+        self.embedding = WordEmbedding(words, dims, pad)
+        self.encoder, self.pad = Encoder(dims), pad
 
     def forward(self, tokens: Tensor) -> tuple[Tensor, Tensor]:
-        present = tokens != PAD
+        present = tokens != self.pad
         return self.encoder(self.embedding(tokens), present), present
 
     def masked_word_loss(self, tokens: Tensor) -> Tensor:

@@ -11,7 +11,6 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from medreport.errors import MedreportError
-from medreport.nn.fused import fused_resnet
 from medreport.nn.hub import fetching, load_local_weights, transformers_model
 from medreport.settings import Count, Natural
 
@@ -63,23 +62,22 @@ class Trunk(nn.Module):
 
     def forward(self, pixels: Tensor) -> Tensor:
         """(images, 3, size, size) bytes -> (images, grid², channels)."""
-        if self.training or not pixels.is_cpu:
-            return self._patches(pixels, None)
-        parts = pixels.split(max(1, _CACHED_PIXELS // pixels.shape[-1] ** 2))
-        fused = fused_resnet(self.net) if len(parts) > 2 else None  # a few images do not repay fusing
-        return torch.cat([self._patches(part, fused) for part in parts])
+        at_once = (
+            len(pixels) if self.training or not pixels.is_cpu else _CACHED_PIXELS // pixels.shape[-1] ** 2
+        )
+        parts = pixels.split(max(1, at_once))
+        network = self.network(len(parts))
+        return torch.cat([self._patches(part, network) for part in parts])
 
-    def _patches(self, pixels: Tensor, fused: Callable[[Tensor], Tensor] | None) -> Tensor:
-        x = (pixels.contiguous(memory_format=torch.channels_last) - self.mean) / self.std
-        if fused:
-            maps = fused(x)
-        elif hasattr(self.net, "forward_features"):
-            maps = self.net.forward_features(x)  # type: ignore[operator]
-            if getattr(self.net, "output_fmt", None) == "NHWC":
-                maps = maps.permute(0, 3, 1, 2)
-        else:
-            maps = self.net(x)
-            maps = getattr(maps, "last_hidden_state", maps)
+    def network(self, parts: int) -> Callable[[Tensor], Tensor]:
+        """From normalised pixels to feature maps, for so many parts of a batch."""
+        return getattr(self.net, "forward_features", self.net)
+
+    def _patches(self, pixels: Tensor, network: Callable[[Tensor], Tensor]) -> Tensor:
+        maps = network((pixels.contiguous(memory_format=torch.channels_last) - self.mean) / self.std)
+        maps = getattr(maps, "last_hidden_state", maps)
+        if getattr(self.net, "output_fmt", None) == "NHWC":
+            maps = maps.permute(0, 3, 1, 2)
         if maps.ndim == 3:  # a vision Transformer: class and register tokens come first
             side = math.isqrt(maps.shape[1])
             maps = maps[:, -side * side :].transpose(1, 2).unflatten(2, (side, side))

@@ -1,19 +1,22 @@
 """Fingerprints the code that a stage uses: its module and all of ours that it imports, at any depth."""
 
 import ast
-import hashlib
 from collections.abc import Collection, Iterator
 from functools import cache
 from pathlib import Path
+
+from medreport.files import digest
+from medreport.project.syntax import content_digest
+from medreport.renamed import MODULES
 
 PACKAGE = Path(__file__).parents[1]
 
 
 def code_digest(*roots: Path, skip: Collection[str] = ()) -> str:
-    """Line ends and the package's place do not count, nor does a user's own file, which a link watches."""
-    ours = (file for file in files_used(*roots, skip=skip) if PACKAGE in file.parents)
-    contents = sorted(file.read_bytes().replace(b"\r\n", b"\n") for file in ours)
-    return hashlib.sha256(b"\0".join(contents)).hexdigest()[:16]
+    """The package's place does not count, nor does a user's own file, which a link watches."""
+    return digest(
+        sorted(content_digest(file) for file in files_used(*roots, skip=skip) if PACKAGE in file.parents)
+    )
 
 
 def files_used(*roots: Path, skip: Collection[str] = ()) -> set[Path]:
@@ -31,7 +34,7 @@ def files_used(*roots: Path, skip: Collection[str] = ()) -> set[Path]:
 
 def source_of(module: str) -> Path | None:
     top, *parts = module.split(".")
-    path = PACKAGE.joinpath(*parts)
+    path = PACKAGE.joinpath(*MODULES.get(".".join(parts), ".".join(parts)).split("."))
     candidates = (path / "__init__.py", path.with_suffix(".py")) if top == PACKAGE.name else ()
     return next((file for file in candidates if file.is_file()), None)
 

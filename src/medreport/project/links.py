@@ -8,7 +8,8 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
-from medreport.files import digest, file_digest
+from medreport.files import digest
+from medreport.project.syntax import content_digest
 
 UNUSED = "Nothing is watched here.\n"
 
@@ -34,4 +35,4 @@ def write_links(folder: Path, targets: Mapping[str, Path | None]) -> None:
 
 
 def linked_digest(folder: Path) -> str:
-    return digest({file.name: file_digest(file) for file in folder.iterdir()})
+    return digest({file.name: content_digest(file) for file in folder.iterdir()})

@@ -11,6 +11,7 @@ from ruamel.yaml import YAML, YAMLError
 from medreport.decoding.search import Search
 from medreport.errors import MedreportError
 from medreport.methods.registry import get_method
+from medreport.metrics.registry import get_metric
 from medreport.metrics.settings import Scoring
 from medreport.nn.hub import check_name
 from medreport.nn.layers import Dimensions
@@ -190,7 +191,7 @@ def _check_layout(recipe: Recipe, source: Recipe) -> None:
 
 def _check_training(params: Params, recipe: Recipe, *, started: bool) -> None:
     train, method = recipe.train, get_method(recipe.method)
-    check_rewards(train.rewards)
+    check_rewards(train.scores)
     if train.rewards and not started:
         raise MedreportError("train.rewards fine-tune a trained model. Use `continued` or init_from.")
     if train.rewards and not searches_plainly(method):
@@ -200,8 +201,8 @@ def _check_training(params: Params, recipe: Recipe, *, started: bool) -> None:
     if train.schedule == "noam" and not train.warmup:
         raise MedreportError("the noam schedule needs a train.warmup above 0.")
     if params.data.labeller == "none":
-        uses = [f"selects on {train.select}"] * train.select.startswith("clinical")
-        uses += ["rewards clinical_f1"] * ("clinical_f1" in train.rewards)
+        labelled = [score for score in train.scores if get_metric(score).needs_labeller]
+        uses = [f"{'selects on' if score == train.select else 'rewards'} {score}" for score in labelled]
         uses += ["labels reports"] * (method.uses_labeller(recipe.model) and not method.without_labeller)
         if uses:
             raise MedreportError(

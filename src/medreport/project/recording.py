@@ -1,14 +1,28 @@
 """Shows a run in MLflow while it trains. The files are the record, so nothing here can change a run."""
 
 import logging
+import platform
 import subprocess
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from importlib import metadata
 from typing import Any
 
 from medreport.errors import MedreportError
 from medreport.project.layout import Layout, home
 from medreport.tracking.runs import History, Tracker
+
+_LIBRARIES = (
+    "medreport",
+    "torch",
+    "torchvision",
+    "timm",
+    "transformers",
+    "tokenizers",
+    "numpy",
+    "pillow",
+    "pydicom",
+)
 
 log = logging.getLogger(__name__)
 
@@ -19,6 +33,12 @@ def git_commit() -> str | None:
     except (OSError, subprocess.CalledProcessError):
         return None
     return done.stdout.strip()
+
+
+def library_versions() -> dict[str, str]:
+    """Of those that decide a run's numbers. They are recorded, and an upgrade retrains nothing."""
+    found = {name: each.version for name in _LIBRARIES for each in metadata.distributions(name=name)}
+    return {"python": platform.python_version(), **found}
 
 
 def labels_of(plan: dict[str, Any], experiment: str) -> dict[str, str]:

@@ -2,12 +2,14 @@
 
 import logging
 import shutil
+from collections.abc import Iterable
 from dataclasses import asdict
 from pathlib import Path
 
 from medreport.errors import MedreportError
 from medreport.files import digest
 from medreport.metrics.labellers import labeller_file
+from medreport.metrics.registry import score_name
 from medreport.plugins import file_of
 from medreport.project.layout import home
 from medreport.project.links import write_links
@@ -36,8 +38,10 @@ def raw_paths(params: Params) -> Targets:
 
 def watch(params: Params, links: Path) -> None:
     labeller = labeller_file(params.data.labeller)
-    write_links(links, _data(params) | {"labeller": labeller})
-    shutil.rmtree(links / "train", ignore_errors=True)
+    shutil.rmtree(links, ignore_errors=True)
+    write_links(links, _data(params))
+    # Metrics lie with the labeller, where the dvc.yaml of every release looks.
+    write_links(links / "labeller", {"labeller": labeller} | _metrics(params.scoring.metrics))
     for name in params.experiments:
         write_links(
             links / "train" / name, _training(params.experiments[name], params.recipe(name), labeller)
@@ -60,11 +64,16 @@ def _data(params: Params) -> Targets:
     return raw
 
 
+def _metrics(names: Iterable[str]) -> Targets:
+    return {f"metric.{score_name(name)}": file_of(name) for name in names if file_of(name)}
+
+
 def _training(experiment: Experiment, recipe: Recipe, labeller: Path | None) -> Targets:
     used = {
         "method": file_of(recipe.method),
         "weights": None if experiment.start else recipe.trunk.file,
         "labeller": labeller if recipe.needs_labeller else None,
+        **_metrics(recipe.train.scores),
     }
     if folder := experiment.folder:
         return used | {f"init_from.{file.name}": file for file in folder.iterdir() if file.is_file()}

@@ -121,16 +121,17 @@ def _lines(plan: Plan, part: Part, rows: Sequence[Row], scores: Scores, digits: 
         )
     for column in plan.columns:
         if column.kind == "ranked":
-            _mark_best([cells for cells in contenders if column.key in cells], column.key, digits)
+            _mark_best([cells for cells in contenders if column.key in cells], column, digits)
     return lines
 
 
-def _mark_best(contenders: list[dict[str, Cell]], key: str, digits: int) -> None:
+def _mark_best(contenders: list[dict[str, Cell]], column: Column, digits: int) -> None:
     """Figures that print alike are tied, and where all are tied nobody is best."""
+    key, best = column.key, max if column.higher_is_better else min
     printed = [round(cells[key].value, digits) for cells in contenders]
     if len(set(printed)) > 1:
         for cells, value in zip(contenders, printed, strict=True):
-            if value == max(printed):
+            if value == best(printed):
                 cells[key] = replace(cells[key], best=True)
 
 

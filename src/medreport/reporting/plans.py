@@ -9,6 +9,7 @@ from statistics import fmean
 import pandas as pd
 
 from medreport.files import digest
+from medreport.metrics.registry import DEFAULT, get_metric, titles
 from medreport.reporting.compose import PARAMETERS, SECONDS, Part, Plan, is_floor
 from medreport.reporting.rows import GROUPS, Row
 from medreport.reporting.scores import Key, Scores
@@ -19,18 +20,11 @@ _INACTIVE_ABOVE = 0.95
 _CIDER = Column("cider", "CIDEr")
 _DISTINCT = Column("distinct", "Distinct", "plain")
 _CHECKS = (Column("cider_shuffled", "Shuffled CIDEr", "plain"), _DISTINCT)
-_SCORES = (
-    *(Column(f"bleu{n}", f"BLEU-{n}") for n in (1, 2, 3, 4)),
-    Column("meteor", "METEOR"),
-    Column("rouge_l", "ROUGE-L"),
-    _CIDER,
-    Column("clinical_f1_micro", "Clinical F1 micro"),
-    Column("clinical_f1_macro", "Clinical F1 macro"),
-)
+*_SCORES, _EXAMPLE_F1 = (Column(name, title) for name, title in titles(DEFAULT).items())
 _STANDARD = (*_SCORES, *_CHECKS)
 _EVERYTHING = (
     *_SCORES,
-    Column("clinical_f1_example", "Clinical F1 example"),
+    _EXAMPLE_F1,
     *_CHECKS,
     Column("repetitive", "Repetitive", "plain"),
     Column("cut_off", "Cut off", "plain"),
@@ -79,6 +73,21 @@ _CURRICULUM = (
     "every study, and dropping its curriculum tests nothing."
 )
 _CE_F1 = "JIMA's published CE F1 is not shown: the paper does not define it as any of our clinical scores."
+
+
+def further_columns(metrics: Sequence[str]) -> list[Column]:
+    """For those of `metrics` that are not scored by default."""
+    further = [get_metric(name) for name in metrics if name not in DEFAULT]
+    return [
+        Column(*score, "ranked", each.higher_is_better) for each in further for score in each.titles().items()
+    ]
+
+
+def with_metrics(plan: Plan, metrics: Sequence[str]) -> Plan:
+    """Further scores follow the standard ones, in every table that has those."""
+    if list(plan.columns[: len(_SCORES)]) != _SCORES:
+        return plan
+    return replace(plan, columns=(*_SCORES, *further_columns(metrics), *plan.columns[len(_SCORES) :]))
 
 
 def dataset_plans(rows: Sequence[Row], curriculum: pd.DataFrame | None) -> list[Plan]:

@@ -9,6 +9,7 @@ class Column:
     key: str  # its name in CSV
     title: str
     kind: Literal["ranked", "plain", "count", "percent", "words", "seconds"] = "ranked"
+    higher_is_better: bool = True
 
 
 @dataclass(frozen=True)

@@ -28,8 +28,11 @@ aligned = partial(
 
 
 def as_text(table: Table, digits: int) -> str:
-    for count in range(len(_COLUMNS), 0, -1):
-        columns = [column for column in table.columns if column.key in _COLUMNS[:count]]
+    usual = (*_COLUMNS, "clinical_f1_example")
+    further = [column.key for column in table.columns if column.kind == "ranked" and column.key not in usual]
+    order = [*_COLUMNS[:3], *further, *_COLUMNS[3:]]
+    for count in range(len(order), 0, -1):
+        columns = [column for column in table.columns if column.key in order[:count]]
         grid = _grid(table, columns, digits)
         if max(map(len, grid)) <= _width():
             break

@@ -13,7 +13,7 @@ from medreport.reporting import escape, figures, published
 from medreport.reporting.compose import Plan, compose, with_unlisted
 from medreport.reporting.corpus import Corpus
 from medreport.reporting.formats import render
-from medreport.reporting.plans import dataset_plans, joined_plan
+from medreport.reporting.plans import dataset_plans, joined_plan, with_metrics
 from medreport.reporting.rows import Row
 from medreport.reporting.scores import Dataset, Scores, choose
 from medreport.reporting.settings import Tables
@@ -37,13 +37,14 @@ def write_tables(
     size: str,
     settings: Tables,
     curriculum: pd.DataFrame | None = None,
+    metrics: Sequence[str] = (),
 ) -> str:
     """Replace the folder `out` with one data set's tables; return Table IV, or all experiments, as text."""
     about = Dataset(dataset, synthetic, size)
     sources, r2gen = choose(results, about, settings)
     rows = with_unlisted(rows, [*sources, *r2gen])
     corpus = Corpus(studies)
-    tables = dataset_tables(sources, r2gen, rows, corpus, curriculum, settings.digits)
+    tables = dataset_tables(sources, r2gen, rows, corpus, curriculum, settings.digits, metrics)
     drawn = {("jima_token_frequency", "Word frequency"): figures.token_frequency(corpus.frequencies(), about)}
     for index, scores in enumerate(sources):
         name = "token_mixer_lambda_bleu4" + (f"_{index + 1}" if index else "")
@@ -68,13 +69,14 @@ def dataset_tables(
     corpus: Corpus,
     curriculum: pd.DataFrame | None,
     digits: int,
+    metrics: Sequence[str] = (),
 ) -> dict[str, Table]:
     """Every table of one data set, by name."""
     dataset = sources[0].dataset
     tables = {
         table.name: table
         for plan in dataset_plans(rows, curriculum)
-        for table in _both(plan, sources, r2gen, rows, digits)
+        for table in _both(with_metrics(plan, metrics), sources, r2gen, rows, digits)
     }
     if "all_experiments" not in tables:
         raise MedreportError(
@@ -96,6 +98,7 @@ def write_joined(
     *,
     synthetic: Collection[str],
     settings: Tables,
+    metrics: Sequence[str] = (),
 ) -> None:
     """Write all_datasets.md, .tex and .csv into the folder `out`, leaving its other files alone."""
     sources: list[Scores] = []
@@ -112,7 +115,7 @@ def write_joined(
             sources += chosen
             r2gen += also
     rows = with_unlisted(rows, [*sources, *r2gen])
-    plan = joined_plan(rows)
+    plan = with_metrics(joined_plan(rows), metrics)
     texts: dict[str, str] = {}
     for table in _both(plan, sources, r2gen, rows, settings.digits):
         texts |= render(replace(table, gaps=[*table.gaps, *skipped]), settings.digits)

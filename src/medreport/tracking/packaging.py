@@ -16,6 +16,7 @@ from medreport.files import digest, file_digest
 from medreport.inference.writer import Writer
 from medreport.methods.nearest_neighbour import NearestNeighbour
 from medreport.tracking.runs import Tracker, explained
+from medreport.training.model_folder import read_recipe
 
 _ADDRESS = re.compile(r"models:/(?P<name>[^/@]+)(?:@(?P<alias>[\w-]+)|/(?P<version>[0-9]+))")
 _FOLDER = "data/model"  # where an MLflow model keeps the model folder
@@ -60,8 +61,10 @@ def _package(folder: Path, scratch: Path) -> Path:
         if (folder / name).exists():
             shutil.copyfile(folder / name, model / name)
     texts = Array(DataType.string)
+    recipe = read_recipe(folder)
+    context = [ColSpec("string", name, required=False) for name in recipe.context]
     signature = ModelSignature(
-        Schema([ColSpec(texts, "images"), ColSpec(texts, "views", required=False)]),
+        Schema([ColSpec(texts, "images"), ColSpec(texts, "views", required=False), *context]),
         Schema([ColSpec("string", "report"), ColSpec("boolean", "cut_off"), ColSpec("string", "notice")]),
     )
     warnings.filterwarnings("ignore", ".*An input example was not provided")

@@ -97,6 +97,7 @@ class Tracker:
             "code_fingerprint": record["code"],
             "device": record["device"],
         }
+        own |= {f"library.{name}": version for name, version in record.get("libraries", {}).items()}
         if record.get("start"):
             own["started_from"] = record["start"]
         first = {

@@ -11,6 +11,7 @@ from mlflow.exceptions import MlflowException
 
 from medreport.data.images import load_image, view_position
 from medreport.data.readers.base import view_of
+from medreport.data.studies import contexts
 from medreport.errors import MedreportError
 from medreport.inference.prose import NOTICE
 from medreport.inference.study import checked_views
@@ -31,8 +32,9 @@ class _Served:
             count = sum(len(_items(row["images"])) for row in rows)
             if not 0 < count <= MAX_IMAGES:
                 raise MedreportError(f"A request must hold 1 to {MAX_IMAGES} images, not {count}.")
+            known = contexts(model_input, self._writer.context)
             with self._lock:
-                reports = self._writer.write([self._study(row, n) for n, row in enumerate(rows, 1)])
+                reports = self._writer.write([self._study(row, n) for n, row in enumerate(rows, 1)], known)
         except MedreportError as error:
             raise MlflowException.invalid_parameter_value(str(error)) from None  # status 400
         return pd.DataFrame(reports, columns=["report", "cut_off"]).assign(notice=NOTICE)

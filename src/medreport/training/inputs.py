@@ -1,7 +1,9 @@
 """Connects studies to a trunk: through the feature cache when it is frozen, as pixels when it trains."""
 
 import hashlib
+import logging
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -12,12 +14,15 @@ import torch
 from PIL import Image
 
 from medreport.data.features import FeatureCache
-from medreport.data.samples import Loader, Sample
+from medreport.data.samples import Loader, Sample, Views, select
 from medreport.data.studies import read_studies
 from medreport.data.transforms import Variant, load_pixels, square
+from medreport.methods.base import Method
 from medreport.nn.vision import Vision
 
 ANY_CROP = 2**31
+
+log = logging.getLogger(__name__)
 
 
 def read_encoded(studies: Path, tokens: Path) -> pd.DataFrame:
@@ -60,3 +65,28 @@ def loader(
     cache, count = open_cache(vision, cache_root), 1 + augment * trunk.augmentations
     cache.fill(variants_of(samples, count), partial(features_of, vision))
     return Loader(samples, cache.read, count, batch_size, device)
+
+
+def loader_for(
+    model: Method,
+    studies: pd.DataFrame,
+    views: Views,
+    cache_root: Path,
+    batch_size: int,
+    *,
+    training: bool,
+    augment: bool = True,
+) -> Loader:
+    """`studies` in the model's own tokens, with the context that it reads."""
+    tokenizer, context = model.vocabulary, model.reads_context(model.settings)
+    if "tokens" not in studies or tokenizer is not model.parts.vocabulary:
+        tokens = [[np.array(tokenizer.encode_text(text)) for text in each] for each in studies["reports"]]
+        studies = studies.assign(tokens=pd.Series(tokens, studies.index, object))
+    for name in context:
+        if name not in studies:
+            log.warning(
+                "The model reads %r, and the studies have no such column, so it counts as empty.", name
+            )
+    samples = select(studies, views, training=training, context=context)
+    batches = loader(model.vision, samples, cache_root, batch_size, augment=training and augment)
+    return replace(batches, pad=tokenizer.pad)

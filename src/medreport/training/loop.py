@@ -82,7 +82,7 @@ class Trainer:
 
     def _run(self, before: int, epochs: int, checkpoint: Path) -> None:
         """Pretraining or the training after it: `epochs` epochs that follow `before` others."""
-        progress, history, key = self.progress, self.progress.history, f"val_{self.train.select}"
+        progress, history, key = self.progress, self.progress.history, self.train.watched
         pretraining = before < self.pretraining_epochs
         patience = max(1, math.ceil(self.train.patience * epochs - 1e-9))
         name, done = "Pretraining" if pretraining else "Training", len(history) - before
@@ -96,7 +96,8 @@ class Trainer:
                 history.append({**row, "seconds": time.perf_counter() - started})
                 progress.weights = changing_weights(self.model)
                 if not pretraining and (
-                    not progress.best_epoch or row[key] > history[progress.best_epoch - 1][key]
+                    not progress.best_epoch
+                    or self.course.direction * (row[key] - history[progress.best_epoch - 1][key]) > 0
                 ):
                     progress.best_epoch, progress.best_weights = len(history), progress.weights
                     progress.best_reports = reports
@@ -163,7 +164,7 @@ class Trainer:
         if self.reward:
             row["val_reward"] = float(self.reward(reports, course.validation.samples).mean())
         if self.train.select != "reward":
-            row[f"val_{self.train.select}"] = course.score(texts)
+            row[self.train.watched] = course.score(texts)
         shares = diversity(texts, [report.cut_off for report in reports])
         row.update({f"val_{name}": share for name, share in shares.items()})
         row.update(ranks.gathered(row)[0])  # devices may round a reward differently, yet must stop together

@@ -11,6 +11,7 @@ from medreport.errors import MedreportError
 from medreport.files import check_version, read_json, replacing, write_json
 from medreport.methods.base import Method, Parts
 from medreport.methods.registry import get_method
+from medreport.nn.speed import speed_up
 from medreport.plugins import file_of
 from medreport.training.settings import Recipe
 
@@ -21,7 +22,7 @@ def save_model(model: Method, recipe: Recipe, out: Path) -> None:
     stored = {"format": FORMAT, **recipe.to_dict()}
     weights = {name: value.cpu().contiguous().clone() for name, value in model.state_dict().items()}
     with replacing(out) as folder:
-        model.vocabulary.save(folder / "vocabulary.json")
+        model.parts.vocabulary.save(folder / "vocabulary.json")
         if file := file_of(recipe.method):
             shutil.copyfile(file, folder / "method.py")
             stored["method"] = f"method.py:{type(model).__name__}"
@@ -47,7 +48,7 @@ def load_model(folder: Path) -> tuple[Method, Recipe]:
     parts = Parts(
         Vocabulary.load(folder / "vocabulary.json"), recipe.trunk, read_json(folder / "assets.json")
     )
-    model = get_method(recipe.method)(recipe.model, parts)
+    model = speed_up(get_method(recipe.method)(recipe.model, parts))
     try:
         model.load_state_dict(load_file(folder / "weights.safetensors"))
     except (OSError, RuntimeError, SafetensorError) as error:

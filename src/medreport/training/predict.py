@@ -7,11 +7,10 @@ import pandas as pd
 import torch
 from tqdm import tqdm
 
-from medreport.data.samples import Batch, Views, select
-from medreport.data.vocabulary import PAD
-from medreport.decoding.search import NEVER_WRITTEN, Search
+from medreport.data.samples import Batch, Views
+from medreport.decoding.search import Search
 from medreport.methods.base import Method
-from medreport.training.inputs import loader
+from medreport.training.inputs import loader_for
 
 
 @torch.no_grad()
@@ -22,8 +21,7 @@ def predict(
 
     `attrs["seconds"]` is the time that writing took, from features or pixels in memory.
     """
-    samples = select(studies, views, training=False)
-    batches = loader(model.eval().vision, samples, cache, batch_size, augment=False)
+    batches = loader_for(model.eval(), studies, views, cache, batch_size, training=False)
     word_by_word = searches_plainly(type(model))
     reports, forced, seconds = [], [], 0.0
     for batch in tqdm(batches.in_order(), "Predicting", len(batches), leave=False, disable=None, delay=2):
@@ -34,7 +32,7 @@ def predict(
             forced += teacher_forced(model, batch)
     table = pd.DataFrame(reports, columns=["prediction", "cut_off"])
     table.insert(0, "id", list(studies["id"]))
-    table.insert(1, "reference", [list(sample.references) for sample in samples])
+    table.insert(1, "reference", [list(sample.references) for sample in batches.samples])
     table.attrs["seconds"] = seconds
     return table.assign(teacher_forced=forced) if word_by_word else table
 
@@ -46,9 +44,7 @@ def searches_plainly(method: type[Method]) -> bool:
 
 def teacher_forced(model: Method, batch: Batch) -> list[str]:
     """The likeliest word at each position, given the true words before it."""
-    logits = model(model.start(batch), batch.tokens[:, :-1])
-    logits[:, :, NEVER_WRITTEN] = -torch.inf  # as in the search, so that the two differ by the prefix alone
-    words = logits.argmax(-1)
-    return [
-        model.vocabulary.decode(row) for row in words.masked_fill(batch.tokens[:, 1:] == PAD, PAD).tolist()
-    ]
+    tokenizer, logits = model.vocabulary, model(model.start(batch), batch.tokens[:, :-1])
+    logits[:, :, tokenizer.never_written] = -torch.inf  # as in the search: the two differ by the prefix alone
+    words = logits.argmax(-1).masked_fill(batch.tokens[:, 1:] == tokenizer.pad, tokenizer.pad)
+    return [tokenizer.decode(row) for row in words.tolist()]

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 from itertools import islice
 from pathlib import Path
 
@@ -11,17 +12,16 @@ import pandas as pd
 import torch
 
 from medreport.data import ranks
-from medreport.data.samples import select
 from medreport.data.vocabulary import Vocabulary
 from medreport.errors import MedreportError
 from medreport.files import digest
-from medreport.methods.base import Course, Method
+from medreport.methods.base import Course, Findings, Method
 from medreport.methods.registry import get_method
 from medreport.metrics.diversity import collapse_warning
-from medreport.metrics.selection import language_score
+from medreport.metrics.selection import Objective
 from medreport.training.checkpoints import History, Progress
 from medreport.training.hardware import claim
-from medreport.training.inputs import loader
+from medreport.training.inputs import loader_for
 from medreport.training.loop import Trainer
 from medreport.training.model_folder import save_model
 from medreport.training.settings import Hardware, Recipe, Training
@@ -30,14 +30,6 @@ from medreport.training.starting import starting_model
 CALIBRATION_BATCHES = 64
 
 log = logging.getLogger(__name__)
-
-
-@dataclass(frozen=True)
-class Clinic:
-    """A labeller, as training needs it."""
-
-    findings: Callable[[Sequence[str]], np.ndarray]  # (reports, classes) truth values
-    score: Callable[[str, np.ndarray, np.ndarray], float]  # (metric, true findings, predicted findings)
 
 
 @dataclass(frozen=True)
@@ -55,18 +47,20 @@ def train(
     vocabulary: Vocabulary,
     out: Path,
     place: Workplace,
-    clinic: Clinic | None = None,
+    findings: Findings | None = None,
     watch: Callable[[History], None] = lambda history: None,
     start: Path | None = None,
+    clinic: Findings | None = None,  # the released name of `findings`
 ) -> Progress:
     """Trains on the `train` split, selects on `val`, and writes the model folder `out`.
 
-    `start` is a model folder to fine-tune. It must count in `place.inputs`.
+    `start` is a model folder to fine-tune. It must count in `place.inputs`. `findings` is the data set's
+    labeller, as `metrics.labels.Labels`.
     """
     device = claim(place.hardware)
     torch.manual_seed(seed)
     model = starting_model(recipe, vocabulary, start).to(device)
-    course = make_course(model, recipe.train, studies, place, clinic)
+    course = make_course(model, recipe.train, studies, place, findings or clinic)
     if not recipe.trunk.fine_tune and not start:
         batches = islice(course.training.shuffled(np.random.default_rng(0), whole=True), CALIBRATION_BATCHES)
         model.vision.calibrate(batch.images for batch in batches)
@@ -85,32 +79,30 @@ def train(
 
 
 def make_course(
-    model: Method, settings: Training, studies: pd.DataFrame, place: Workplace, clinic: Clinic | None
+    model: Method,
+    settings: Training,
+    studies: pd.DataFrame,
+    place: Workplace,
+    findings: Findings | None = None,
+    clinic: Findings | None = None,
 ) -> Course:
+    findings = findings or clinic
+    parts = {split: studies[studies["split"] == split] for split in ("train", "val")}
+    for split, part in parts.items():
+        if part.empty:
+            raise MedreportError(f"The {split} split is empty. Add studies or change how they are split.")
     training, validation = (
-        select(studies[studies["split"] == split], settings.views, training=split == "train")
-        for split in ("train", "val")
+        loader_for(model, part, settings.views, place.cache, settings.batch_size, training=split == "train")
+        for split, part in parts.items()
     )
-    if not training or not validation:
-        split = "val" if training else "train"
-        raise MedreportError(f"The {split} split is empty. Add studies or change how they are split.")
+    references = [sample.references for sample in validation.samples]
+    objective = cache(lambda: Objective(settings.select, training.device, findings))  # `reward` needs none
 
     def score(reports: Sequence[str]) -> float:
-        if not settings.select.startswith("clinical"):
-            return language_score(settings.select, [sample.references for sample in validation], reports)
-        if clinic is None:
-            raise MedreportError(f"train.select is {settings.select}, and the data set has no labeller.")
-        return clinic.score(settings.select, course.truth(validation), clinic.findings(reports))
+        return objective().whole(*objective().read(reports, references))
 
-    course = Course(
-        loader(model.vision, training, place.cache, settings.batch_size, augment=True),
-        loader(model.vision, validation, place.cache, settings.batch_size, augment=False),
-        settings.search,
-        place.hardware.decode_batch,
-        score,
-        clinic.findings if clinic else None,
-    )
-    return course
+    decoding = settings.search, place.hardware.decode_batch
+    return Course(training, validation, *decoding, score, findings, direction=settings.direction)
 
 
 def checkpoint_path(recipe: Recipe, seed: int, place: Workplace) -> Path:

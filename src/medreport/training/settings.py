@@ -6,14 +6,10 @@ from typing import Annotated, Any, Literal
 from medreport.data.samples import Views
 from medreport.decoding.search import Search
 from medreport.methods.registry import get_method
+from medreport.metrics.base import direction
+from medreport.metrics.registry import get_metric, score_name
 from medreport.nn.trunks import TrunkSettings
 from medreport.settings import Count, NonNegative, Range, Share, build
-from medreport.training.rewards import RewardName
-
-Selection = Literal[
-    "bleu1", "bleu2", "bleu3", "bleu4", "rouge_l", "cider",
-    "clinical_f1_micro", "clinical_f1_macro", "clinical_f1_example", "reward",
-]  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -31,17 +27,34 @@ class Training:
     decay: Share = 0.1  # `step` multiplies the rates by this ...
     decay_stages: Count | None = 3  # ... between this many equal stages; null: after every epoch
     patience: Share = 1 / 3  # stop after this share of the epochs without a better validation score
-    select: Selection = "bleu4"  # on the validation split, under the strict protocol
+    select: str = "bleu4"  # a score, on the validation split and under the strict protocol, or `reward`
     search: Search = field(default_factory=Search)  # for validation, and the saved model's default
     views: Views = "first"
     precision: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
     # With any reward, self-critical training replaces the method's objective. Each value is a weight.
-    rewards: dict[RewardName, NonNegative] = field(default_factory=dict)
+    rewards: dict[str, NonNegative] = field(default_factory=dict)
     nll_weight: NonNegative = 0.01  # of the true report's cross-entropy, beside the rewards
 
     def __post_init__(self) -> None:
         # A weight of 0 takes out a reward that a lower layer of the settings gave.
         object.__setattr__(self, "rewards", {name: w for name, w in sorted(self.rewards.items()) if w})
+        for name in self.scores:
+            score_name(name)
+
+    @property
+    def scores(self) -> list[str]:
+        """All that it selects on or rewards."""
+        return [self.select, *self.rewards] if self.select != "reward" else [*self.rewards]
+
+    @property
+    def watched(self) -> str:
+        """The column of the history that chooses the checkpoint."""
+        return f"val_{self.select if self.select == 'reward' else score_name(self.select)}"
+
+    @property
+    def direction(self) -> int:
+        """1 if more of that is better, otherwise -1."""
+        return 1 if self.select == "reward" else direction(get_metric(self.select))
 
 
 @dataclass(frozen=True)
@@ -75,7 +88,9 @@ class Recipe:
 
     @property
     def needs_labeller(self) -> bool:
-        scores = (self.train.select, *self.train.rewards)
-        return get_method(self.method).uses_labeller(self.model) or any(
-            s.startswith("clinical") for s in scores
-        )
+        metrics = map(get_metric, self.train.scores)
+        return get_method(self.method).uses_labeller(self.model) or any(m.needs_labeller for m in metrics)
+
+    @property
+    def context(self) -> tuple[str, ...]:
+        return tuple(get_method(self.method).reads_context(self.model))

@@ -10,6 +10,7 @@ from medreport.data.vocabulary import SPECIALS, Vocabulary
 from medreport.errors import MedreportError
 from medreport.methods.base import Method, Parts
 from medreport.methods.registry import get_method
+from medreport.nn.speed import speed_up
 from medreport.training.model_folder import load_model
 from medreport.training.settings import Recipe
 
@@ -18,15 +19,16 @@ def starting_model(recipe: Recipe, vocabulary: Vocabulary, start: Path | None) -
     """The words of the model folder `start` are kept, after the data set's own, whose numbers stay valid."""
     method = get_method(recipe.method)
     if start is None:
-        return method(recipe.model, Parts(vocabulary, recipe.trunk))
+        return speed_up(method(recipe.model, Parts(vocabulary, recipe.trunk)))
     source = load_model(start)[0]
-    words = list(dict.fromkeys([*vocabulary.tokens, *source.vocabulary.tokens]))[len(SPECIALS) :]
+    known = source.parts.vocabulary.tokens
+    words = list(dict.fromkeys([*vocabulary.tokens, *known]))[len(SPECIALS) :]
     parts = Parts(Vocabulary(words, vocabulary.max_length), recipe.trunk, deepcopy(source.parts.assets))
-    model = method(recipe.model, parts)
+    model = speed_up(method(recipe.model, parts))
 
-    numbers = {word: number for number, word in enumerate(model.vocabulary.tokens)}
-    places = torch.tensor([numbers[word] for word in source.vocabulary.tokens])
-    growth = {} if source.vocabulary.tokens == model.vocabulary.tokens else _growth(source)
+    numbers = {word: number for number, word in enumerate(parts.vocabulary.tokens)}
+    places = torch.tensor([numbers[word] for word in known])
+    growth = {} if known == parts.vocabulary.tokens else _growth(source)
     weights = model.state_dict()
     for name, value in source.state_dict().items():
         rows = growth.get(name, [0] * value.ndim)
@@ -43,7 +45,8 @@ def starting_model(recipe: Recipe, vocabulary: Vocabulary, start: Path | None) -
 
 def _growth(model: Method) -> dict[str, list[int]]:
     """By how much each tensor's dimensions grow with one more word. A GRU's three gates make it 3."""
-    larger = Vocabulary([*model.vocabulary.tokens[len(SPECIALS) :], ""], model.vocabulary.max_length)
+    vocabulary = model.parts.vocabulary
+    larger = Vocabulary([*vocabulary.tokens[len(SPECIALS) :], ""], vocabulary.max_length)
     probe = type(model)(model.settings, Parts(larger, model.parts.trunk, model.parts.assets)).state_dict()
     return {
         name: [after - before for after, before in zip(probe[name].shape, value.shape, strict=True)]

@@ -4,6 +4,7 @@ import ast
 import logging
 import re
 from collections import defaultdict
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -64,13 +65,13 @@ def read(path: Path, source: Source) -> Reading:
     return table.reading()
 
 
-def read_images(path: Path, source: Source) -> Reading:
-    """Each study's id, images and views, from a table that need hold nothing else."""
+def read_images(path: Path, source: Source, also: Sequence[str] = ()) -> Reading:
+    """Each study's id, images, views and columns `also`, from a table that need hold nothing else."""
     frame = _read(path, source, reports=False)
     usual = [NAMES["id"], NAMES["image"], NAMES["view"]]
     names = [*usual, *([name] for name in (*source.columns.values(), *_WIDE))]
     wanted = {find_column(frame, each) for each in names}
-    frame = frame[[column for column in frame if column in wanted]].assign(report="")
+    frame = frame[[column for column in frame if column in wanted or column in also]].assign(report="")
     return _Table(path, frame, source).reading()
 
 

@@ -14,13 +14,11 @@ from medreport.data.vocabulary import PAD, START
 from medreport.decoding.phrases import LONGEST, PhraseGuide, commonest, held_by
 from medreport.decoding.search import Search, beam_search
 from medreport.errors import MedreportError
-from medreport.methods.base import Course, Epoch, Losses, Method, Parts, Report, nll
+from medreport.methods.base import Course, Epoch, Losses, Method, Parts, Report, nll, word_vocabulary
 from medreport.methods.grounded.probe import Probe
 from medreport.methods.grounded.wording import Sentences, Wording
 from medreport.methods.token_mixer import TailoredDecoder
-from medreport.nn.dropout import Dropout
 from medreport.nn.layers import Dimensions
-from medreport.nn.linear import Linear
 from medreport.nn.state import State
 from medreport.nn.trunks import TrunkSettings
 from medreport.settings import Count, NonNegative, Range, Share
@@ -55,11 +53,11 @@ class Grounded(Method):
         channels, width = self.vision.channels, settings.width
         self.probe = Probe(parts.assets.setdefault("probe", {}), SIDE**2, channels)
         self.wording = Wording(parts.assets.setdefault("wording", {}))
-        self.image_tokens = Linear(channels, width)
+        self.image_tokens = nn.Linear(channels, width)
         self.places = nn.Parameter(0.3 * torch.randn(2 * SIDE**2, width))
         self.findings_token = nn.Parameter(torch.randn(self.probe.classes, width))
-        self.dropout = Dropout(settings.prompt_dropout)
-        self.decoder = TailoredDecoder(len(self.vocabulary), settings)
+        self.dropout = nn.Dropout(settings.prompt_dropout)
+        self.decoder = TailoredDecoder(len(word_vocabulary(self)), settings)
 
     # The model
 
@@ -134,7 +132,7 @@ class Grounded(Method):
     @torch.no_grad()
     def prepare(self, course: Course) -> None:
         """Fits the probe and the wording, and puts each training report's findings first."""
-        s, samples, vocabulary = self.settings, course.training.samples, self.vocabulary
+        s, samples, vocabulary = self.settings, course.training.samples, word_vocabulary(self)
         label = course.findings or (lambda texts: np.zeros((len(texts), 1), dtype=bool))
         truth = course.truth(samples) if course.findings else label([""] * len(samples))
         self.truth = torch.from_numpy(truth).float()

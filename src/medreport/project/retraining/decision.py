@@ -4,11 +4,9 @@ import tempfile
 from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 
 from medreport.data.splits import PROMOTION
-from medreport.data.text import tokenise
 from medreport.data.vocabulary import Vocabulary
 from medreport.files import read_json
 from medreport.metrics.labellers import get_labeller
@@ -89,11 +87,9 @@ def _floor(name: str, record: dict, candidate: Candidate, hardware: Hardware, ou
 def _write(folder: Path, studies: pd.DataFrame, layout: Layout, hardware: Hardware) -> list[str]:
     """As the model would when served: with its own vocabulary, views and search."""
     model, recipe = load_model(folder)
-    encode, training = model.vocabulary.encode, recipe.train
-    tokens = [[np.array(encode(tokenise(text))) for text in texts] for texts in studies["reports"]]
-    encoded = studies.assign(tokens=pd.Series(tokens, studies.index, dtype=object))
+    training = recipe.train
     model.to(claim(hardware))
-    table = predict(model, encoded, training.views, training.search, layout.cache, hardware.decode_batch)
+    table = predict(model, studies, training.views, training.search, layout.cache, hardware.decode_batch)
     return list(table["prediction"])
 
 

@@ -8,12 +8,13 @@ import numpy as np
 import pandas as pd
 
 from medreport.errors import MedreportError
+from medreport.metrics.clinical import Clinical
 from medreport.metrics.diversity import collapse_warning, distinct_share
 from medreport.metrics.labellers import Labeller
-from medreport.metrics.measures import Findings
+from medreport.metrics.labels import Labels
 from medreport.metrics.prepared import Prepared, Training
 from medreport.metrics.protocols import Strict
-from medreport.metrics.resampling import Resampler, interval, p_value
+from medreport.metrics.resampling import Resampler
 from medreport.project.retraining.settings import Retrain
 
 RESAMPLES = 2000
@@ -38,21 +39,18 @@ class Contest:
         uncertain: Literal["negative", "positive"] = "negative",
     ) -> None:
         self._references, self._written, self._settings = list(studies["reports"]), written, settings
-        self._patients = pd.factorize(studies["patient"])[0]
-        self._resampler = Resampler(RESAMPLES, 0)
-        texts, metric = list(chain(*written.values())), settings.metric
-        prepared = Prepared(Strict(), self._references, texts, Training(None, 0, 0))
-        language = prepared.language("bleu" if metric.startswith("bleu") else metric)
-        if language is None:
+        # A patient's studies are alike, so they are drawn, and change sides, together.
+        self._resampler = Resampler(RESAMPLES, 0, pd.factorize(studies["patient"])[0])
+        prepared = Prepared(Strict(), self._references, chain(*written.values()), Training(None, 0, 0))
+        if (language := prepared.language(settings.metric)) is None:
             raise MedreportError("CIDEr needs references that differ. Choose another retrain.metric.")
         self._language = language
-        measures = {str(metric): language}
-        if labeller:
-            measures[settings.clinical] = Findings(labeller, self._references, texts, uncertain).measure()
-        whole = np.ones((1, len(studies)))
+        measures = {str(settings.metric): language}
+        if labeller and (clinical := prepared.measure(Clinical(labels=Labels(labeller, uncertain)))):
+            measures[settings.clinical] = clinical
         self.scores = {
             model: {
-                **{k: float(m.formula(m.statistics(own), whole)[k, ""][0]) for k, m in measures.items()},
+                **{name: measure.value(name, own) for name, measure in measures.items()},
                 "distinct": distinct_share(own),
             }
             for model, own in written.items()
@@ -91,26 +89,11 @@ class Contest:
             yield Check("Clinical F1 is known", None, "The data set has no labeller.")
 
     def _paired(self, name: str, rival: np.ndarray) -> Check:
-        """A one-sided randomisation test. A patient's studies are alike, so they change sides together."""
-        key, alpha = (self._settings.metric, ""), self._settings.alpha
-        ours, theirs = map(self._by_patient, (self._language.statistics(self._written["candidate"]), rival))
-        sizes = np.bincount(self._patients)
-
-        def formula(rows: np.ndarray, weights: np.ndarray) -> dict[tuple[str, str], np.ndarray]:
-            # `rows` are patients' totals, once or twice over. A mean must still be a mean over studies.
-            counts = np.resize(sizes, len(rows))
-            return self._language.formula((rows.T / counts).T, weights * counts)
-
-        a, b = (self._resampler.bootstrap(formula, side)[key] for side in (ours, theirs))
-        p = p_value(self._resampler.swapped_differences(formula, ours, theirs)[key], two_sided=False)
-        low, high = interval(a - b)
+        metric, alpha = self._settings.metric, self._settings.alpha
+        ours = self._language.statistics(self._written["candidate"])
+        a, b, _, low, high, p = self._resampler.difference(self._language.formula, ours, rival, 1)[metric, ""]
         reason = (
-            f"{key[0]} {a[0]:.3f} against {b[0]:.3f}; 95% interval of the difference {low:+.3f} to "
+            f"{metric} {a:.3f} against {b:.3f}; 95% interval of the difference {low:+.3f} to "
             f"{high:+.3f}; p = {p:.3g}, and at most {alpha:g} is needed."
         )
-        return Check(name, bool(a[0] > b[0] and p <= alpha), reason)
-
-    def _by_patient(self, statistics: np.ndarray) -> np.ndarray:
-        totals = np.zeros((self._patients.max() + 1, *statistics.shape[1:]))
-        np.add.at(totals, self._patients, statistics)
-        return totals
+        return Check(name, bool(a > b and p <= alpha), reason)

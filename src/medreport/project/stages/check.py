@@ -1,6 +1,6 @@
 """Refuses, before any training, the settings that only the studies can show to be wrong."""
 
-from medreport.data.studies import read_studies
+from medreport.data.studies import COLUMNS, read_studies
 from medreport.errors import MedreportError
 from medreport.metrics.labellers import check_recognises, get_labeller
 from medreport.project.layout import Layout
@@ -18,6 +18,11 @@ def run(layout: Layout) -> None:
     for column in plan["by"]:
         if column not in studies:
             raise unknown("column in scoring.by:", column, studies.columns)
+    for column in plan["context"]:
+        if column not in (
+            own := studies.columns.drop(list(COLUMNS))
+        ):  # the others would give the answer away
+            raise unknown("column that a method reads as context:", column, own)
     if labeller := get_labeller(plan["labeller"]):
         check_recognises(
             labeller, [texts[0] for texts in studies.loc[studies["split"] == "train", "reports"]]

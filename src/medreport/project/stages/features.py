@@ -1,4 +1,7 @@
-"""Fills the feature cache for training and validation, and writes each experiment its trunk's manifest."""
+"""Fills the feature cache for training and validation, and writes each experiment its trunk's manifest.
+
+The manifest also fingerprints the user's files that the run reads. DVC would count a comment in them.
+"""
 
 from functools import partial
 from itertools import chain
@@ -8,9 +11,11 @@ import pandas as pd
 
 from medreport.data.samples import Views, select
 from medreport.files import digest, replacing, write_json
+from medreport.nn.speed import speed_up
 from medreport.nn.trunks import TrunkSettings
 from medreport.nn.vision import Vision
 from medreport.project.layout import Layout
+from medreport.project.links import linked_digest
 from medreport.training.hardware import claim
 from medreport.training.inputs import features_of, open_cache, read_encoded, variants_of
 from medreport.training.settings import Hardware
@@ -24,11 +29,12 @@ def run(layout: Layout) -> None:
             if key not in manifests:
                 # A run that starts from a model takes that model's trunk, and fills its cache itself.
                 manifests[key] = _cache(layout, studies, TrunkSettings(**trunk), views) if trunk else {}
-            write_json(folder / f"{name}.json", manifests[key])
+            files = linked_digest(layout.links / "train" / name)
+            write_json(folder / f"{name}.json", manifests[key] | {"files": files})
 
 
 def _cache(layout: Layout, studies: pd.DataFrame, trunk: TrunkSettings, views: Views) -> dict[str, Any]:
-    vision = Vision(trunk, {})  # built even for fine-tuning, so that a wrong name fails now
+    vision = speed_up(Vision(trunk, {}))  # built even for fine-tuning, so that a wrong name fails now
     if trunk.fine_tune:
         return {"cache": None}
     vision.to(claim(Hardware(**layout.plan("hardware"))))

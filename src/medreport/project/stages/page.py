@@ -34,7 +34,9 @@ def run(layout: Layout) -> None:
     sources, r2gen = choose(read_results(layout.results), dataset, shown)
     scores, rows = sources[0], read_rows(layout, plan, sources[0].split)
     histories = read_histories(layout, plan)
-    tables = dataset_tables(sources, r2gen, rows, Corpus(studies), lowest_shares(histories), shown.digits)
+    tables = dataset_tables(
+        sources, r2gen, rows, Corpus(studies), lowest_shares(histories), shown.digits, plan["metrics"]
+    )
     cases = _cases(layout, plan, settings, rows, studies, scores.split) if settings.cases else None
 
     def page(cases: Cases | None, withheld: str = "") -> str:
@@ -66,7 +68,7 @@ def _cases(
             from medreport.project.overlays import draw_overlays
 
             model = layout.run(row.name, seed) / "model"
-            overlays[row.name] = draw_overlays(model, studies, plan["decode"], OVERLAY_SIZE)
+            overlays[row.name] = draw_overlays(model, studies, plan["decode"], OVERLAY_SIZE, table)
     written = {
         row.name: pd.read_parquet(layout.prediction(row.name, seed, split)).set_index("id")["prediction"]
         for row in rows

@@ -9,11 +9,14 @@ from dataclasses import asdict
 from itertools import chain
 from pathlib import Path
 
-import torch
+import numpy as np
 
 from medreport.files import digest, replacing, write_json
 from medreport.methods.registry import get_method
+from medreport.metrics.base import References
 from medreport.metrics.labellers import check_labeller_name
+from medreport.metrics.meteor import MeteorScore
+from medreport.metrics.registry import get_metric, score_name
 from medreport.plugins import file_of
 from medreport.project.code import code_digest
 from medreport.project.layout import Layout
@@ -21,7 +24,9 @@ from medreport.project.params import read_params
 from medreport.project.settings import Params, Values
 from medreport.project.watching import raw_paths, watch
 from medreport.training.hardware import claim, compute_type
-from medreport.training.rewards import OUTSIDE_MODELS, TITLES
+
+# A model depends on the metrics that it is trained by, and not on which others there are.
+_REGISTRY = "medreport.metrics.registry"
 
 log = logging.getLogger(__name__)
 
@@ -33,16 +38,20 @@ def run() -> None:
     for name in params.experiments:
         compute_type(params.recipe(name).train.precision, device)
 
-    rewards = {reward for name in params.experiments for reward in params.recipe(name).train.rewards}
-    for reward in sorted(rewards & set(OUTSIDE_MODELS)):  # now, and not after hours of supervised training
-        OUTSIDE_MODELS[reward](torch.device("cpu"))(["no effusion."], ["No effusion."])
+    used = (score for name in params.experiments for score in params.recipe(name).train.scores)
+    for metric in dict.fromkeys(map(get_metric, [*used, *params.scoring.metrics])):
+        if not metric.needs_labeller and metric is not MeteorScore:  # now, and not after hours of training
+            texts = ["no effusion", "a small effusion"]
+            measure = metric().measure(References([[text] for text in texts], texts))
+            measure.formula(measure.statistics(texts), np.ones((1, len(texts))))
 
     layout = Layout(params.dataset)
     plans = _plans(params, layout)
     with replacing(layout.plans) as folder:
         write_json(folder / "hardware.json", asdict(params.hardware))
         for stage, plan in plans.items():
-            write_json(folder / f"{stage}.json", {**plan, "code": code_digest(_stage(stage))})
+            code = code_digest(_stage(stage), skip=[_REGISTRY] if stage in ("features", "predict") else [])
+            write_json(folder / f"{stage}.json", {**plan, "code": code})
         for name in params.experiments:
             write_json(folder / "train" / f"{name}.json", _training_plan(params, name))
     watch(params, layout.links)
@@ -66,10 +75,12 @@ def _plans(params: Params, layout: Layout) -> dict[str, Values]:
         name: [None if params.experiments[name].start else asdict(recipe.trunk), recipe.train.views]
         for name, recipe in sorted(recipes.items())
     }
+    context = sorted({column for recipe in recipes.values() for column in recipe.context})
     fetch = None if data.path else params.dataset
     runs = {"seeds": {name: params.seeds_of(name) for name in sorted(names)}}
     rows = [_row(params, name) for name in names]
     about = {"size": params.size, "synthetic": fetch == "demo", "rows": rows, **runs}
+    about["metrics"] = params.scoring.metrics
     text = {"min_count": data.min_count, "max_length": data.max_length}
     source = data.source | {key: path and path.as_posix() for key, path in raw_paths(params).items()}
     return {
@@ -78,7 +89,12 @@ def _plans(params: Params, layout: Layout) -> dict[str, Values]:
             "source": {**source, "path": source["path"] or layout.fetched.as_posix()},
             "restricted": params.restricted,
         },
-        "check": {"labeller": data.labeller, "splits": params.scoring.splits, "by": params.scoring.by},
+        "check": {
+            "labeller": data.labeller,
+            "splits": params.scoring.splits,
+            "by": params.scoring.by,
+            "context": context,
+        },
         "vocab": text,
         "features": {"trunks": trunks},
         "predict": {**runs, "splits": params.scoring.splits, "decode": params.decode},
@@ -107,7 +123,12 @@ def _plans(params: Params, layout: Layout) -> dict[str, Values]:
 
 def _training_plan(params: Params, name: str) -> Values:
     experiment, recipe = params.experiments[name], params.recipe(name)
-    skip = ["medreport.project.recording", *([] if recipe.needs_labeller else ["medreport.project.clinic"])]
+    skip = [
+        _REGISTRY,
+        "medreport.project.recording",
+        *["medreport.metrics.labels"] * (not recipe.needs_labeller),
+    ]
+    metrics = (file_of(score) or Path(inspect.getfile(get_metric(score))) for score in recipe.train.scores)
     method = file_of(recipe.method) or Path(inspect.getfile(get_method(recipe.method)))
     return {
         # A user's method can change without a new plan, so its defaults are left for the run to fill in.
@@ -115,7 +136,7 @@ def _training_plan(params: Params, name: str) -> Values:
         "labeller": params.data.labeller if recipe.needs_labeller else "none",
         "start_from": experiment.start_from,
         "init_from": experiment.folder and experiment.folder.as_posix(),
-        "code": code_digest(_stage("train"), method, skip=skip),
+        "code": code_digest(_stage("train"), method, *metrics, skip=skip),
     }
 
 
@@ -128,11 +149,7 @@ def _row(params: Params, name: str) -> Values:
         start = (
             (source.title or experiment.start_from) if source else "a model from outside this data set's runs"
         )
-        aim = (
-            f", self-critically, rewarding {' and '.join(TITLES[each] for each in rewards)}"
-            if rewards
-            else ""
-        )
+        aim = f", self-critically, rewarding {' and '.join(map(_reward_title, rewards))}" if rewards else ""
         notes.append(f"Fine-tuned from {start}{aim}.")
     notes.append(method.footnote(recipe.model, recipe.trunk, rewards))
     if method.uses_labeller(recipe.model) and params.data.labeller == "none":
@@ -145,6 +162,10 @@ def _row(params: Params, name: str) -> Values:
         "ceiling": method.reads_report(recipe.model),
         "note": " ".join(filter(None, notes)),
     }
+
+
+def _reward_title(name: str) -> str:
+    return "clinical F1" if name == "clinical_f1" else get_metric(name).titles()[score_name(name)]
 
 
 def _changes(params: Params, name: str) -> Values:

@@ -1,10 +1,12 @@
 """Logs whatever MLflow lacks of the current runs, those that DVC restored from its cache included."""
 
+import re
 from typing import Any
 
 import pandas as pd
 
 from medreport.files import read_json
+from medreport.metrics.registry import titles
 from medreport.metrics.results import read_results
 from medreport.project.histories import read_epochs
 from medreport.project.layout import Layout, home
@@ -12,17 +14,14 @@ from medreport.project.recording import labels_of
 from medreport.tracking.runs import Tracker
 
 SAMPLES = 20
-LOGGED = (
-    r"(bleu\d|meteor|rouge_l|cider|clinical_f1_[a-z]+)(_shuffled)?"
-    r"|distinct|repetitive|cut_off|exposure_bias_.*"
-)
+LOGGED = r"distinct|repetitive|cut_off|exposure_bias_.*"  # beside the headline scores and their floors
 
 
 def run(layout: Layout) -> None:
     plan, results, tracker = layout.plan("track"), read_results(layout.results), Tracker(home())
-    results = results[
-        (results["subset"] == "all") & (results["class"] == "") & results["metric"].str.fullmatch(LOGGED)
-    ]
+    logged = "|".join([LOGGED, *(f"{re.escape(name)}(_shuffled)?" for name in titles(plan["metrics"]))])
+    whole = (results["subset"] == "all") & (results["class"] == "")
+    results = results[whole & results["metric"].str.fullmatch(logged)]
     results = results.dropna(subset="value")
     results["name"] = results["split"] + "." + results["protocol"] + "." + results["metric"]
     signatures = {f"signature.{r.split}.{r.protocol}": r.signature for r in results.itertuples()}

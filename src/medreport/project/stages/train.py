@@ -11,7 +11,7 @@ from medreport.errors import MedreportError
 from medreport.files import digest, file_digest, replacing, write_json
 from medreport.project.layout import Layout
 from medreport.project.links import linked_digest
-from medreport.project.recording import git_commit, recording
+from medreport.project.recording import git_commit, library_versions, recording
 from medreport.training import processes
 from medreport.training.hardware import claim
 from medreport.training.inputs import read_encoded
@@ -59,26 +59,29 @@ def _train(layout: Layout, experiment: str, seed: int, hardware: Hardware) -> No
         "data": data,
         "code": plan["code"],
         "commit": git_commit(),
+        "libraries": library_versions(),
         "device": claim(hardware).type,
         "checkpoint": checkpoint,
         "start": plan["start_from"] or plan["init_from"],
         "recipe": recipe.to_dict(),
     }
-    clinic = None
+    findings = None
     if plan["labeller"] != "none":
-        from medreport.project.clinic import make_clinic
+        from medreport.metrics.labels import get_labels
 
-        clinic = make_clinic(plan["labeller"])
+        findings = get_labels(plan["labeller"])
     studies, vocabulary = read_encoded(layout.studies, layout.tokens), Vocabulary.load(layout.vocabulary)
 
     out = layout.run(experiment, seed)
     if ranks.rank():  # the first process alone writes and logs
-        train(recipe, seed, studies, vocabulary, out / "model", place, clinic, start=start)
+        train(recipe, seed, studies, vocabulary, out / "model", place, findings, start=start)
         return
     with recording(layout, record) as watch, replacing(out) as folder:
-        progress = train(recipe, seed, studies, vocabulary, folder / "model", place, clinic, watch, start)
-        key = f"val_{recipe.train.select}"
-        gain = progress.history[progress.best_epoch - 1][key] - progress.start[key] if start else None
+        progress = train(recipe, seed, studies, vocabulary, folder / "model", place, findings, watch, start)
+        key, sign = recipe.train.watched, recipe.train.direction
+        gain = (
+            sign * (progress.history[progress.best_epoch - 1][key] - progress.start[key]) if start else None
+        )
         pd.DataFrame(progress.rows or {"epoch": []}).to_csv(folder / "history.csv", index=False)
         write_json(folder / "run.json", {**record, "best_epoch": progress.best_epoch, "gain": gain})
     if progress.best_epoch:

@@ -2,10 +2,10 @@
 
 import re
 
-_SENTENCE_END = re.compile(r"(?<=[.!?])\s+|(?<=。)")
+SENTENCE_END = re.compile(r"(?<=[.!?])\s+|(?<=。)")
 
 
 def sentences(report: str) -> list[str]:
     """Each begins with a capital; nothing else is changed."""
-    parts = _SENTENCE_END.split(" ".join(report.split()))
+    parts = SENTENCE_END.split(" ".join(report.split()))
     return [part[0].upper() + part[1:] for part in parts if part]

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from medreport.metrics.registry import DEFAULT, titles
 from medreport.reporting.compose import is_floor
 from medreport.reporting.rows import GROUPS, Row
 from medreport.reporting.scores import Key, Scores
@@ -10,11 +11,7 @@ from medreport.reporting.table import Cell
 
 # In the order in which they become headlines.
 METRICS = {
-    "bleu4": "BLEU-4",
-    "cider": "CIDEr",
-    "clinical_f1_macro": "Clinical F1 macro",
-    "rouge_l": "ROUGE-L",
-    "meteor": "METEOR",
+    name: titles(DEFAULT)[name] for name in ("bleu4", "cider", "clinical_f1_macro", "rouge_l", "meteor")
 }
 _HEADLINES = 3
 

@@ -1,23 +1,30 @@
 """RadGraph F1 (Delbrouck et al., Findings of EMNLP 2022), through the `radgraph` package."""
 
+import importlib.util
 import sys
 import tempfile
 from collections.abc import Sequence
 from contextlib import redirect_stdout
 from pathlib import Path
+from typing import Any
 
 import numpy as np
-import torch
 from filelock import FileLock
 
 from medreport.errors import MedreportError
+from medreport.metrics.base import Metric, References, best_reference
 
 
-class RadGraphF1:
+class RadGraphF1(Metric):
     """Entities match by their text, their label and whether they have a relation."""
 
-    def __init__(self, device: torch.device) -> None:
-        self.device = device
+    signature = "radgraph,partial"
+    as_written = True
+
+    def __init__(self, device: Any = "cpu", labels: Any = None) -> None:
+        import torch
+
+        super().__init__(device := torch.device(device), labels)
         _restore_tokeniser_methods()
         index = (device.index or 0) if device.type == "cuda" else -1
         try:
@@ -32,12 +39,28 @@ class RadGraphF1:
         except Exception as error:
             raise MedreportError(
                 f"The radgraph package cannot load its model ({type(error).__name__}: {error}). Check the "
-                "connection to the Hugging Face hub, or choose other train.rewards."
+                "connection to the Hugging Face hub, or choose another metric."
             ) from error
 
-    @torch.no_grad()
+    @classmethod
+    def titles(cls) -> dict[str, str]:
+        return {"radgraph": "RadGraph F1"}
+
+    @classmethod
+    def check(cls) -> None:
+        if importlib.util.find_spec("radgraph") is None:
+            raise MedreportError(
+                "The metric radgraph needs the radgraph package, which is medreport's extra of that name. "
+                "Install it, or choose another; the tables will say which."
+            )
+
+    def statistics(self, predictions: Sequence[str], references: References) -> np.ndarray:
+        return best_reference(self, predictions, references)
+
     def __call__(self, written: Sequence[str], true: Sequence[str]) -> np.ndarray:
-        with torch.autocast(self.device.type, enabled=False):
+        import torch
+
+        with torch.no_grad(), torch.autocast(self.device.type, enabled=False):
             return np.array(self.scorer(refs=list(true), hyps=list(written))[1], dtype=float)
 
 

@@ -1,0 +1,132 @@
+"""Every metric in one shape: statistics for each study, then a score from their sums."""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, ClassVar
+
+import numpy as np
+
+from medreport.errors import MedreportError
+from medreport.metrics.language import Corpus
+from medreport.metrics.resampling import Formula, Scores
+
+
+class References(list[Sequence[str]]):
+    """Each study's references. `candidates` are all the texts that will be scored against them."""
+
+    def __init__(
+        self,
+        references: Iterable[Sequence[str]],
+        candidates: Iterable[str],
+        training_words: Callable[[], Counter[str] | None] = lambda: None,
+        documents: Corpus | None = None,
+    ) -> None:
+        super().__init__(references)
+        self.training_words, self._rest = training_words, (candidates, documents)
+
+    @cached_property
+    def corpus(self) -> Corpus:
+        return Corpus(self, *self._rest)
+
+
+class Metric:
+    """A subclass needs only `statistics`. Its score takes its name: `WordRecall` gives `word_recall`."""
+
+    title: ClassVar[str] = ""  # in tables
+    higher_is_better: ClassVar[bool] = True
+    signature: ClassVar[str] = ""  # whatever else decides the numbers, such as a model's name
+    as_written: ClassVar[bool] = False  # it reads texts that no protocol has touched
+    needs_labeller: ClassVar[bool] = False  # it calls `labels`
+    additive: ClassVar[bool] = True  # shuffles may be averaged as statistics, which is quicker than as scores
+
+    def __init__(self, device: Any = "cpu", labels: Any = None) -> None:
+        """`labels` takes reports, and gives (reports, classes) truth values."""
+        self.device, self.labels = device, labels
+
+    def statistics(self, predictions: Sequence[str], references: References) -> np.ndarray:
+        """A number, or a row of numbers, for each study."""
+        raise NotImplementedError
+
+    def score(self, sums: np.ndarray, studies: np.ndarray) -> np.ndarray | Scores:
+        """One value for each row of `sums`, which adds up the statistics of so many `studies`."""
+        return (sums.T / studies).T
+
+    def undefined(self, references: References) -> str:
+        """Why these studies have no such score, if they have none."""
+        return ""
+
+    @classmethod
+    def titles(cls) -> dict[str, str]:
+        """The scores that get floors, paired tests, subsets and a column, and that training can aim at."""
+        return {snake_case(cls.__name__): cls.title or cls.__name__}
+
+    @classmethod
+    def check(cls) -> None:
+        """Raises `MedreportError` if it cannot run here."""
+
+    def measure(self, references: References, read: Callable[[str], str] = str) -> "Measure":
+        """On these studies. `read` is what a protocol does to a prediction."""
+
+        def statistics(predictions: Sequence[str]) -> np.ndarray:
+            found = np.asarray(self.statistics(list(map(read, predictions)), references), dtype=float)
+            if found.shape[:1] != (len(predictions),) or found.ndim > 2 or not np.isfinite(found).all():
+                raise MedreportError(
+                    f"{type(self).__name__}.statistics must give a finite number, or a row of them, for each "
+                    f"of {len(predictions)} studies. It gave shape {found.shape}."
+                )
+            return found
+
+        return Measure(statistics, self.formula, self.additive, tuple(self.titles()), direction(type(self)))
+
+    def formula(self, statistics: np.ndarray, weights: np.ndarray) -> Scores:
+        return self.scores(weights @ statistics, weights.sum(axis=1))
+
+    def scores(self, sums: np.ndarray, studies: np.ndarray) -> Scores:
+        """`score`, by name."""
+        with np.errstate(divide="ignore", invalid="ignore"):
+            scores = self.score(sums, studies)
+        if isinstance(scores, dict):
+            return scores
+        if np.shape(scores) != (len(sums),):
+            raise MedreportError(f"{type(self).__name__}.score must give one value for each row of its sums.")
+        return {(next(iter(self.titles())), ""): scores}
+
+
+@dataclass(frozen=True)
+class Measure:
+    """A metric on one set of studies."""
+
+    statistics: Callable[[Sequence[str]], np.ndarray]
+    formula: Formula
+    additive: bool = True
+    names: tuple[str, ...] = ()
+    direction: int = 1
+
+    def headline(self, statistics: np.ndarray, weights: np.ndarray) -> Scores:
+        """`formula`, for the scores that have a title."""
+        return {key: x for key, x in self.formula(statistics, weights).items() if key[0] in self.names}
+
+    def value(self, name: str, predictions: Sequence[str]) -> float:
+        return float(self.formula(self.statistics(predictions), np.ones((1, len(predictions))))[name, ""][0])
+
+
+def direction(metric: type[Metric]) -> int:
+    return 1 if metric.higher_is_better else -1
+
+
+def snake_case(name: str) -> str:
+    return re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", name).lower()
+
+
+def best_reference(
+    score: Callable[[Sequence[str], Sequence[str]], np.ndarray],
+    predictions: Sequence[str],
+    references: References,
+) -> np.ndarray:
+    """For a `score` of pairs: each study's highest."""
+    pairs = [(text, true) for text, each in zip(predictions, references, strict=True) for true in each]
+    starts = np.cumsum([0, *map(len, references)])[:-1]
+    return np.maximum.reduceat(score(*zip(*pairs, strict=True)), starts)

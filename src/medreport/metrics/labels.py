@@ -1,0 +1,33 @@
+"""A labeller as metrics and methods take it."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+import numpy as np
+
+from medreport.metrics.clinical import positives
+from medreport.metrics.labellers import Labeller, get_labeller
+
+_REMEMBERED = 200_000  # reports; training may write millions
+
+
+class Labels:
+    """Reports -> (reports, classes) truth values. A report that comes again is not read again."""
+
+    def __init__(self, labeller: Labeller, uncertain: Literal["negative", "positive"] = "negative") -> None:
+        self.labeller, self.classes, self._uncertain = labeller, labeller.classes, uncertain
+        self._known: dict[str, np.ndarray] = {}
+
+    def __call__(self, reports: Sequence[str]) -> np.ndarray:
+        if len(self._known) > _REMEMBERED:
+            self._known.clear()
+        if new := [report for report in dict.fromkeys(reports) if report not in self._known]:
+            self._known.update(zip(new, positives(self.labeller(new), self._uncertain), strict=True))
+        return np.array([self._known[report] for report in reports], dtype=bool).reshape(
+            -1, len(self.classes)
+        )
+
+
+def get_labels(name: str) -> Labels | None:
+    """For training. Uncertain findings count as absent, as in both papers, whatever `scoring` says."""
+    return Labels(labeller) if (labeller := get_labeller(name)) else None

@@ -1,0 +1,70 @@
+"""Finds a metric by its name, by the name of one of its scores, or as `my_file.py:Name`."""
+
+from collections.abc import Iterable
+
+from medreport.errors import MedreportError
+from medreport.metrics.base import Metric, snake_case
+from medreport.metrics.bertscore import BertScore
+from medreport.metrics.clinical import Clinical
+from medreport.metrics.meteor import MeteorScore
+from medreport.metrics.overlap import Bleu, Cider, RougeL, TokenF1
+from medreport.metrics.radgraph import RadGraphF1
+from medreport.plugins import file_of, load_class
+from medreport.settings import unknown
+
+METRICS: dict[str, type[Metric]] = {
+    "bleu": Bleu,
+    "meteor": MeteorScore,
+    "rouge_l": RougeL,
+    "cider": Cider,
+    "clinical": Clinical,
+    "token_f1": TokenF1,
+    "bertscore": BertScore,
+    "radgraph": RadGraphF1,
+}
+DEFAULT = ("bleu", "meteor", "rouge_l", "cider", "clinical", "token_f1")
+ALWAYS = ("distinct", "repetitive", "cut_off", "studies")  # these describe the reports, whatever is scored
+_SCORES = {score: name for name, metric in METRICS.items() for score in metric.titles()}
+_SHORT = {"rouge": "rouge_l", "clinical_f1": "clinical_f1_example"}
+
+
+def metric_name(name: str) -> str:
+    """As `scoring.metrics` has it: `bleu` for `bleu4`."""
+    if file_of(name) or name in METRICS:
+        return name
+    if _SHORT.get(name, name) not in _SCORES:
+        raise unknown("metric", name, [*(METRICS | _SCORES), "my_file.py:Name"])
+    return _SCORES[_SHORT.get(name, name)]
+
+
+def score_name(name: str) -> str:
+    """The one score that a setting names. No file is read, so a model can do without its metric's."""
+    if file_of(name):
+        return snake_case(name.rpartition(":")[2])
+    if _SHORT.get(name, name) not in _SCORES:
+        raise unknown("score", name, [*_SCORES, "my_file.py:Name"])
+    return _SHORT.get(name, name)
+
+
+def get_metric(name: str) -> type[Metric]:
+    if not file_of(name):
+        return METRICS[metric_name(name)]
+    found = load_class(name)
+    if not issubclass(found, Metric):
+        raise MedreportError(f"{name} does not name a subclass of medreport.metrics.base.Metric.")
+    if score_name(name) not in found.titles() or set(found.titles()) & {
+        *METRICS,
+        *_SCORES,
+        *ALWAYS,
+        "reward",
+    }:
+        raise MedreportError(
+            f"{name} must give a score named after its class, and none with a built-in name."
+        )
+    return found
+
+
+def titles(names: Iterable[str]) -> dict[str, str]:
+    """The headline scores of these metrics: the default ones' first, in the order of the papers' tables."""
+    metrics = map(get_metric, sorted(names, key=lambda name: [*DEFAULT, name].index(name)))
+    return {score: title for metric in metrics for score, title in metric.titles().items()}

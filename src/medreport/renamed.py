@@ -1,0 +1,63 @@
+"""Every released name that has since moved or been renamed, and the import hook that keeps it working."""
+
+import sys
+from functools import partial
+from importlib import import_module
+from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
+from types import ModuleType
+from typing import Any
+
+MODULES = {
+    "metrics.measures": "released",
+    "project.clinic": "released",
+    "training.bertscore": "metrics.bertscore",
+    "training.radgraph": "metrics.radgraph",
+    "nn.dropout": "nn.speed",
+    "nn.fused": "nn.speed",
+    "nn.linear": "nn.speed",
+}
+# By the module that a name is imported from. A new name lies in the same one, unless it says `module:name`.
+NAMES: dict[str, dict[str, str]] = {
+    "inference.evaluate": {"Options": "_ReleasedOptions"},
+    "metrics.settings": {"Metric": "released:Name"},
+    "released": {"mean_of": "metrics.resampling:mean_of"},
+    "training.rewards": {name: f"released:{name}" for name in ("Cider", "TITLES", "OUTSIDE_MODELS")}
+    | {"Words": "released:Words", "RewardName": "released:Name"},
+    "training.run": {"Clinic": "released:Clinic"},
+    "training.settings": {"Selection": "released:Name"},
+    "nn.speed": {"fixed_weights": "nn.state:fixed_weights"},
+}
+
+
+def install() -> None:
+    sys.meta_path.insert(0, _Hook)
+
+
+class _Hook(SourceFileLoader):
+    @classmethod
+    def find_spec(cls, name: str, path: Any, target: object = None) -> ModuleSpec | None:
+        package, _, module = name.partition(".")
+        if package != __package__ or not (module in MODULES or module in NAMES):
+            return None
+        spec = PathFinder.find_spec(name, path) or ModuleSpec(name, None)
+        spec.loader = cls(name, spec.origin or "")
+        return spec
+
+    def exec_module(self, module: ModuleType) -> None:
+        name = self.name.partition(".")[2]
+        if name in MODULES:
+            sys.modules[self.name] = import_module(f"{__package__}.{MODULES[name]}")
+            return
+        super().exec_module(module)
+        vars(module)["__getattr__"] = partial(_elsewhere, name)
+        for old, new in NAMES[name].items():
+            if ":" not in new:
+                owner = getattr(module, old.split(".")[0]) if "." in old else module  # a method's class
+                setattr(owner, old.split(".")[-1], getattr(owner, new))
+
+
+def _elsewhere(module: str, name: str) -> Any:
+    if name not in NAMES[module]:
+        raise AttributeError(f"module '{__package__}.{module}' has no attribute {name!r}")
+    home, new = NAMES[module][name].split(":")
+    return getattr(import_module(f"{__package__}.{home}"), new)
