@@ -27,8 +27,8 @@ from medreport.project.params import read_params
 from medreport.training.inputs import loader, read_encoded
 from medreport.training.model_folder import load_model
 from medreport.training.predict import predict
-from medreport.training.run import Workplace, train
-from medreport.training.settings import Hardware
+from medreport.training.recipe import Hardware
+from medreport.training.run import RunEnvironment, train
 
 
 def _studies(folder):
@@ -42,7 +42,7 @@ def features(folder, recipe):
 
 def epoch(folder, recipe):
     vocabulary = Vocabulary.load(folder / "text" / "vocabulary.json")
-    place = Workplace(folder / "cache", folder / "checkpoints", "", Hardware(device="cpu"))
+    place = RunEnvironment(folder / "cache", folder / "checkpoints", "", Hardware(device="cpu"))
     train(recipe, 0, _studies(folder), vocabulary, folder / "model", place)
 
 

@@ -19,7 +19,7 @@ from medreport.data.studies import read_studies
 from medreport.errors import MedreportError
 from medreport.metrics.clinical import Clinical
 from medreport.metrics.labels import get_labels
-from medreport.metrics.prepared import Prepared, Training
+from medreport.metrics.prepared import Prepared, TrainingReports
 from medreport.metrics.resampling import Resampler, interval
 from medreport.metrics.results import read_results
 from medreport.project.layout import Layout
@@ -107,7 +107,7 @@ class Draws:
         written = [text for table in tables for text in table["prediction"]]
         forced = [text for table in tables for text in table.get("teacher_forced", ())]
         taught = list(chain(*studies.loc[studies["split"] == "train", "reports"]))
-        training = Training(taught, params.data.max_length, params.data.min_count)
+        training = TrainingReports(taught, params.data.max_length, params.data.min_count)
         references = [list(each) for each in test["reports"]]
         prepared = Prepared(training.protocol("r2gen"), references, written + forced, training)
         self.measures = {name[:4]: prepared.language(name) for name in ("bleu", "cider", "token_f1")}

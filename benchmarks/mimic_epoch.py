@@ -25,7 +25,7 @@ from medreport.methods.registry import get_method
 from medreport.nn.speed import speed_up
 from medreport.nn.trunks import TrunkSettings
 from medreport.project.params import read_params
-from medreport.training.hardware import claim
+from medreport.training.hardware import select_device
 from medreport.training.updates import Updater
 
 WORDS, LENGTHS = 13_876, (20, 100)
@@ -41,7 +41,7 @@ def main() -> None:
     options = parser.parse_args()
 
     params = replace(read_params(Path("params.yaml")), size=options.size)
-    recipe, device = params.recipe(options.experiment), claim(params.hardware)
+    recipe, device = params.recipe(options.experiment), select_device(params.hardware)
     if recipe.method != "token_mixer":
         parser.error(f"{options.experiment} is not an experiment of token_mixer")
     watch = Stopwatch(device, time.process_time if options.cpu_time else time.perf_counter)
@@ -57,7 +57,7 @@ def main() -> None:
     def train(count: int) -> None:
         steps = islice(model.steps(Epoch(course, 1, 1, False, rng, {}, updater.snapshot)), count)
         while losses := updater.next_losses(steps):
-            updater.descend(sum(losses.values()))
+            updater.update(sum(losses.values()))
 
     train(1)
     training = watch.seconds(lambda: train(POOL)) / len(loader.samples)

@@ -21,10 +21,10 @@ from medreport.methods.base import Parts
 from medreport.methods.registry import get_method
 from medreport.nn.speed import speed_up
 from medreport.project.params import read_params
-from medreport.training.hardware import claim
+from medreport.training.hardware import select_device
 from medreport.training.inputs import read_encoded
 from medreport.training.loop import Trainer
-from medreport.training.run import Workplace, make_course
+from medreport.training.run import RunEnvironment, make_course
 
 
 def main() -> None:
@@ -53,13 +53,13 @@ def main() -> None:
         )
 
     model = speed_up(get_method(recipe.method)(recipe.model, Parts(vocabulary, trunk))).to(
-        claim(params.hardware)
+        select_device(params.hardware)
     )
     before = [parameter.detach().clone() for parameter in model.vision.trunk.parameters()][:1]
     with TemporaryDirectory() as scratch:
         folder = Path(scratch)
         course = make_course(
-            model, recipe.train, studies, Workplace(folder, folder, "", params.hardware), None
+            model, recipe.train, studies, RunEnvironment(folder, folder, "", params.hardware), None
         )
         if model.pretraining_epochs:
             model.settings = replace(model.settings, pretraining_epochs=1)

@@ -16,7 +16,7 @@ from medreport.commands.main import command_line
 from medreport.errors import MedreportError, exit_on_error
 from medreport.project.layout import Layout
 from medreport.project.retraining.narrowing import retrain_settings
-from medreport.project.retraining.settings import Retrain
+from medreport.project.retraining.policy import Retrain
 from medreport.startup import quicken
 from pipeline.commits import resolve
 from pipeline.processes import CrashError

@@ -17,7 +17,7 @@ from ruamel.yaml import YAML
 
 from medreport.files import read_json
 from medreport.project.retraining.narrowing import narrow
-from medreport.project.retraining.settings import Retrain
+from medreport.project.retraining.policy import Retrain
 from pipeline.checkout import check_out
 from pipeline.commits import resolve, uncommitted
 from pipeline.processes import Environment, Processes

@@ -10,8 +10,8 @@ from medreport.data.vocabulary import END, PAD, START, Vocabulary
 from medreport.methods.base import Parts
 from medreport.methods.registry import get_method
 from medreport.nn.speed import speed_up
-from medreport.training.run import Workplace
-from medreport.training.settings import Hardware, Recipe
+from medreport.training.recipe import Hardware, Recipe
+from medreport.training.run import RunEnvironment
 
 SIZES = {
     "width": 16, "heads": 2, "layers": 2, "feed_forward": 24, "encoder_layers": 1, "encoder_feed_forward": 24,
@@ -60,7 +60,7 @@ def alone(whole, row):
 
 
 def workplace(folder, inputs="inputs"):
-    return Workplace(folder / "cache", folder / "checkpoints", inputs, Hardware(device="cpu"))
+    return RunEnvironment(folder / "cache", folder / "checkpoints", inputs, Hardware(device="cpu"))
 
 
 def with_gradient(model):

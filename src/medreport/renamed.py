@@ -9,23 +9,42 @@ from typing import Any
 
 MODULES = {
     "metrics.measures": "released",
-    "project.clinic": "released",
-    "training.bertscore": "metrics.bertscore",
-    "training.radgraph": "metrics.radgraph",
+    "metrics.settings": "metrics.scoring",
     "nn.dropout": "nn.speed",
     "nn.fused": "nn.speed",
     "nn.linear": "nn.speed",
+    "project.clinic": "released",
+    "project.retraining.settings": "project.retraining.policy",
+    "project.settings": "project.schema",
+    "reporting.page.settings": "reporting.options",
+    "reporting.settings": "reporting.options",
+    "training.bertscore": "metrics.bertscore",
+    "training.radgraph": "metrics.radgraph",
+    "training.settings": "training.recipe",
 }
-# By the module that a name is imported from. A new name lies in the same one, unless it says `module:name`.
+# By the module, as it is called today. A new name lies in the same one, unless it says `module:name`.
 NAMES: dict[str, dict[str, str]] = {
+    "bench.timing": {"Row": "Timing"},
+    "data.ranks": {"total": "all_reduce", "processes": "world_size"}
+    | {"gathered": "all_gather", "wait_for_all": "barrier"},
     "inference.evaluate": {"Options": "_ReleasedOptions"},
-    "metrics.settings": {"Metric": "released:Name"},
-    "released": {"mean_of": "metrics.resampling:mean_of"},
-    "training.rewards": {name: f"released:{name}" for name in ("Cider", "TITLES", "OUTSIDE_MODELS")}
-    | {"Words": "released:Words", "RewardName": "released:Name"},
-    "training.run": {"Clinic": "released:Clinic"},
-    "training.settings": {"Selection": "released:Name"},
+    "inference.study": {"Study": "StudyInput"},
+    "metrics.prepared": {"Training": "TrainingReports"},
+    "metrics.protocols": {"R2Gen": "R2GenProtocol"},
+    "metrics.scoring": {"Metric": "released:Name"},
     "nn.speed": {"fixed_weights": "nn.state:fixed_weights"},
+    "project.schema": {"Dataset": "DatasetSettings"},
+    "released": {"mean_of": "metrics.resampling:mean_of"},
+    "reporting.corpus": {"Corpus": "DataStatistics"},
+    "reporting.page.cases": {"Study": "ShownStudy", "Report": "ShownReport"},
+    "reporting.page.summary": {"Summary": "PageSummary"},
+    "reporting.review.key": {"Case": "ReviewCase", "Key": "ReviewKey"},
+    "training.hardware": {"claim": "select_device"},
+    "training.recipe": {"Selection": "released:Name"},
+    "training.rewards": {name: f"released:{name}" for name in ("Cider", "TITLES", "OUTSIDE_MODELS", "Words")}
+    | {"RewardName": "released:Name"},
+    "training.run": {"Clinic": "released:Clinic", "Workplace": "RunEnvironment"},
+    "training.updates": {"Updater.descend": "update"},
 }
 
 

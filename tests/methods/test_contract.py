@@ -39,13 +39,13 @@ VARIANTS |= {
 
 @pytest.mark.parametrize(("method", "settings"), VARIANTS.values(), ids=VARIANTS)
 def test_contract(method, settings, phantoms, tmp_path, monkeypatch):
-    reached, trained, descend, save = set(), [], Updater.descend, run.save_model
+    reached, trained, update, save = set(), [], Updater.update, run.save_model
 
     def watched(updater, *args):
-        descend(updater, *args)
+        update(updater, *args)
         reached.update(n for n, p in updater.model.named_parameters() if p.grad is not None and p.grad.any())
 
-    monkeypatch.setattr(Updater, "descend", watched)
+    monkeypatch.setattr(Updater, "update", watched)
     monkeypatch.setattr(run, "save_model", lambda model, *rest: trained.append(model) or save(model, *rest))
     studies, vocabulary = phantoms
     recipe, place = toys.recipe(method, **settings), toys.workplace(tmp_path)

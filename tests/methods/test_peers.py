@@ -15,7 +15,7 @@ from medreport.decoding.search import Search
 from medreport.methods import timer, wcl
 from medreport.methods.base import Course, Epoch, nll
 from medreport.nn.state import State
-from medreport.training.settings import Training
+from medreport.training.recipe import Training
 from medreport.training.updates import Updater
 
 
@@ -137,11 +137,11 @@ def test_timer_rolls_back_the_weights_and_the_optimiser(scores, kept):
         model.policy.actor.bias.data.fill_(1e4)  # it chooses every word
         updater, judged = Updater(model, Training(lr=0.01), torch.device("cpu")), iter(scores)
         model.token_f1 = lambda *args: next(judged)
-        updater.descend(model.losses(toys.batch(seed=1), None)["report"])
+        updater.update(model.losses(toys.batch(seed=1), None)["report"])
         epoch = Epoch(SimpleNamespace(search=Search()), 1, 1, False, None, {}, updater.snapshot)
         for losses in steps_of(model, toys.batch(), epoch):
-            updater.descend(sum(losses.values()))
-        updater.descend(model.losses(toys.batch(seed=2), None)["report"])  # shows the optimiser's state
+            updater.update(sum(losses.values()))
+        updater.update(model.losses(toys.batch(seed=2), None)["report"])  # shows the optimiser's state
         return {name: value for name, value in model.state_dict().items() if "policy" not in name}
 
     def with_unlikelihood(model, batch, epoch):

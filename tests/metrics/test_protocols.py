@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from medreport.metrics.protocols import R2Gen, r2gen_vocabulary, r2gen_words, strict_words
+from medreport.metrics.protocols import R2GenProtocol, r2gen_vocabulary, r2gen_words, strict_words
 
 
 @pytest.mark.parametrize(
@@ -33,7 +33,7 @@ def test_r2gen_cleans_with_its_oddities(text, words):
 
 
 def test_r2gen_cuts_references_only_and_hides_rare_words():
-    protocol = R2Gen(4, r2gen_vocabulary(["a b.", "a b.", "rare"], min_count=2))
+    protocol = R2GenProtocol(4, r2gen_vocabulary(["a b.", "a b.", "rare"], min_count=2))
     assert protocol.reference("A rare b a.") == "a <unk> b"
     assert protocol.prediction("a <unk> b a.") == "a <unk> b a ."
 

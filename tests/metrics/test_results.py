@@ -7,7 +7,7 @@ from pycocoevalcap.cider.cider import Cider
 
 from medreport.errors import MedreportError
 from medreport.metrics.results import read_results, score_runs, write_results
-from medreport.metrics.settings import Scoring
+from medreport.metrics.scoring import Scoring
 
 FINDINGS = [
     "there is cardiomegaly",

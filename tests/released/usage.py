@@ -12,6 +12,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from medreport.training.settings import Hardware
 from ruamel.yaml import YAML
 from typer.testing import CliRunner
 
@@ -25,7 +26,6 @@ from medreport.project.params import read_params
 from medreport.training.inputs import read_encoded
 from medreport.training.model_folder import load_model, read_recipe
 from medreport.training.run import Workplace, checkpoint_path, train
-from medreport.training.settings import Hardware
 
 PROGRAMS = Path(__file__).resolve().with_name("programs")
 DATA, REPORTS = Path("data/phantoms"), Path("reports/phantoms")

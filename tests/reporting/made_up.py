@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 from markdown_it import MarkdownIt
 
+from medreport.reporting.options import Tables
 from medreport.reporting.rows import Row
-from medreport.reporting.settings import Tables
 from medreport.reporting.write import write_tables
 
 COLUMNS = ["experiment", "seed", "split", "protocol", "subset", "class", "metric", "value", "low", "high"]

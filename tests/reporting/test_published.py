@@ -3,8 +3,8 @@ from importlib.resources import files
 import pytest
 from reporting.made_up import ROWS, Page, everything, frame, records, scores, write
 
+from medreport.reporting.options import Tables
 from medreport.reporting.rows import Row
-from medreport.reporting.settings import Tables
 
 
 def published_lines(folder):

@@ -8,8 +8,8 @@ from reporting.made_up import ROWS, Page, records, write
 from medreport.data.demo.findings import draw_findings
 from medreport.data.demo.wording import write_report
 from medreport.metrics.results import read_results, score_runs, write_results
+from medreport.metrics.scoring import Scoring
 from medreport.metrics.selection import language_score
-from medreport.metrics.settings import Scoring
 
 # The share of studies for which a pretend model describes the right findings.
 SKILL = {

@@ -7,8 +7,8 @@ from PIL import Image
 from reporting.made_up import ROWS, Page, everything, frame, records, scores, studies, write
 
 from medreport.errors import MedreportError
+from medreport.reporting.options import Tables
 from medreport.reporting.rows import Row
-from medreport.reporting.settings import Tables
 from medreport.reporting.write import write_joined
 
 TABLES = [

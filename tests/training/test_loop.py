@@ -12,10 +12,10 @@ from medreport.methods.base import Method, Report
 from medreport.metrics.labels import get_labels
 from medreport.training import run, updates
 from medreport.training.checkpoints import Progress
-from medreport.training.hardware import claim, compute_type
+from medreport.training.hardware import compute_type, select_device
 from medreport.training.model_folder import load_model
 from medreport.training.optimiser import make_optimiser, rate_factor
-from medreport.training.settings import Hardware, Training
+from medreport.training.recipe import Hardware, Training
 from medreport.training.updates import Updater
 
 
@@ -49,7 +49,7 @@ def weights(folder):
     ],
 )
 def test_a_stopped_run_resumes_to_the_same_weights(train, tmp_path, monkeypatch, recipe, steps):
-    taken, descend = [], Updater.descend
+    taken, descend = [], Updater.update
 
     def counted(updater, *args):
         taken.append(1)
@@ -194,10 +194,10 @@ def test_device_and_precision_are_detected(monkeypatch, cuda, mps, bf16, device,
     monkeypatch.setattr(torch.cuda, "device_count", lambda: int(cuda))
     monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda including_emulation: bf16)
     monkeypatch.setattr(torch.backends.mps, "is_available", lambda: mps)
-    found = claim(Hardware())
+    found = select_device(Hardware())
     assert (found.type, compute_type("auto", found)) == (device, dtype)
     with pytest.raises(MedreportError, match=r"cuda:3.*Valid: auto.*cpu"):
-        claim(Hardware(device="cuda:3"))
+        select_device(Hardware(device="cuda:3"))
 
 
 def test_a_model_folder_holds_no_pickle_and_a_newer_one_is_refused(train, tmp_path):

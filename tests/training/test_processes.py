@@ -15,8 +15,8 @@ import toys
 from medreport.errors import MedreportError
 from medreport.metrics.labels import get_labels
 from medreport.training import processes, run
-from medreport.training.hardware import claim
-from medreport.training.settings import Hardware
+from medreport.training.hardware import select_device
+from medreport.training.recipe import Hardware
 
 # Batches of 9 are shared unevenly, and the last of the 37 samples' batches cannot be shared at all.
 TRAIN = {"batch_size": 9, "lr": 0.003, "clip": 1.0}
@@ -73,10 +73,10 @@ def test_each_process_takes_its_own_gpu_and_too_few_are_refused(monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
     with pytest.raises(MedreportError, match=r"3 processes need as many CUDA devices.*has 2"):
-        claim(Hardware(processes=3))
+        select_device(Hardware(processes=3))
     monkeypatch.setenv("WORLD_SIZE", "2")
     monkeypatch.setenv("LOCAL_RANK", "1")
-    assert claim(Hardware(processes=2)) == torch.device("cuda:1")
+    assert select_device(Hardware(processes=2)) == torch.device("cuda:1")
 
 
 if __name__ == "__main__":

@@ -55,8 +55,8 @@ def main(arguments: Sequence[str]) -> None:
     from medreport.bench.timing import Stopwatch
     from medreport.bench.workload import SIZES
     from medreport.settings import unknown
-    from medreport.training.hardware import claim
-    from medreport.training.settings import Hardware
+    from medreport.training.hardware import select_device
+    from medreport.training.recipe import Hardware
 
     parts = [part.strip() for part in options.only.split(",")]
     for part in parts:
@@ -68,9 +68,9 @@ def main(arguments: Sequence[str]) -> None:
     if batch := options.batch:
         load = replace(load, batch=batch, decoded=2 * batch, decoded_plainly=max(1, batch // 4))
     if not options.cpu_time:
-        watch = Stopwatch(claim(Hardware(device=options.device, threads=options.threads)))
+        watch = Stopwatch(select_device(Hardware(device=options.device, threads=options.threads)))
     elif options.device in ("auto", "cpu") and options.threads in (None, 1):
-        watch = Stopwatch(claim(Hardware(device="cpu", threads=1)), time.process_time)
+        watch = Stopwatch(select_device(Hardware(device="cpu", threads=1)), time.process_time)
     else:
         raise MedreportError("--cpu-time measures one thread of the CPU. Leave out --device and --threads.")
     if options.compile:

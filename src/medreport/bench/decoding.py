@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.utils.flop_counter import FlopCounterMode
 
 from medreport.bench import plain
-from medreport.bench.timing import Row, Stopwatch, lacks_bfloat16, repeating
+from medreport.bench.timing import Stopwatch, Timing, lacks_bfloat16, repeating
 from medreport.bench.workload import BEAM, Workload
 from medreport.data.samples import Loader
 from medreport.data.vocabulary import END
@@ -22,7 +22,7 @@ _NEVER = -1e4  # as the end token's bias, it makes every report as long as the l
 
 
 @torch.no_grad()
-def measure(load: Workload, watch: Stopwatch) -> list[Row]:
+def measure(load: Workload, watch: Stopwatch) -> list[Timing]:
     model, device = load.build(watch.device).eval(), watch.device
     model.decoder.head.bias[END] = _NEVER
     (batch,) = Loader(load.samples(load.decoded), load.pixels, 1, load.decoded, device).in_order()
@@ -52,12 +52,12 @@ def measure(load: Workload, watch: Stopwatch) -> list[Row]:
     rate, ours = max(rate, _product_rate(load.square, watch)), seconds["ours"]
     needed = arithmetic(model, batch.images[:1])
     sums = f"{needed / 1e9:.3g} GFLOP a report; products run at {rate / 1e9:.0f} GFLOP/s"
-    half = Row("decode_bfloat16_vs_float32", note=lack)
+    half = Timing("decode_bfloat16_vs_float32", note=lack)
     return [
-        Row("decode_vs_plain", "report", seconds["plain"], ours, agreement("plain")),
+        Timing("decode_vs_plain", "report", seconds["plain"], ours, agreement("plain")),
         _against_transformers(load, model.positions, watch),
-        Row("decode_share_of_peak", "report", needed / rate, ours, sums),
-        half if lack else Row(half.name, "report", ours, seconds["bfloat16"], agreement("bfloat16")),
+        Timing("decode_share_of_peak", "report", needed / rate, ours, sums),
+        half if lack else Timing(half.name, "report", ours, seconds["bfloat16"], agreement("bfloat16")),
     ]
 
 
@@ -82,13 +82,13 @@ def _product_rate(side: int, watch: Stopwatch) -> float:
     return 2 * side**3 / max(min(watch.seconds(product) for product in products * 4), 1e-9)
 
 
-def _against_transformers(load: Workload, positions: int, watch: Stopwatch) -> Row:
+def _against_transformers(load: Workload, positions: int, watch: Stopwatch) -> Timing:
     """From prompts to tokens. Ours is the decoder that takes its prompt as GPT-2 does, at the first layer."""
     name, s, words = "decode_vs_transformers", load.model, len(load.vocabulary)
     try:
         from transformers import GPT2Config, GPT2LMHeadModel
     except ImportError as error:
-        return Row(name, note=f"transformers cannot be imported: {error}")
+        return Timing(name, note=f"transformers cannot be imported: {error}")
     sizes: dict[str, Any] = {
         "n_embd": s.width,
         "n_layer": s.layers,
@@ -120,4 +120,4 @@ def _against_transformers(load: Workload, positions: int, watch: Stopwatch) -> R
 
     rivals = {f.__name__: repeating(partial(f, load.max_length), partial(f, 4)) for f in (theirs, ours)}
     seconds = watch.race("Against transformers", rivals)
-    return Row(name, "report", seconds["theirs"], seconds["ours"])
+    return Timing(name, "report", seconds["theirs"], seconds["ours"])

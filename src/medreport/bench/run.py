@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 import torch
 
 from medreport.bench import decoding, scoring, training
-from medreport.bench.timing import Row, Stopwatch
+from medreport.bench.timing import Stopwatch, Timing
 from medreport.bench.workload import Workload
 
 GOALS = {
@@ -22,7 +22,7 @@ PARTS = ("decode", "train", "score")
 
 def run(
     load: Workload, watch: Stopwatch, parts: Collection[str] = PARTS, *, compiled: bool = False
-) -> list[Row]:
+) -> list[Timing]:
     """The rows that have a goal come first."""
     rows = []
     with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):  # so that float32 means float32
@@ -35,13 +35,13 @@ def run(
     return sorted(rows, key=lambda row: row.name not in GOALS)
 
 
-def ratios(rows: Sequence[Row]) -> dict[str, float | None]:
+def ratios(rows: Sequence[Timing]) -> dict[str, float | None]:
     """One entry for each goal, and None for what was not measured."""
     measured = {row.name: round(row.ratio, 3) for row in rows if row.ratio}
     return {name: measured.get(name) for name in GOALS}
 
 
-def table(rows: Sequence[Row]) -> str:
+def table(rows: Sequence[Timing]) -> str:
     """In Markdown."""
     cells = [["Row", "Ratio", "Goal", "Baseline, s", "Ours, s", "Per", "Note"]]
     for row in rows:

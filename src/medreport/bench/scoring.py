@@ -2,20 +2,20 @@
 
 import numpy as np
 
-from medreport.bench.timing import Row, Stopwatch, repeating
+from medreport.bench.timing import Stopwatch, Timing, repeating
 from medreport.bench.workload import Workload
-from medreport.metrics.prepared import Prepared, Training
+from medreport.metrics.prepared import Prepared, TrainingReports
 from medreport.metrics.protocols import Raw
 
 
-def measure(load: Workload, watch: Stopwatch) -> list[Row]:
+def measure(load: Workload, watch: Stopwatch) -> list[Timing]:
     name = "score_vs_pycocoevalcap"
     try:
         from pycocoevalcap.bleu.bleu import Bleu
         from pycocoevalcap.cider.cider import Cider
         from pycocoevalcap.rouge.rouge import Rouge
     except ImportError as error:
-        return [Row(name, note=f"pycocoevalcap cannot be imported: {error}")]
+        return [Timing(name, note=f"pycocoevalcap cannot be imported: {error}")]
 
     # No text repeats, which would favour us. A prediction starts as its reference does.
     rng = np.random.default_rng(0)
@@ -32,7 +32,7 @@ def measure(load: Workload, watch: Stopwatch) -> list[Row]:
 
     def ours() -> int:
         prepared, weights = (
-            Prepared(Raw(), references, predictions, Training(None, 1, 1)),
+            Prepared(Raw(), references, predictions, TrainingReports(None, 1, 1)),
             np.ones((1, load.scored)),
         )
         scores["ours"] = []
@@ -44,4 +44,4 @@ def measure(load: Workload, watch: Stopwatch) -> list[Row]:
 
     seconds = watch.race("Scoring", {f.__name__: repeating(f, lambda: None) for f in (theirs, ours)})
     note = f"the scores differ by {np.abs(np.subtract(scores['theirs'], scores['ours'])).max():.0e} at most"
-    return [Row(name, f"{load.scored:,} reports", seconds["theirs"], seconds["ours"], note)]
+    return [Timing(name, f"{load.scored:,} reports", seconds["theirs"], seconds["ours"], note)]

@@ -13,7 +13,7 @@ TURNS = 2
 
 
 @dataclass(frozen=True)
-class Row:
+class Timing:
     """`baseline` / `ours`, each in seconds per `unit`. Without them, `note` says why."""
 
     name: str

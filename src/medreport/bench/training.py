@@ -10,17 +10,17 @@ import numpy as np
 import torch
 
 from medreport.bench import plain
-from medreport.bench.timing import TURNS, Rival, Row, Stopwatch, lacks_bfloat16
+from medreport.bench.timing import TURNS, Rival, Stopwatch, Timing, lacks_bfloat16
 from medreport.bench.workload import Workload
 from medreport.data.features import FeatureCache
 from medreport.data.samples import POOL, Batch, Loader
 from medreport.decoding.search import Search
 from medreport.methods.base import Course, Epoch, Losses
-from medreport.training.settings import Training
+from medreport.training.recipe import Training
 from medreport.training.updates import Updater
 
 
-def measure(load: Workload, watch: Stopwatch, *, compiled: bool) -> list[Row]:
+def measure(load: Workload, watch: Stopwatch, *, compiled: bool) -> list[Timing]:
     """One model serves every rival: given features, it leaves its trunk out of the step."""
     device, model, train = watch.device, load.build(watch.device).train(), Training(precision="float32")
     stock = torch.optim.AdamW(model.parameters(), train.lr, weight_decay=train.weight_decay, amsgrad=True)
@@ -47,7 +47,7 @@ def measure(load: Workload, watch: Stopwatch, *, compiled: bool) -> list[Row]:
             ours.dtype, before = dtype, loader.served
             coming = (losses(batch, epoch) for batch in batches)
             while found := ours.next_losses(coming):
-                ours.descend(_total(found))
+                ours.update(_total(found))
             return loader.served - before
 
         yield run(islice(loader.shuffled(rng), POOL if compiled else 1))
@@ -69,11 +69,11 @@ def measure(load: Workload, watch: Stopwatch, *, compiled: bool) -> list[Row]:
             rivals["compiled"] = steps(features, compiled=True)
         seconds = watch.race("Training", rivals)
 
-    def row(name: str, baseline: str, rival: str, missing: str = "") -> Row:
+    def row(name: str, baseline: str, rival: str, missing: str = "") -> Timing:
         return (
-            Row(name, "sample", seconds[baseline], seconds[rival])
+            Timing(name, "sample", seconds[baseline], seconds[rival])
             if rival in seconds
-            else Row(name, note=missing)
+            else Timing(name, note=missing)
         )
 
     return [

@@ -14,20 +14,20 @@ def rank() -> int:
     return dist.get_rank() if dist.is_available() and dist.is_initialized() else 0
 
 
-def processes() -> int:
+def world_size() -> int:
     return dist.get_world_size() if dist.is_available() and dist.is_initialized() else 1
 
 
 def own_part(size: int) -> np.ndarray:
     """This process's places in a batch. One that is too small to share goes whole to every process."""
     places = np.arange(size)
-    return places if size < processes() else np.array_split(places, processes())[rank()]
+    return places if size < world_size() else np.array_split(places, world_size())[rank()]
 
 
-def total(value: Tensor) -> Tensor:
+def all_reduce(value: Tensor) -> Tensor:
     """The sum over the processes, without a gradient."""
     value = value.detach().clone()
-    if processes() > 1:
+    if world_size() > 1:
         dist.all_reduce(value)
     return value
 
@@ -36,19 +36,19 @@ def batch_mean(values: Tensor, counted: Tensor | None = None) -> Tensor:
     """The mean of `values` where `counted` holds, weighted so that its average over the processes, which
     the gradient follows, is the mean over the whole batch."""
     counted = torch.ones_like(values, dtype=torch.bool) if counted is None else counted
-    return values.where(counted, 0).sum() * processes() / total(counted.sum())
+    return values.where(counted, 0).sum() * world_size() / all_reduce(counted.sum())
 
 
-def gathered(item: T) -> list[T]:
+def all_gather(item: T) -> list[T]:
     """Every process's `item`, by rank."""
-    items = [item] * processes()
+    items = [item] * world_size()
     if len(items) > 1:
         dist.all_gather_object(items, item)
     return items
 
 
-def wait_for_all() -> None:
-    gathered(None)
+def barrier() -> None:
+    all_gather(None)
 
 
 def joined(rows: Tensor, size: int) -> Tensor:
@@ -61,4 +61,4 @@ def joined(rows: Tensor, size: int) -> Tensor:
     whole = rows.new_zeros(size, *rows.shape[1:]).index_copy(
         0, torch.from_numpy(own_part(size)).to(rows.device), rows
     )
-    return total(whole) + processes() * (whole - whole.detach())
+    return all_reduce(whole) + world_size() * (whole - whole.detach())

@@ -152,11 +152,11 @@ class Loader:
 
     def map(self, function: Callable[[Batch], Sequence[T]], batch_size: int, title: str = "") -> list[T]:
         """A value for every sample, in order. Several processes share the batches, and each gets them all."""
-        batches, count = self._in_order(batch_size), ranks.processes()
+        batches, count = self._in_order(batch_size), ranks.world_size()
         own = batches[ranks.rank() :: count]
         quiet = True if ranks.rank() or not title else None
         shown = tqdm(self._load(own), title, len(own), leave=False, disable=quiet, unit="batch", delay=2)
-        parts = ranks.gathered([function(batch) for batch in shown])
+        parts = ranks.all_gather([function(batch) for batch in shown])
         return [value for i in range(len(batches)) for value in parts[i % count][i // count]]
 
     def shuffled(

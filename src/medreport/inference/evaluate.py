@@ -18,12 +18,12 @@ from medreport.inference import floors
 from medreport.metrics import standalone
 from medreport.metrics.diversity import collapse_warning
 from medreport.metrics.results import score_runs
-from medreport.metrics.settings import Scoring
+from medreport.metrics.scoring import Scoring
 from medreport.settings import Natural
-from medreport.training.hardware import claim
+from medreport.training.hardware import select_device
 from medreport.training.model_folder import load_model
 from medreport.training.predict import predict
-from medreport.training.settings import Hardware
+from medreport.training.recipe import Hardware
 
 log = logging.getLogger(__name__)
 
@@ -60,7 +60,7 @@ class Evaluation(NamedTuple):
 
 def evaluate(folder: Path, source: Path, options: EvaluateOptions, cache: Path | None = None) -> Evaluation:
     """`source` is a studies table, or anything that ingest reads with no options. `cache` keeps features."""
-    scoring, device = options.scoring(), claim(Hardware(options.device))
+    scoring, device = options.scoring(), select_device(Hardware(options.device))
     model, recipe = load_model(folder)
     with tempfile.TemporaryDirectory(prefix="medreport-") as scratch:
         studies, cache = _studies(source, Path(scratch)), cache or Path(scratch)

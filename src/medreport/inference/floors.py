@@ -11,7 +11,7 @@ from medreport.methods.constant import ConstantSettings, best_of_commonest
 from medreport.methods.nearest_neighbour import NearestNeighbour, NoSettings
 from medreport.metrics.selection import SELECTION_METRICS, language_score
 from medreport.training.inputs import loader_for
-from medreport.training.settings import Recipe
+from medreport.training.recipe import Recipe
 
 MAX_JUDGED = 2000  # studies on which the constant report is chosen
 BATCH = 32

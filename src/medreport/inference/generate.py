@@ -18,7 +18,7 @@ from medreport.inference.explain import check_explainable, explain
 from medreport.inference.listing import OVERLAY_SUFFIX
 from medreport.inference.prose import NOTICE
 from medreport.inference.sheet import write_sheet
-from medreport.inference.study import Study
+from medreport.inference.study import StudyInput
 from medreport.inference.writer import Writer
 from medreport.reporting.escape import spreadsheet
 
@@ -38,7 +38,7 @@ class Written:
     overlay: str | None = None
 
 
-def generate(writer: Writer, studies: Sequence[Study], overlays: Path | None = None) -> list[Written]:
+def generate(writer: Writer, studies: Sequence[StudyInput], overlays: Path | None = None) -> list[Written]:
     """One entry for each study, in order. With `overlays`, each study's Grad-CAM goes into that folder."""
     if overlays:
         check_explainable(writer.model)
@@ -65,7 +65,7 @@ def generate(writer: Writer, studies: Sequence[Study], overlays: Path | None = N
     return entries
 
 
-def _read(writer: Writer, study: Study) -> tuple[Written, list[np.ndarray]]:
+def _read(writer: Writer, study: StudyInput) -> tuple[Written, list[np.ndarray]]:
     """As in ingest, a study goes on without the images that cannot be used."""
     usable, problems = [], [study.problem] if study.problem else []
     for path, view in zip(study.images, study.views, strict=True):
@@ -85,7 +85,7 @@ def _draw(writer: Writer, entry: Written, context: Context, stem: Path) -> None:
     write_sheet(explain(writer.model, images, writer.search, context), images, Path(entry.overlay))
 
 
-def _warn(studies: Sequence[Study], entries: Sequence[Written]) -> None:
+def _warn(studies: Sequence[StudyInput], entries: Sequence[Written]) -> None:
     pairs = [
         (study, entry) for study, entry in zip(studies, entries, strict=True) if entry.report is not None
     ]

@@ -13,7 +13,7 @@ from medreport.data.readers.table import TABLE_SUFFIXES, read_images
 from medreport.data.source import Source
 from medreport.data.studies import contexts, is_studies, read_studies
 from medreport.errors import MedreportError
-from medreport.inference.study import MAX_VIEWS, Study
+from medreport.inference.study import MAX_VIEWS, StudyInput
 from medreport.settings import build
 
 OVERLAY_SUFFIX = ".gradcam.png"
@@ -28,7 +28,7 @@ def lists_studies(path: Path) -> bool:
 
 def list_studies(
     path: Path, images: Path | None = None, columns: dict[str, str] | None = None, context: Sequence[str] = ()
-) -> list[Study]:
+) -> list[StudyInput]:
     """A table's images are looked for beside it, or in the folder `images`. `columns` maps roles to names."""
     if path.is_dir() or is_studies(path):
         if images or columns:
@@ -41,13 +41,13 @@ def list_studies(
     return studies
 
 
-def _ingested(path: Path, context: Sequence[str]) -> list[Study]:
+def _ingested(path: Path, context: Sequence[str]) -> list[StudyInput]:
     table = read_studies(path)
     rows = zip(table[["id", "images", "views"]].itertuples(), contexts(table, context), strict=True)
-    return [Study(row.id, list(map(Path, row.images)), row.views, "", known) for row, known in rows]
+    return [StudyInput(row.id, list(map(Path, row.images)), row.views, "", known) for row, known in rows]
 
 
-def _in_table(path: Path, images: Path, columns: dict[str, str], context: Sequence[str]) -> list[Study]:
+def _in_table(path: Path, images: Path, columns: dict[str, str], context: Sequence[str]) -> list[StudyInput]:
     if not columns.keys() <= set(_ROLES):
         raise MedreportError(f"Write --column as ROLE=NAME, where ROLE is one of {', '.join(_ROLES)}.")
     if not images.is_dir():
@@ -60,11 +60,11 @@ def _in_table(path: Path, images: Path, columns: dict[str, str], context: Sequen
         lost = "; ".join(f"{name}: {MISSING}" for name in row.images if not files[name])
         views = {Path(file): view for file, view in found.items() if file}
         known = {name: row.extra.get(name, "") for name in context}
-        studies.append(Study(row.id or f"row {row.row}", list(views), list(views.values()), lost, known))
+        studies.append(StudyInput(row.id or f"row {row.row}", list(views), list(views.values()), lost, known))
     return studies
 
 
-def _in_folder(root: Path) -> list[Study]:
+def _in_folder(root: Path) -> list[StudyInput]:
     """DICOM headers say which images make a study. Otherwise a subfolder is one, and so is a loose image."""
     root = root.resolve()
     files = list(map(Path, Finder([root], ()).files))
@@ -82,7 +82,7 @@ def _in_folder(root: Path) -> list[Study]:
             log.warning("Where more than %d images lie together, each is a study of its own.", MAX_VIEWS)
         groups += [group] if len(group) <= MAX_VIEWS else [[file] for file in group]
     return [
-        Study(name, group, [views[file] for file in group])
+        StudyInput(name, group, [views[file] for file in group])
         for name, group in zip(_names(groups, root), groups, strict=True)
     ]
 

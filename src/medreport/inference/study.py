@@ -11,7 +11,7 @@ from medreport.errors import MedreportError
 MAX_VIEWS = 8  # more images are no single study
 
 
-class Study(NamedTuple):
+class StudyInput(NamedTuple):
     id: str
     images: list[Path]
     views: list[str]  # frontal, lateral, or empty where unknown
@@ -19,7 +19,7 @@ class Study(NamedTuple):
     context: Mapping[str, str] = {}
 
 
-def study_of(images: Sequence[str | Path], views: Sequence[str] = ()) -> Study:
+def study_of(images: Sequence[str | Path], views: Sequence[str] = ()) -> StudyInput:
     """Without `views`, an image's view is what its DICOM header says, or else its name."""
     if not images or not all(isinstance(image, str | Path) for image in images):
         raise MedreportError("Give the path of each of the study's images, as in generate('a.dcm', 'b.dcm').")
@@ -32,7 +32,7 @@ def study_of(images: Sequence[str | Path], views: Sequence[str] = ()) -> Study:
     known = checked_views(views, len(paths)) or [
         view_of(view_position(path)) or view_of(path.stem) for path in paths
     ]
-    return Study(paths[0].stem, paths, known)
+    return StudyInput(paths[0].stem, paths, known)
 
 
 def checked_views(views: Sequence[str], images: int) -> list[str]:

@@ -19,9 +19,9 @@ from medreport.inference.prose import readable
 from medreport.inference.study import study_of
 from medreport.methods.base import Report
 from medreport.settings import unknown
-from medreport.training.hardware import claim
+from medreport.training.hardware import select_device
 from medreport.training.model_folder import load_model
-from medreport.training.settings import Hardware
+from medreport.training.recipe import Hardware
 
 log = logging.getLogger(__name__)
 
@@ -38,7 +38,7 @@ class Writer:
                 "This is a text-to-text model: it rewrites a true report and never looks at an image. "
                 "Choose a model that reads images, such as token_mixer's."
             )
-        self.model = model.to(claim(Hardware(device)))
+        self.model = model.to(select_device(Hardware(device)))
         self.search = replace(self.recipe.train.search, beam=beam or self.recipe.train.search.beam)
         self.context = self.recipe.context
 

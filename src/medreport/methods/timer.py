@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from medreport.data.ranks import batch_mean, total
+from medreport.data.ranks import all_reduce, batch_mean
 from medreport.data.samples import Batch
 from medreport.data.vocabulary import PAD, UNK
 from medreport.decoding.search import Search
@@ -44,7 +44,7 @@ def unlikelihood(log_p: Tensor, chosen: Tensor) -> Tensor:
 
 def bucket_f1(written: Tensor, true: Tensor) -> float:
     """The sum of the F1 in each eighth of the vocabulary by frequency, from (studies, words) counts."""
-    counts = total(torch.stack([2 * written.minimum(true), written + true]).sum(1))[:, UNK + 1 :]
+    counts = all_reduce(torch.stack([2 * written.minimum(true), written + true]).sum(1))[:, UNK + 1 :]
     return sum(float(part[0].sum() / part[1].sum().clamp(min=1)) for part in counts.tensor_split(BUCKETS, 1))
 
 

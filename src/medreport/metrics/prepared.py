@@ -8,13 +8,13 @@ from functools import cached_property, partial
 from medreport.metrics.base import Measure, Metric, References
 from medreport.metrics.meteor import Meteor, MeteorScore
 from medreport.metrics.overlap import count_words
-from medreport.metrics.protocols import R2Gen, Raw, Strict, r2gen_vocabulary
+from medreport.metrics.protocols import R2GenProtocol, Raw, Strict, r2gen_vocabulary
 from medreport.metrics.registry import get_metric
 
 log = logging.getLogger(__name__)
 
 
-class Training:
+class TrainingReports:
     """What scoring takes from the training reports, if there are any: vocabularies."""
 
     def __init__(self, reports: Sequence[str] | None, r2gen_max_length: int, r2gen_min_count: int) -> None:
@@ -31,16 +31,20 @@ class Training:
         return self._counts.get(protocol.name)
 
     @cached_property
-    def _r2gen(self) -> R2Gen:
+    def _r2gen(self) -> R2GenProtocol:
         vocabulary = r2gen_vocabulary(self.reports, self._min_count) if self.reports else None
-        return R2Gen(self._max_length, vocabulary)
+        return R2GenProtocol(self._max_length, vocabulary)
 
 
 class Prepared:
     """Its measures take predictions as they were written, and apply the protocol themselves."""
 
     def __init__(
-        self, protocol: Raw, references: Sequence[Sequence[str]], written: Iterable[str], training: Training
+        self,
+        protocol: Raw,
+        references: Sequence[Sequence[str]],
+        written: Iterable[str],
+        training: TrainingReports,
     ) -> None:
         self.protocol = protocol
         self._read = {text: protocol.prediction(text) for text in dict.fromkeys(written)}

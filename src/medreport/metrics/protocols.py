@@ -92,7 +92,7 @@ class Strict(Raw):
 
 
 @dataclass(frozen=True)
-class R2Gen(Raw):
+class R2GenProtocol(Raw):
     """What the papers' code scores: cleaned text, passed through a vocabulary, with references cut."""
 
     max_length: int

@@ -10,8 +10,8 @@ from medreport.errors import MedreportError
 from medreport.files import check_version, replacing
 from medreport.metrics.labellers import check_recognises, get_labeller
 from medreport.metrics.meteor import Meteor
-from medreport.metrics.prepared import Training
-from medreport.metrics.settings import Scoring
+from medreport.metrics.prepared import TrainingReports
+from medreport.metrics.scoring import Scoring
 from medreport.metrics.split import VERSION, Run, Split
 
 COLUMNS = (
@@ -44,7 +44,7 @@ def score_runs(
     Only the splits in `scoring.splits` are scored. The runs of a split must cover the same studies.
     """
     reports = [report for each in studies.loc[studies["split"] == "train", "reports"] for report in each]
-    training = Training(reports, r2gen_max_length, r2gen_min_count)
+    training = TrainingReports(reports, r2gen_max_length, r2gen_min_count)
     reader = get_labeller(labeller) if scoring.needs_labeller else None
     splits: dict[str, Split] = {}
     references = []

@@ -16,10 +16,10 @@ from medreport.metrics.diversity import distinct_share, is_repetitive, stops_mid
 from medreport.metrics.labellers import Labeller
 from medreport.metrics.labels import Labels
 from medreport.metrics.meteor import Meteor
-from medreport.metrics.prepared import Prepared, Training
+from medreport.metrics.prepared import Prepared, TrainingReports
 from medreport.metrics.registry import get_metric, score_name
 from medreport.metrics.resampling import Resampler, Scores, interval, mean_of, mean_scores
-from medreport.metrics.settings import Scoring
+from medreport.metrics.scoring import Scoring
 from medreport.plugins import file_of
 from medreport.settings import unknown
 
@@ -48,7 +48,7 @@ class Split:
         runs: Mapping[Run, pd.DataFrame],
         scoring: Scoring,
         labeller: Labeller | None,
-        training: Training,
+        training: TrainingReports,
         sections: str,
     ) -> None:
         self._studies, self._runs, self._scoring = studies, runs, scoring

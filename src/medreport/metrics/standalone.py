@@ -14,10 +14,10 @@ from medreport.metrics.labellers import Labeller, check_recognises, get_labeller
 from medreport.metrics.labelling.table import warn_if_unpunctuated
 from medreport.metrics.meteor import Meteor
 from medreport.metrics.predictions import check_same_ids, read_predictions, read_training_reports
-from medreport.metrics.prepared import Training
+from medreport.metrics.prepared import TrainingReports
 from medreport.metrics.registry import ALWAYS, DEFAULT, metric_name, titles
 from medreport.metrics.results import score_splits
-from medreport.metrics.settings import Protocol, Scoring
+from medreport.metrics.scoring import Protocol, Scoring
 from medreport.metrics.split import Split
 from medreport.plugins import file_of
 from medreport.settings import build, unknown
@@ -97,7 +97,9 @@ def compare_files(a: Path, b: Path, options: Options | None = None) -> pd.DataFr
         raise MedreportError("A paired test needs at least 100 resamples.")
     first, second = _read(a, options), _read(b, options)
     check_same_ids(_rows_by_id(first), _rows_by_id(second), a, b)
-    protocol = Training(None, options.r2gen_max_length, options.r2gen_min_count).protocol(options.protocol)
+    protocol = TrainingReports(None, options.r2gen_max_length, options.r2gen_min_count).protocol(
+        options.protocol
+    )
     for row, ours, theirs in zip(first["file row"], first["reference"], second["reference"], strict=True):
         if ours != theirs and set(map(protocol.reference, ours)) != set(map(protocol.reference, theirs)):
             raise MedreportError(
@@ -128,7 +130,7 @@ def _rows_by_id(frame: pd.DataFrame) -> dict[str, int]:
 
 def _split(frames: Sequence[pd.DataFrame], options: Options, scoring: Scoring) -> Split:
     reports = read_training_reports(Path(options.train)) if options.train else None
-    training = Training(reports, options.r2gen_max_length, options.r2gen_min_count)
+    training = TrainingReports(reports, options.r2gen_max_length, options.r2gen_min_count)
     references = [text for each in frames[0]["reference"] for text in each]
     labeller = options.labeller_for(references, insist=bool(options.metrics))
     warn_if_unpunctuated(labeller, references, "references")

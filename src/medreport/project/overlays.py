@@ -10,12 +10,12 @@ import pandas as pd
 from medreport.data.studies import contexts
 from medreport.inference.explain import can_explain, explain, overlay
 from medreport.inference.writer import Writer
-from medreport.reporting.page.cases import Overlay, Study
+from medreport.reporting.page.cases import Overlay, ShownStudy
 
 
 def draw_overlays(
     model: Path,
-    studies: Sequence[Study],
+    studies: Sequence[ShownStudy],
     decode: Mapping[str, Any],
     size: int,
     table: pd.DataFrame | None = None,

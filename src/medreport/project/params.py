@@ -12,18 +12,18 @@ from medreport.decoding.search import Search
 from medreport.errors import MedreportError
 from medreport.methods.registry import get_method
 from medreport.metrics.registry import get_metric
-from medreport.metrics.settings import Scoring
+from medreport.metrics.scoring import Scoring
 from medreport.nn.hub import check_name
 from medreport.nn.layers import Dimensions
 from medreport.nn.trunks import TrunkSettings
 from medreport.project.layout import Layout, home
-from medreport.project.settings import Experiment, Layer, Params
+from medreport.project.schema import Experiment, Layer, Params
 from medreport.reporting.rows import GROUPS
 from medreport.settings import build, unknown
 from medreport.training.model_folder import read_recipe
 from medreport.training.predict import searches_plainly
+from medreport.training.recipe import Recipe, Training
 from medreport.training.rewards import check_rewards
-from medreport.training.settings import Recipe, Training
 
 RESERVED = ("cache", "joined")  # folders of their own under data/ and reports/
 

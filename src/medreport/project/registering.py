@@ -5,7 +5,7 @@ from pathlib import Path
 
 from medreport.files import file_digest, read_json
 from medreport.project.layout import Layout, home
-from medreport.project.retraining.settings import check_registry_name
+from medreport.project.retraining.policy import check_registry_name
 from medreport.tracking.packaging import check_servable
 from medreport.tracking.registry import Registry
 from medreport.tracking.runs import Tracker, explained

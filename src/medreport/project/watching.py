@@ -13,8 +13,8 @@ from medreport.metrics.registry import score_name
 from medreport.plugins import file_of
 from medreport.project.layout import home
 from medreport.project.links import write_links
-from medreport.project.settings import Experiment, Params
-from medreport.training.settings import Recipe
+from medreport.project.schema import Experiment, Params
+from medreport.training.recipe import Recipe
 
 Targets = dict[str, Path | None]
 

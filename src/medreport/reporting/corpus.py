@@ -20,7 +20,7 @@ _COLUMNS = (
 )
 
 
-class Corpus:
+class DataStatistics:
     """Counts by split and by kind of study: normal, abnormal or unknown."""
 
     def __init__(self, studies: pd.DataFrame) -> None:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import pandas as pd
 
 from medreport.errors import MedreportError
-from medreport.reporting.settings import Tables
+from medreport.reporting.options import Tables
 from medreport.reporting.table import Cell
 
 ALPHA = 0.05

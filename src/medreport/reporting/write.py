@@ -11,12 +11,12 @@ from medreport.errors import MedreportError
 from medreport.files import replacing, write_text
 from medreport.reporting import escape, figures, published
 from medreport.reporting.compose import Plan, compose, with_unlisted
-from medreport.reporting.corpus import Corpus
+from medreport.reporting.corpus import DataStatistics
 from medreport.reporting.formats import render
+from medreport.reporting.options import Tables
 from medreport.reporting.plans import dataset_plans, joined_plan, with_metrics
 from medreport.reporting.rows import Row
 from medreport.reporting.scores import Dataset, Scores, choose
-from medreport.reporting.settings import Tables
 from medreport.reporting.table import Table
 from medreport.reporting.terminal import as_text
 
@@ -43,7 +43,7 @@ def write_tables(
     about = Dataset(dataset, synthetic, size)
     sources, r2gen = choose(results, about, settings)
     rows = with_unlisted(rows, [*sources, *r2gen])
-    corpus = Corpus(studies)
+    corpus = DataStatistics(studies)
     tables = dataset_tables(sources, r2gen, rows, corpus, curriculum, settings.digits, metrics)
     drawn = {("jima_token_frequency", "Word frequency"): figures.token_frequency(corpus.frequencies(), about)}
     for index, scores in enumerate(sources):
@@ -66,7 +66,7 @@ def dataset_tables(
     sources: Sequence[Scores],
     r2gen: Sequence[Scores],
     rows: Sequence[Row],
-    corpus: Corpus,
+    corpus: DataStatistics,
     curriculum: pd.DataFrame | None,
     digits: int,
     metrics: Sequence[str] = (),

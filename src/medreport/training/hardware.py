@@ -7,7 +7,7 @@ import torch
 from medreport.errors import MedreportError
 from medreport.settings import unknown
 from medreport.training.processes import launched
-from medreport.training.settings import Hardware
+from medreport.training.recipe import Hardware
 
 
 def available_devices() -> list[str]:
@@ -23,7 +23,7 @@ def available_devices() -> list[str]:
     ]
 
 
-def claim(hardware: Hardware) -> torch.device:
+def select_device(hardware: Hardware) -> torch.device:
     """Sets the thread count and returns the device."""
     devices = available_devices()
     if hardware.device not in ("auto", *devices):

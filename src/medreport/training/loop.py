@@ -19,9 +19,9 @@ from medreport.methods.base import Course, Epoch, Method
 from medreport.metrics.diversity import diversity
 from medreport.training.checkpoints import History, Progress, changing_weights, plain
 from medreport.training.optimiser import rate_factor
+from medreport.training.recipe import Training
 from medreport.training.rewards import make_reward
 from medreport.training.self_critical import self_critical_steps
-from medreport.training.settings import Training
 from medreport.training.updates import Updater
 
 log = logging.getLogger(__name__)
@@ -53,7 +53,7 @@ class Trainer:
         if not self._resume(checkpoint) and before:
             pretraining.parent.mkdir(parents=True, exist_ok=True)
             with nullcontext() if ranks.rank() else FileLock(pretraining.with_suffix(".lock")):
-                ranks.wait_for_all()
+                ranks.barrier()
                 self._resume(pretraining)
                 self._run(0, before, pretraining)
         if self.trained and not self.progress.start:
@@ -132,7 +132,7 @@ class Trainer:
             while (losses := self.updater.next_losses(steps)) is not None:
                 values = torch.stack(list(losses.values()))
                 for name, value in zip(
-                    losses, (ranks.total(values) / ranks.processes()).tolist(), strict=True
+                    losses, (ranks.all_reduce(values) / ranks.world_size()).tolist(), strict=True
                 ):
                     if not math.isfinite(value):
                         raise NonFiniteLossError(
@@ -141,7 +141,7 @@ class Trainer:
                         )
                     seen[f"loss_{name}"].append(value)
                 done = min(1, loader.served / len(loader.samples)) or 1
-                self.updater.descend(values.sum(), rate_factor(number, total, train, done))
+                self.updater.update(values.sum(), rate_factor(number, total, train, done))
                 bar.update()
         means = {name: float(np.mean(values)) for name, values in seen.items()}
         self.progress.memory = plain(epoch.memory)
@@ -167,5 +167,5 @@ class Trainer:
             row[self.train.watched] = course.score(texts)
         shares = diversity(texts, [report.cut_off for report in reports])
         row.update({f"val_{name}": share for name, share in shares.items()})
-        row.update(ranks.gathered(row)[0])  # devices may round a reward differently, yet must stop together
+        row.update(ranks.all_gather(row)[0])  # devices may round a reward differently, yet must stop together
         return texts

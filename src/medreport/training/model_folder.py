@@ -13,7 +13,7 @@ from medreport.methods.base import Method, Parts
 from medreport.methods.registry import get_method
 from medreport.nn.speed import speed_up
 from medreport.plugins import file_of
-from medreport.training.settings import Recipe
+from medreport.training.recipe import Recipe
 
 FORMAT = 1
 

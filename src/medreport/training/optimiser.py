@@ -7,7 +7,7 @@ import torch
 
 from medreport.methods.base import Method
 from medreport.nn.adamw import AdamW
-from medreport.training.settings import Training
+from medreport.training.recipe import Training
 
 
 def make_optimiser(model: Method, train: Training) -> torch.optim.Optimizer:

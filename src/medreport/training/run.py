@@ -20,11 +20,11 @@ from medreport.methods.registry import get_method
 from medreport.metrics.diversity import collapse_warning
 from medreport.metrics.selection import Objective
 from medreport.training.checkpoints import History, Progress
-from medreport.training.hardware import claim
+from medreport.training.hardware import select_device
 from medreport.training.inputs import loader_for
 from medreport.training.loop import Trainer
 from medreport.training.model_folder import save_model
-from medreport.training.settings import Hardware, Recipe, Training
+from medreport.training.recipe import Hardware, Recipe, Training
 from medreport.training.starting import starting_model
 
 CALIBRATION_BATCHES = 64
@@ -33,7 +33,7 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Workplace:
+class RunEnvironment:
     cache: Path  # of features
     checkpoints: Path
     inputs: str  # a fingerprint of the data and code; with the recipe and seed it names the checkpoints
@@ -46,7 +46,7 @@ def train(
     studies: pd.DataFrame,
     vocabulary: Vocabulary,
     out: Path,
-    place: Workplace,
+    place: RunEnvironment,
     findings: Findings | None = None,
     watch: Callable[[History], None] = lambda history: None,
     start: Path | None = None,
@@ -57,7 +57,7 @@ def train(
     `start` is a model folder to fine-tune. It must count in `place.inputs`. `findings` is the data set's
     labeller, as `metrics.labels.Labels`.
     """
-    device = claim(place.hardware)
+    device = select_device(place.hardware)
     torch.manual_seed(seed)
     model = starting_model(recipe, vocabulary, start).to(device)
     course = make_course(model, recipe.train, studies, place, findings or clinic)
@@ -82,7 +82,7 @@ def make_course(
     model: Method,
     settings: Training,
     studies: pd.DataFrame,
-    place: Workplace,
+    place: RunEnvironment,
     findings: Findings | None = None,
     clinic: Findings | None = None,
 ) -> Course:
@@ -105,11 +105,11 @@ def make_course(
     return Course(training, validation, *decoding, score, findings, direction=settings.direction)
 
 
-def checkpoint_path(recipe: Recipe, seed: int, place: Workplace) -> Path:
+def checkpoint_path(recipe: Recipe, seed: int, place: RunEnvironment) -> Path:
     return place.checkpoints / f"{digest([place.inputs, recipe.to_dict(), seed])}.pt"
 
 
-def _pretraining_path(recipe: Recipe, seed: int, place: Workplace) -> Path:
+def _pretraining_path(recipe: Recipe, seed: int, place: RunEnvironment) -> Path:
     shared = replace(
         recipe,
         model=get_method(recipe.method).pretraining_settings(recipe.model),

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 import torch
 
-from medreport.data.ranks import batch_mean, gathered
+from medreport.data.ranks import all_gather, batch_mean
 from medreport.data.samples import Batch
 from medreport.decoding.sampling import sample, writable
 from medreport.decoding.search import Search
@@ -28,7 +28,7 @@ def self_critical_steps(model: Method, epoch: Epoch, reward: Reward, nll_weight:
         of_sample, of_greedy = np.split(reward(reports, 2 * [samples[row] for row in batch.rows]), 2)
         earned += of_sample.tolist()
         yield losses | {"self_critical": policy_loss(model, batch, drawn, of_sample - of_greedy)}
-    epoch.log["sampled_reward"] = np.concatenate(gathered(earned)).mean()
+    epoch.log["sampled_reward"] = np.concatenate(all_gather(earned)).mean()
 
 
 def policy_loss(model: Method, batch: Batch, drawn: torch.Tensor, advantage: np.ndarray) -> torch.Tensor:

@@ -12,7 +12,7 @@ from medreport.methods.base import Method, Parts
 from medreport.methods.registry import get_method
 from medreport.nn.speed import speed_up
 from medreport.training.model_folder import load_model
-from medreport.training.settings import Recipe
+from medreport.training.recipe import Recipe
 
 
 def starting_model(recipe: Recipe, vocabulary: Vocabulary, start: Path | None) -> Method:

@@ -11,7 +11,7 @@ from medreport.methods.base import Losses, Method
 from medreport.training.checkpoints import changing_weights
 from medreport.training.hardware import compute_type
 from medreport.training.optimiser import make_optimiser
-from medreport.training.settings import Training
+from medreport.training.recipe import Training
 
 
 class _Step(nn.Module):
@@ -32,7 +32,7 @@ class Updater:
         self.optimiser = make_optimiser(model, train)
         self.scaler = torch.amp.GradScaler(device.type, enabled=self.dtype == torch.float16)
         self.step: nn.Module = _Step(model)
-        if ranks.processes() > 1:  # which parameters a step reaches changes with the epoch or the task
+        if ranks.world_size() > 1:  # which parameters a step reaches changes with the epoch or the task
             self.step = nn.parallel.DistributedDataParallel(self.step, find_unused_parameters=True)
 
     def next_losses(self, steps: Iterator[Losses]) -> Losses | None:
@@ -41,7 +41,7 @@ class Updater:
         with torch.autocast(self.device.type, self.dtype, enabled=mixed, cache_enabled=False):
             return self.step(steps)
 
-    def descend(self, loss: Tensor, rate: float = 1.0) -> None:
+    def update(self, loss: Tensor, rate: float = 1.0) -> None:
         """`rate` multiplies every learning rate."""
         for group in self.optimiser.param_groups:
             group["lr"] = group["initial_lr"] * rate

@@ -8,7 +8,7 @@ from medreport.data.demo.findings import draw_findings
 from medreport.data.demo.wording import write_report
 from medreport.metrics.labellers import get_labeller
 from medreport.metrics.selection import language_score, study_scores
-from medreport.project.retraining.settings import Retrain
+from medreport.project.retraining.policy import Retrain
 from medreport.project.retraining.verdict import Contest
 
 RNG = np.random.default_rng(0)

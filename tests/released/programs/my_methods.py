@@ -3,15 +3,15 @@
 from dataclasses import dataclass, replace
 
 import torch
+from medreport.nn.dropout import Dropout
+from medreport.nn.linear import Linear
 from torch import nn
 
 from medreport.data.ranks import batch_mean
 from medreport.errors import MedreportError
 from medreport.methods.base import Method, nll
 from medreport.nn.attention import Attention
-from medreport.nn.dropout import Dropout
 from medreport.nn.layers import Dimensions
-from medreport.nn.linear import Linear
 from medreport.nn.state import State
 
 

@@ -3,7 +3,7 @@ import pytest
 from PIL import Image
 
 from medreport.metrics.labellers import get_labeller
-from medreport.reporting.page.cases import Marker, Overlay, Study, choose_studies, compose_case
+from medreport.reporting.page.cases import Marker, Overlay, ShownStudy, choose_studies, compose_case
 from medreport.reporting.rows import Row
 
 A, B, C = (Row(name, name, ()) for name in "ABC")
@@ -12,7 +12,7 @@ RULES = Marker(get_labeller("rules"), "negative")
 
 
 def study(*references):
-    return Study("s", "abnormal", list(references), ["frontal"], [PICTURE])
+    return ShownStudy("s", "abnormal", list(references), ["frontal"], [PICTURE])
 
 
 @pytest.fixture

@@ -8,12 +8,12 @@ from PIL import Image
 from reporting.made_up import ROWS, everything, frame, scores, studies
 
 from medreport.metrics.labellers import get_labeller
-from medreport.reporting.corpus import Corpus
-from medreport.reporting.page.cases import Cases, Marker, Overlay, Study, compose_case
+from medreport.reporting.corpus import DataStatistics
+from medreport.reporting.options import Tables
+from medreport.reporting.page.cases import Cases, Marker, Overlay, ShownStudy, compose_case
 from medreport.reporting.page.curves import learning_curves
 from medreport.reporting.page.render import render_page
 from medreport.reporting.scores import Dataset, choose
-from medreport.reporting.settings import Tables
 from medreport.reporting.write import dataset_tables
 
 pytestmark = pytest.mark.xdist_group("page")
@@ -26,7 +26,7 @@ CONTINUED = pd.DataFrame(
 
 def render(results, rows, histories=CONTINUED, cases=None, name="demo"):
     sources, r2gen = choose(results, Dataset(name, name == "demo", "tiny"), Tables())
-    tables = dataset_tables(sources, r2gen, rows, Corpus(studies()), None, 3)
+    tables = dataset_tables(sources, r2gen, rows, DataStatistics(studies()), None, 3)
     return render_page(sources[0], rows, tables, histories, cases, digits=3)
 
 
@@ -40,7 +40,7 @@ def page(results, tmp_path_factory):
     rows = [*ROWS[:-1], replace(ROWS[-1], title=MARKUP, note=MARKUP)]
     whole, *parts = (Image.new("L", (8, 8), shade) for shade in (0, 100, 200))
     text = f"Mild cardiomegaly. {MARKUP}"
-    study = Study(MARKUP, "abnormal", [MARKUP], [MARKUP], [whole])
+    study = ShownStudy(MARKUP, "abnormal", [MARKUP], [MARKUP], [whole])
     marker = Marker(get_labeller("rules"), "negative")
     case = compose_case(study, dict.fromkeys(rows, text), {rows[-1]: Overlay(text, whole, parts)}, marker)
     path = tmp_path_factory.mktemp("page") / "index.html"

@@ -1,9 +1,9 @@
 import pytest
 from reporting.made_up import ROWS, frame, scores
 
+from medreport.reporting.options import Tables
 from medreport.reporting.page.summary import summarise
 from medreport.reporting.scores import Dataset, choose
-from medreport.reporting.settings import Tables
 
 
 def summary(records):

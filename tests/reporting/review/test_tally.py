@@ -8,16 +8,16 @@ from markdown_it import MarkdownIt
 from sklearn.metrics import cohen_kappa_score
 
 from medreport.errors import MedreportError
-from medreport.reporting.review.key import Case, Key, write_key
+from medreport.reporting.review.key import ReviewCase, ReviewKey, write_key
 from medreport.reporting.review.tables import tally_text, write_tally
 from medreport.reporting.review.tally import tally_review
 
-CASES = tuple(Case(f"s{n}", [True, False, False, None][n % 4], "12"[n % 3 % 2]) for n in range(40))
+CASES = tuple(ReviewCase(f"s{n}", [True, False, False, None][n % 4], "12"[n % 3 % 2]) for n in range(40))
 
 
 @pytest.fixture
 def key(tmp_path):
-    write_key(Key("r1", "ours", "theirs", 0, True, CASES), tmp_path / "review.key.json")
+    write_key(ReviewKey("r1", "ours", "theirs", 0, True, CASES), tmp_path / "review.key.json")
     return tmp_path / "review.key.json"
 
 

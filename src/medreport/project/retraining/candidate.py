@@ -16,7 +16,7 @@ from medreport.project.code import code_digest
 from medreport.project.layout import Layout, home
 from medreport.project.links import linked_digest
 from medreport.project.retraining.narrowing import retrain_settings
-from medreport.project.retraining.settings import Floor
+from medreport.project.retraining.policy import Floor
 from medreport.tracking.registry import Registry, Version
 
 FEWEST_PATIENTS = 10
@@ -87,6 +87,7 @@ class Candidate:
         layout, names = self.layout, sorted(row["name"] for row in self.about["rows"])
         used = self.studies[self.studies["split"] != "test"].sort_values("id")
         columns = ["id", "patient", "split", "image_digests", "views", "reports", "normal"]
+        columns += [name for name in used if name in self.layout.plan("check")["context"]]
         labeller = labeller_file(self.labeller)
         return digest(
             [

@@ -17,12 +17,12 @@ from medreport.project.retraining.candidate import Candidate
 from medreport.project.retraining.verdict import Check, Contest
 from medreport.tracking.packaging import fetch_model
 from medreport.tracking.registry import Version
-from medreport.training.hardware import claim
+from medreport.training.hardware import select_device
 from medreport.training.inputs import read_encoded
 from medreport.training.model_folder import load_model
 from medreport.training.predict import predict
-from medreport.training.run import Workplace, train
-from medreport.training.settings import Hardware, Recipe
+from medreport.training.recipe import Hardware, Recipe
+from medreport.training.run import RunEnvironment, train
 
 _OUTCOMES = {True: "passed", False: "**failed**", None: "not checked"}
 
@@ -80,7 +80,14 @@ def _floor(name: str, record: dict, candidate: Candidate, hardware: Hardware, ou
     recipe = Recipe.of({"method": name, "trunk": own["trunk"], "train": training})
     recipe = replace(recipe, trunk=replace(recipe.trunk, fine_tune=False))
     studies, vocabulary = read_encoded(layout.studies, layout.tokens), Vocabulary.load(layout.vocabulary)
-    train(recipe, candidate.seed, studies, vocabulary, out, Workplace(layout.cache, out.parent, "", hardware))
+    train(
+        recipe,
+        candidate.seed,
+        studies,
+        vocabulary,
+        out,
+        RunEnvironment(layout.cache, out.parent, "", hardware),
+    )
     return out
 
 
@@ -88,7 +95,7 @@ def _write(folder: Path, studies: pd.DataFrame, layout: Layout, hardware: Hardwa
     """As the model would when served: with its own vocabulary, views and search."""
     model, recipe = load_model(folder)
     training = recipe.train
-    model.to(claim(hardware))
+    model.to(select_device(hardware))
     table = predict(model, studies, training.views, training.search, layout.cache, hardware.decode_batch)
     return list(table["prediction"])
 

@@ -4,7 +4,7 @@ from dataclasses import asdict, replace
 from pathlib import Path
 
 from medreport.errors import MedreportError
-from medreport.project.retraining.settings import Retrain
+from medreport.project.retraining.policy import Retrain
 from medreport.settings import Values, build, unknown
 
 

@@ -12,10 +12,10 @@ from medreport.metrics.clinical import Clinical
 from medreport.metrics.diversity import collapse_warning, distinct_share
 from medreport.metrics.labellers import Labeller
 from medreport.metrics.labels import Labels
-from medreport.metrics.prepared import Prepared, Training
+from medreport.metrics.prepared import Prepared, TrainingReports
 from medreport.metrics.protocols import Strict
 from medreport.metrics.resampling import Resampler
-from medreport.project.retraining.settings import Retrain
+from medreport.project.retraining.policy import Retrain
 
 RESAMPLES = 2000
 SHUFFLES = 3
@@ -41,7 +41,7 @@ class Contest:
         self._references, self._written, self._settings = list(studies["reports"]), written, settings
         # A patient's studies are alike, so they are drawn, and change sides, together.
         self._resampler = Resampler(RESAMPLES, 0, pd.factorize(studies["patient"])[0])
-        prepared = Prepared(Strict(), self._references, chain(*written.values()), Training(None, 0, 0))
+        prepared = Prepared(Strict(), self._references, chain(*written.values()), TrainingReports(None, 0, 0))
         if (language := prepared.language(settings.metric)) is None:
             raise MedreportError("CIDEr needs references that differ. Choose another retrain.metric.")
         self._language = language

@@ -16,9 +16,9 @@ from medreport.nn.trunks import TrunkSettings
 from medreport.nn.vision import Vision
 from medreport.project.layout import Layout
 from medreport.project.links import linked_digest
-from medreport.training.hardware import claim
+from medreport.training.hardware import select_device
 from medreport.training.inputs import features_of, open_cache, read_encoded, variants_of
-from medreport.training.settings import Hardware
+from medreport.training.recipe import Hardware
 
 
 def run(layout: Layout) -> None:
@@ -37,7 +37,7 @@ def _cache(layout: Layout, studies: pd.DataFrame, trunk: TrunkSettings, views: V
     vision = speed_up(Vision(trunk, {}))  # built even for fine-tuning, so that a wrong name fails now
     if trunk.fine_tune:
         return {"cache": None}
-    vision.to(claim(Hardware(**layout.plan("hardware"))))
+    vision.to(select_device(Hardware(**layout.plan("hardware"))))
     cache = open_cache(vision, layout.cache)
     training = select(studies[studies["split"] == "train"], views, training=True)
     validation = select(studies[studies["split"] == "val"], views, training=False)

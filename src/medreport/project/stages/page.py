@@ -14,13 +14,12 @@ from medreport.project.histories import lowest_shares, read_histories
 from medreport.project.layout import Layout
 from medreport.project.rows import read_rows
 from medreport.reporting.compose import is_floor
-from medreport.reporting.corpus import Corpus
+from medreport.reporting.corpus import DataStatistics
+from medreport.reporting.options import Page, Tables
 from medreport.reporting.page.cases import OVERLAY_SIZE, Cases, Marker, choose_studies, compose_case
 from medreport.reporting.page.render import render_page
-from medreport.reporting.page.settings import Page
 from medreport.reporting.rows import Row
 from medreport.reporting.scores import Dataset, choose
-from medreport.reporting.settings import Tables
 from medreport.reporting.write import dataset_tables
 from medreport.settings import build
 
@@ -35,7 +34,7 @@ def run(layout: Layout) -> None:
     scores, rows = sources[0], read_rows(layout, plan, sources[0].split)
     histories = read_histories(layout, plan)
     tables = dataset_tables(
-        sources, r2gen, rows, Corpus(studies), lowest_shares(histories), shown.digits, plan["metrics"]
+        sources, r2gen, rows, DataStatistics(studies), lowest_shares(histories), shown.digits, plan["metrics"]
     )
     cases = _cases(layout, plan, settings, rows, studies, scores.split) if settings.cases else None
 

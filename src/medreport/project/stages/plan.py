@@ -21,9 +21,9 @@ from medreport.plugins import file_of
 from medreport.project.code import code_digest
 from medreport.project.layout import Layout
 from medreport.project.params import read_params
-from medreport.project.settings import Params, Values
+from medreport.project.schema import Params, Values
 from medreport.project.watching import raw_paths, watch
-from medreport.training.hardware import claim, compute_type
+from medreport.training.hardware import compute_type, select_device
 
 # A model depends on the metrics that it is trained by, and not on which others there are.
 _REGISTRY = "medreport.metrics.registry"
@@ -34,7 +34,7 @@ log = logging.getLogger(__name__)
 def run() -> None:
     params = read_params(Path("params.yaml"))
     check_labeller_name(params.data.labeller)
-    device = claim(params.hardware)
+    device = select_device(params.hardware)
     for name in params.experiments:
         compute_type(params.recipe(name).train.precision, device)
 

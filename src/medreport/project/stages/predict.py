@@ -6,16 +6,16 @@ from tqdm import tqdm
 
 from medreport.files import digest, file_digest, read_json, replacing, write_json, write_text
 from medreport.project.layout import Layout
-from medreport.training.hardware import claim
+from medreport.training.hardware import select_device
 from medreport.training.inputs import read_encoded
 from medreport.training.model_folder import load_model
 from medreport.training.predict import predict
-from medreport.training.settings import Hardware
+from medreport.training.recipe import Hardware
 
 
 def run(layout: Layout) -> None:
     plan, hardware = layout.plan("predict"), Hardware(**layout.plan("hardware"))
-    device, studies = claim(hardware), read_encoded(layout.studies, layout.tokens)
+    device, studies = select_device(hardware), read_encoded(layout.studies, layout.tokens)
     runs, predicted = [(name, seed) for name, seeds in plan["seeds"].items() for seed in seeds], 0
     for experiment, seed in tqdm(runs, "Predicting", unit="run", disable=None):
         folder, model = layout.run(experiment, seed), None

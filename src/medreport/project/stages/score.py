@@ -6,7 +6,7 @@ import pandas as pd
 
 from medreport.data.studies import read_studies
 from medreport.metrics.results import score_runs, write_results
-from medreport.metrics.settings import Scoring
+from medreport.metrics.scoring import Scoring
 from medreport.project.layout import Layout
 from medreport.settings import build
 

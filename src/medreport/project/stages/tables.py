@@ -11,9 +11,9 @@ from medreport.metrics.results import read_results
 from medreport.project.histories import lowest_shares, read_histories
 from medreport.project.layout import Layout
 from medreport.project.rows import read_rows
+from medreport.reporting.options import Tables
 from medreport.reporting.plans import further_columns
 from medreport.reporting.scores import split_and_protocol
-from medreport.reporting.settings import Tables
 from medreport.reporting.write import write_joined, write_tables
 
 HEADLINE = ["bleu4", "meteor", "rouge_l", "cider", "cider_shuffled", "clinical_f1_macro", "distinct"]

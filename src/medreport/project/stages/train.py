@@ -13,17 +13,17 @@ from medreport.project.layout import Layout
 from medreport.project.links import linked_digest
 from medreport.project.recording import git_commit, library_versions, recording
 from medreport.training import processes
-from medreport.training.hardware import claim
+from medreport.training.hardware import select_device
 from medreport.training.inputs import read_encoded
-from medreport.training.run import Workplace, checkpoint_path, train
-from medreport.training.settings import Hardware, Recipe
+from medreport.training.recipe import Hardware, Recipe
+from medreport.training.run import RunEnvironment, checkpoint_path, train
 
 log = logging.getLogger(__name__)
 
 
 def run(layout: Layout, experiment: str, seed: int) -> None:
     hardware = Hardware(**layout.plan("hardware"))
-    device = claim(hardware)
+    device = select_device(hardware)
     if hardware.processes > 1 and not processes.launched():
         processes.launch(hardware.processes, ["stage", "train", layout.dataset, experiment, str(seed)])
         return
@@ -49,7 +49,7 @@ def _train(layout: Layout, experiment: str, seed: int, hardware: Hardware) -> No
         if not start.is_dir():
             raise MedreportError(f"{experiment} starts from {start}, which is not there. Run `dvc repro`.")
         inputs.append(linked_digest(start))
-    place = Workplace(layout.cache, layout.checkpoints, digest(inputs), hardware)
+    place = RunEnvironment(layout.cache, layout.checkpoints, digest(inputs), hardware)
     checkpoint = checkpoint_path(recipe, seed, place).name
     record = {
         "dataset": layout.dataset,
@@ -60,7 +60,7 @@ def _train(layout: Layout, experiment: str, seed: int, hardware: Hardware) -> No
         "code": plan["code"],
         "commit": git_commit(),
         "libraries": library_versions(),
-        "device": claim(hardware).type,
+        "device": select_device(hardware).type,
         "checkpoint": checkpoint,
         "start": plan["start_from"] or plan["init_from"],
         "recipe": recipe.to_dict(),

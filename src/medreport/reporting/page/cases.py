@@ -28,7 +28,7 @@ _MOST_VIEWS = 3
 _ABNORMAL_PER_NORMAL = 2
 
 
-class Study(NamedTuple):
+class ShownStudy(NamedTuple):
     id: str
     kind: str  # normal, abnormal, or empty where unknown
     references: list[str]
@@ -49,7 +49,7 @@ class Sentence(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Report:
+class ShownReport:
     authors: list[str]
     sentences: list[Sentence]
     findings: list[tuple[str, str]]  # right, missed or invented, and the class
@@ -64,8 +64,8 @@ class Case:
     images: list[tuple[str, str]]  # the view, and the picture's address
     references: list[list[Sentence]]
     findings: list[str]
-    featured: list[Report]
-    others: list[Report]
+    featured: list[ShownReport]
+    others: list[ShownReport]
 
 
 class Cases(NamedTuple):
@@ -75,7 +75,7 @@ class Cases(NamedTuple):
     labeller: str
 
 
-def choose_studies(studies: pd.DataFrame, count: int, seed: int) -> list[Study]:
+def choose_studies(studies: pd.DataFrame, count: int, seed: int) -> list[ShownStudy]:
     """In a seeded order, two studies that are not known to be normal, then a normal one, and so on."""
     drawn = studies.iloc[np.argsort([digest([seed, study]) for study in studies["id"]])]
     normal = drawn["normal"].fillna(False).to_numpy(bool)
@@ -83,15 +83,17 @@ def choose_studies(studies: pd.DataFrame, count: int, seed: int) -> list[Study]:
     return [_study(record) for record in drawn.iloc[np.argsort(turn)[:count]].to_dict("records")]
 
 
-def _study(record: Mapping[Any, Any]) -> Study:
+def _study(record: Mapping[Any, Any]) -> ShownStudy:
     kind = "" if pd.isna(record["normal"]) else "normal" if record["normal"] else "abnormal"
     pairs = sorted(zip(record["views"], record["images"], strict=True), key=lambda each: each[0] != "frontal")
     views, paths = zip(*pairs[:_MOST_VIEWS], strict=True)
     try:
-        return Study(record["id"], kind, record["reports"], list(views), [load_image(Path(p)) for p in paths])
+        return ShownStudy(
+            record["id"], kind, record["reports"], list(views), [load_image(Path(p)) for p in paths]
+        )
     except ImageError as error:  # its message holds the path, which may name a patient
         log.warning("A case is shown without its images (%s). Restore them, or ingest again.", error.reason)
-        return Study(record["id"], kind, record["reports"], [], [])
+        return ShownStudy(record["id"], kind, record["reports"], [], [])
 
 
 class Marker:
@@ -122,7 +124,7 @@ class Marker:
 
 
 def compose_case(
-    study: Study, reports: Mapping[Row, str], featured: Mapping[Row, Overlay | None], marker: Marker
+    study: ShownStudy, reports: Mapping[Row, str], featured: Mapping[Row, Overlay | None], marker: Marker
 ) -> Case:
     """Of the runs that are not featured, those that wrote the same words share one entry."""
     truth = marker.truth(study.references)
@@ -141,17 +143,21 @@ def compose_case(
     )
 
 
-def _report(rows: list[Row], text: str, truth: set[str], marker: Marker, overlay: Overlay | None) -> Report:
+def _report(
+    rows: list[Row], text: str, truth: set[str], marker: Marker, overlay: Overlay | None
+) -> ShownReport:
     (said,) = marker.findings([text])
     verdicts = {"right": said & truth, "missed": truth - said, "invented": said - truth}
     findings = [(verdict, name) for verdict, names in verdicts.items() for name in sorted(names)]
     parts = marker.marked(text, {mark: verdicts[mark] for mark in ("invented", "right")})
     authors = list(map(label, rows))
     if overlay is None:
-        return Report(authors, parts, findings)
+        return ShownReport(authors, parts, findings)
     whole = embedded(overlay.whole, OVERLAY_SIZE)
     # Scored reports come from half-precision cached features, so a near tie in the search can fall otherwise.
     if strict_words(overlay.report) != strict_words(text) or len(overlay.by_sentence) != len(parts):
-        return Report(authors, parts, findings, whole, overlay.report)
+        return ShownReport(authors, parts, findings, whole, overlay.report)
     heats = (embedded(picture, OVERLAY_SIZE) for picture in overlay.by_sentence)
-    return Report(authors, [p._replace(heat=h) for p, h in zip(parts, heats, strict=True)], findings, whole)
+    return ShownReport(
+        authors, [p._replace(heat=h) for p, h in zip(parts, heats, strict=True)], findings, whole
+    )

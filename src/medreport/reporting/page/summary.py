@@ -24,15 +24,15 @@ class Headline:
 
 
 @dataclass(frozen=True)
-class Summary:
+class PageSummary:
     headlines: list[Headline]
     verdict: list[str]
     cautions: list[str]
 
 
-def summarise(scores: Scores, rows: Sequence[Row], digits: int) -> Summary:
+def summarise(scores: Scores, rows: Sequence[Row], digits: int) -> PageSummary:
     found = [each for metric in headlines(scores) if (each := _headline(scores, rows, metric, digits))]
-    return Summary(found, _verdict(found), _cautions(scores, rows))
+    return PageSummary(found, _verdict(found), _cautions(scores, rows))
 
 
 def _headline(scores: Scores, rows: Sequence[Row], metric: str, digits: int) -> Headline | None:

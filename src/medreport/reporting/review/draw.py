@@ -17,7 +17,7 @@ from medreport.files import digest, replacing, write_text
 from medreport.metrics.predictions import check_same_ids, read_predictions
 from medreport.reporting.offline.document import embedded, render
 from medreport.reporting.offline.prose import sentences
-from medreport.reporting.review.key import FORMAT, KEY_FILE, Case, Key, write_key
+from medreport.reporting.review.key import FORMAT, KEY_FILE, ReviewCase, ReviewKey, write_key
 
 log = logging.getLogger(__name__)
 
@@ -34,7 +34,7 @@ def draw_review(
     cases: int = 100,
     seed: int = 0,
     image_size: int = 768,
-) -> Key:
+) -> ReviewKey:
     """Makes the folder `out`, with the page and its key. `a` and `b` are predictions files."""
     if out.exists() and (not out.is_dir() or any(out.iterdir())):
         raise MedreportError(
@@ -55,12 +55,12 @@ def draw_review(
         images = _images(table.loc[study], image_size, a, runs[0].at[study, "file row"])
         shown.append({"images": images, "references": runs[0].at[study, "reference"], "reports": reports})
         normal = table.at[study, "normal"]
-        entries.append(Case(study, None if pd.isna(normal) else bool(normal), "1" if first else "2"))
+        entries.append(ReviewCase(study, None if pd.isna(normal) else bool(normal), "1" if first else "2"))
     if same := sum(case["reports"][0] == case["reports"][1] for case in shown):
         log.info("In %d of the %d cases both runs wrote the same report.", same, len(shown))
 
     synthetic = all(study.startswith("synthetic") for study in chosen)
-    key = Key(digest(shown), *_names(a, b), seed, synthetic, tuple(entries))
+    key = ReviewKey(digest(shown), *_names(a, b), seed, synthetic, tuple(entries))
     values = {"cases": shown, "review": key.review, "format": FORMAT, "synthetic": synthetic}
     with replacing(out) as folder:
         write_text(folder / ".gitignore", "*\n")

@@ -19,20 +19,20 @@ Choice = Literal["1", "2", "same"]
 
 
 @dataclass(frozen=True)
-class Case:
+class ReviewCase:
     study: str
     normal: bool | None
     a_is: Literal["1", "2"]  # the number under which run A's report is shown
 
 
 @dataclass(frozen=True)
-class Key:
+class ReviewKey:
     review: str
     a: str
     b: str
     seed: int
     synthetic: bool
-    cases: tuple[Case, ...]  # in the order of the page
+    cases: tuple[ReviewCase, ...]  # in the order of the page
 
 
 @dataclass(frozen=True)
@@ -49,16 +49,16 @@ class Rater:
     ratings: tuple[Rating, ...]
 
 
-def write_key(key: Key, path: Path) -> None:
+def write_key(key: ReviewKey, path: Path) -> None:
     write_json(path, {"format": FORMAT, **asdict(key)})
 
 
-def read_key(path: Path) -> Key:
+def read_key(path: Path) -> ReviewKey:
     """`path` is the key or its folder."""
-    return _read(Key, path / KEY_FILE if path.is_dir() else path, "review key", "cases")
+    return _read(ReviewKey, path / KEY_FILE if path.is_dir() else path, "review key", "cases")
 
 
-def read_raters(paths: Sequence[Path], key: Key) -> list[Rater]:
+def read_raters(paths: Sequence[Path], key: ReviewKey) -> list[Rater]:
     """Refuses a file of another review, and a rater or a case that would count twice."""
     raters, files = [], dict[str, Path]()
     for path in paths:

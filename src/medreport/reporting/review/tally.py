@@ -10,7 +10,7 @@ from typing import get_args
 import numpy as np
 from scipy.stats import binomtest
 
-from medreport.reporting.review.key import Criterion, Key, Rater, read_key, read_raters
+from medreport.reporting.review.key import Criterion, Rater, ReviewKey, read_key, read_raters
 
 log = logging.getLogger(__name__)
 
@@ -80,7 +80,7 @@ def tally_review(key_file: Path, rater_files: Sequence[Path]) -> Tally:
     return Tally(key.review, key.a, key.b, key.synthetic, len(key.cases), names, outcomes, agreement)
 
 
-def _votes(rater: Rater, key: Key, criterion: str) -> np.ndarray:
+def _votes(rater: Rater, key: ReviewKey, criterion: str) -> np.ndarray:
     """For each case 1 if A is better, 0 if neither, -1 if B, and NaN if it was not rated."""
     votes = np.full(len(key.cases), np.nan)
     for rating in rater.ratings:

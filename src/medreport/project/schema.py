@@ -6,18 +6,17 @@ from typing import Any, Literal
 
 from medreport.data.source import Source
 from medreport.methods.registry import get_method
-from medreport.metrics.settings import Scoring
+from medreport.metrics.scoring import Scoring
 from medreport.project.layout import home
-from medreport.project.retraining.settings import Retrain
-from medreport.reporting.page.settings import Page
-from medreport.reporting.settings import Tables
+from medreport.project.retraining.policy import Retrain
+from medreport.reporting.options import Page, Tables
 from medreport.settings import Count, Natural, Values
 from medreport.training.model_folder import read_recipe
-from medreport.training.settings import Hardware, Recipe
+from medreport.training.recipe import Hardware, Recipe
 
 
 @dataclass(frozen=True)
-class Dataset(Source):
+class DatasetSettings(Source):
     labeller: str = "rules"
     restricted: bool | None = None  # null: true for all but iu_xray and the drawn demo
     max_length: Count = 60  # tokens of a report that are taught and written
@@ -79,7 +78,7 @@ class Params:
     dataset: str
     size: str
     seeds: tuple[Natural, ...]
-    datasets: dict[str, Dataset]
+    datasets: dict[str, DatasetSettings]
     sizes: dict[str, Size]
     experiments: dict[str, Experiment]
     repeat: Repeat = field(default_factory=Repeat)
@@ -96,7 +95,7 @@ class Params:
     hardware: Hardware = field(default_factory=Hardware)
 
     @property
-    def data(self) -> Dataset:
+    def data(self) -> DatasetSettings:
         return self.datasets[self.dataset]
 
     @property
