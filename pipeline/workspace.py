@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
@@ -106,7 +106,10 @@ class Workspace:
     ) -> None:
         """Runs, in order, those of `stages` that are stale."""
         if names := [stage.name for stage in self.stale(stages)]:
-            with devices.take(self.processes.pause, training=False) if devices else nullcontext({}) as env:
+            taken: AbstractContextManager[Environment] = nullcontext({})
+            if devices:
+                taken = devices.take(self.processes.pause, training=False)
+            with taken as env:
                 self.dvc(name, "repro", "--single-item", *names, env=env, out=out)
 
     def train(self, stage: Stage, devices: Devices) -> None:

@@ -45,10 +45,8 @@ class Findings:
     def __init__(
         self, labeller: Labeller, references: Any, predictions: Iterable[str], uncertain: Any
     ) -> None:
-        self._metric, self._references = (
-            Clinical(labels=Labels(labeller, uncertain)),
-            References(references, ()),
-        )
+        self._metric = Clinical(labels=Labels(labeller, uncertain))
+        self._references = References(references, ())
         self.truth = majority(self._metric.labels, references)
 
     def measure(self) -> Measure:

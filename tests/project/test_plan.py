@@ -37,6 +37,17 @@ def project(tmp_path, monkeypatch):
     return project
 
 
+@pytest.fixture
+def package(tmp_path, monkeypatch):
+    """A copy of medreport's source, which the plan stage fingerprints in place of the real one."""
+    real, copy = code.PACKAGE, shutil.copytree(code.PACKAGE, tmp_path / "medreport")
+    monkeypatch.setattr(code, "PACKAGE", copy)
+    monkeypatch.setattr(plan, "__file__", str(copy / "project/stages/plan.py"))
+    getfile = inspect.getfile
+    monkeypatch.setattr(inspect, "getfile", lambda each: getfile(each).replace(str(real), str(copy)))
+    return copy
+
+
 def plans():
     plan.run()
     folder = Path("data/demo/plan")
@@ -82,24 +93,33 @@ def test_a_setting_reaches_only_the_stages_that_use_it(project, edit, expected):
         ("reporting/write.py", {"tables", "page"}),
         ("reporting/published.csv", {"tables", "page"}),
         ("tracking/runs.py", {"track"}),
+        ("metrics/registry.py", {"score", "track", "tables", "page"}),
         ("metrics/meteor.py", {"score", "track", "tables", "page"}),
         ("metrics/labelling/rules.py", {"check", "score", "track", "tables", "page", "train/jima"}),
     ],
 )
-def test_code_reaches_only_the_stages_that_use_it(project, tmp_path, monkeypatch, file, expected):
+def test_code_reaches_only_the_stages_that_use_it(project, package, file, expected):
     project.keep(*NAMES)
-    real, copy = code.PACKAGE, shutil.copytree(code.PACKAGE, tmp_path / "medreport")
-    monkeypatch.setattr(code, "PACKAGE", copy)
-    monkeypatch.setattr(plan, "__file__", str(copy / "project/stages/plan.py"))
-    getfile = inspect.getfile
-    monkeypatch.setattr(inspect, "getfile", lambda each: getfile(each).replace(str(real), str(copy)))
 
     def edit():
-        with (copy / file).open("a") as stream:
+        with (package / file).open("a") as stream:
             stream.write("\nchanged = True\n")
         code._imports.cache_clear()
 
     assert changed_by(edit) == expected
+
+
+def test_comments_docstrings_and_line_ends_reach_no_stage(project, package):
+    project.keep(*NAMES)
+
+    def edit():
+        for file in [*package.rglob("*.py"), *package.rglob("*.toml")]:
+            text = file.read_text(encoding="utf-8")
+            text = re.sub(r'(?m)^( *""")(?=[A-Z])', r"\1Reworded. ", text) if file.suffix == ".py" else text
+            file.write_text(f"# A comment.\n\n{text}\n# Another.\n", encoding="utf-8", newline="\r\n")
+        code._imports.cache_clear()
+
+    assert changed_by(edit) == set()
 
 
 @pytest.mark.parametrize(
@@ -149,7 +169,7 @@ def test_code_reaches_only_the_stages_that_use_it(project, tmp_path, monkeypatch
         ({"continued": [MORE | {"method": "wcl"}]}, "wcl cannot go on from a model of token_mixer"),
         ({"continued": [MORE | {"start_from": "constant"}]}, "same trainable method"),
         ({"continued": [MORE | {"model": {"width": 8}}]}, "width is 8, but its starting model has 48"),
-        ({"continued": [MORE | {"train": {"rewards": {"spice": 1}}}]}, "one of bleu4, cider, clinical_f1"),
+        ({"continued": [MORE | {"train": {"rewards": {"spice": 1}}}]}, "Unknown score 'spice'.*Valid: bleu1"),
         ({"continued": [MORE | {"train": {"rewards": {"radgraph": 1}}}]}, "needs the radgraph package"),
         ({"continued": [MORE | {"train": {"select": "reward"}}]}, "rewards is empty"),
         ({"experiments.baseline.start_from": "jima"}, "belong to an entry of the list `continued`"),
@@ -198,8 +218,10 @@ def test_the_method_in_the_docs_trains_and_reruns_when_its_file_changes(project,
     assert "Kept epoch" in capsys.readouterr().out
     project.run("dvc", "commit", "--force", "--with-deps", "train")
     assert "train@demo-mine-0" not in project.run("dvc", "status")
-    Path("my_file.py").write_text(example + "\n# edited\n")
-    assert "train@demo-mine-0" in project.run("dvc", "status")
+    for ending, retrains in (("# A comment.", False), ("edited = True", True)):
+        Path("my_file.py").write_text(f"{example}\n{ending}\n")
+        project.run("dvc", "repro", "--single-item", "features@demo")
+        assert ("train@demo-mine-0" in project.run("dvc", "status")) == retrains
 
     from medreport.training.model_folder import load_model
 
@@ -214,7 +236,7 @@ def test_a_users_files_are_watched_through_links_and_not_through_the_plan(projec
     project.edit({"experiments": {"mine": {"method": "mine.py:Mine", "trunk": {"name": "vit"}}}})
     for file in (Path("mine.py"), Path("vit/config.json")):
         before, linked = plans(), linked_digest(Path("data/demo/links/train/mine"))
-        file.write_text(file.read_text() + "\n")
+        file.write_text(file.read_text() + ("edited = True\n" if file.suffix == ".py" else "\n"))
         assert linked_digest(Path("data/demo/links/train/mine")) != linked
         assert plans() == before
 

@@ -36,19 +36,6 @@ def beam_search(
     study keeps its `beam` likeliest hypotheses; ended ones compete with their score as it stands.
     `guide` is called as `step` is, and what it gives is added to the words' log-probabilities.
     """
-    with state.stepping():
-        return _search(step, state, studies, search, max_length, guide, tokenizer)
-
-
-def _search(
-    step: Step,
-    state: State,
-    studies: int,
-    search: Search,
-    max_length: int,
-    guide: Step | None,
-    tokenizer: Tokenizer,
-) -> list[list[int]]:
     device = next(iter({**state.own, **state.shared}.values())).device
     waiting = torch.arange(studies, device=device)  # the studies still in the batch
     tokens = torch.full((studies, 1, 1), tokenizer.start, device=device)  # (studies, hypotheses, length)
@@ -56,34 +43,35 @@ def _search(
     ended = torch.zeros(studies, 1, dtype=torch.bool, device=device)
     best: list[list[int]] = [[] for _ in range(studies)]
 
-    for length in range(1, max_length + 1):
-        count, width = scores.shape
-        last = tokens[:, :, -1].reshape(-1, 1)
-        log_p = step(state, last).float().log_softmax(-1)
-        if guide:
-            log_p += guide(state, last)
-        log_p, words = _offers(log_p.view(count, width, -1), ended, search.beam, tokenizer)
-        offers = words.shape[-1]
-        scores, places = (scores[:, :, None] + log_p).flatten(1).topk(min(search.beam, width * offers))
-        parents = places // offers + width * torch.arange(count, device=device)[:, None]
-        chosen = words.flatten(1).gather(1, places)
-        tokens = torch.cat([tokens.flatten(0, 1)[parents], chosen[:, :, None]], dim=2)
-        ended = (chosen == tokenizer.end) | (chosen == tokenizer.pad) | scores.isinf()
+    with state.stepping():
+        for length in range(1, max_length + 1):
+            count, width = scores.shape
+            last = tokens[:, :, -1].reshape(-1, 1)
+            log_p = step(state, last).float().log_softmax(-1)
+            if guide:
+                log_p += guide(state, last)
+            log_p, words = _offers(log_p.view(count, width, -1), ended, search.beam, tokenizer)
+            offers = words.shape[-1]
+            scores, places = (scores[:, :, None] + log_p).flatten(1).topk(min(search.beam, width * offers))
+            parents = places // offers + width * torch.arange(count, device=device)[:, None]
+            chosen = words.flatten(1).gather(1, places)
+            tokens = torch.cat([tokens.flatten(0, 1)[parents], chosen[:, :, None]], dim=2)
+            ended = (chosen == tokenizer.end) | (chosen == tokenizer.pad) | scores.isinf()
 
-        # Unguided scores only fall, so without a length penalty an ended leader cannot be overtaken.
-        done = (ended.all(1) if search.length_penalty or guide else ended[:, 0]) | (length == max_length)
-        if done.any():
-            winners = _winners(tokens[done][:, :, 1:], scores[done], search.length_penalty, tokenizer.pad)
-            for study, winner in zip(waiting[done].tolist(), winners, strict=True):
-                best[study] = winner
-            going = going_on(done)
-            if not len(going):
-                break
-            waiting, tokens, scores, ended, parents = (
-                t[going] for t in (waiting, tokens, scores, ended, parents)
-            )
-            state.keep_studies(going)
-        state.keep_hypotheses(parents.flatten())
+            # Unguided scores only fall, so without a length penalty an ended leader cannot be overtaken.
+            done = (ended.all(1) if search.length_penalty or guide else ended[:, 0]) | (length == max_length)
+            if done.any():
+                winners = _winners(tokens[done][:, :, 1:], scores[done], search.length_penalty, tokenizer.pad)
+                for study, winner in zip(waiting[done].tolist(), winners, strict=True):
+                    best[study] = winner
+                going = going_on(done)
+                if not len(going):
+                    break
+                waiting, tokens, scores, ended, parents = (
+                    t[going] for t in (waiting, tokens, scores, ended, parents)
+                )
+                state.keep_studies(going)
+            state.keep_hypotheses(parents.flatten())
     return best
 
 

@@ -14,11 +14,9 @@ def batch_of(
 ) -> Batch:
     """Each study is a list of (3, size, size) bytes. The batch holds no report."""
     names, start = model.reads_context(model.settings), np.array([model.vocabulary.start])
-    samples = [
-        Sample(
-            (Variant("", ""),) * len(study), start, (), None, {name: known.get(name, "") for name in names}
-        )
-        for study, known in zip(studies, contexts or [{}] * len(studies), strict=True)
-    ]
+    samples = []
+    for study, given in zip(studies, contexts or [{}] * len(studies), strict=True):
+        known = {name: given.get(name, "") for name in names}
+        samples.append(Sample((Variant("", ""),) * len(study), start, (), None, known))
     pixels = np.stack([view for study in studies for view in study])
     return collate(samples, pixels, model.vocabulary.pad).to(model.vision.centre.device)

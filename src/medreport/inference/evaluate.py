@@ -74,11 +74,8 @@ def evaluate(folder: Path, source: Path, options: EvaluateOptions, cache: Path |
         references = [report for each in scored["reports"] for report in each]
         labelled = options.labeller_for(references, insist=scoring.metrics == ("clinical",))
 
-        notes = (
-            [f"model: {_coverage(scored, words)}"]
-            if isinstance(words := model.vocabulary, Vocabulary)
-            else []
-        )
+        words = model.vocabulary
+        notes = [f"model: {_coverage(scored, words)}"] if isinstance(words, Vocabulary) else []
         if model.reads_report(recipe.model):
             notes.append("model: it reads the true report and no image, so its scores are a ceiling.")
         arguments = scored, recipe.train.views, recipe.train.search, cache, floors.BATCH

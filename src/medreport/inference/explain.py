@@ -79,10 +79,8 @@ def sentence_gradients(
 
 def _sentence_scores(model: Method, batch: Batch, text: str) -> list[Tensor]:
     """Each sentence's log-probability, given those before it."""
-    tokenizer, ends = (
-        model.vocabulary,
-        {end.start() for end in prose.SENTENCE_END.finditer(text)} | {len(text)},
-    )
+    tokenizer = model.vocabulary
+    ends = {end.start() for end in prose.SENTENCE_END.finditer(text)} | {len(text)}
     lengths = np.diff([0, *(len(tokenizer.numbers(text[:end])) for end in sorted(ends - {0}))]).tolist()
     numbers = [tokenizer.start, *tokenizer.numbers(text), tokenizer.end]
     tokens = torch.tensor([numbers], device=batch.images.device)

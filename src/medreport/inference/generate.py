@@ -54,9 +54,8 @@ def generate(writer: Writer, studies: Sequence[StudyInput], overlays: Path | Non
                 entries.append(entry)
                 if overlays and pixels:
                     number = f"{len(entries)}-" if len(studies) > 1 else ""  # ids may collide as file names
-                    _draw(
-                        writer, entry, context, overlays / (number + re.sub(r"[^\w-]", "_", entry.id)[-60:])
-                    )
+                    name = number + re.sub(r"[^\w-]", "_", entry.id)[-60:]
+                    _draw(writer, entry, context, overlays / name)
                 progress.update()
     _warn(studies, entries)
     for name in writer.context:

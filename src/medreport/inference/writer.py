@@ -81,7 +81,5 @@ class Writer:
         self, studies: Sequence[Sequence[np.ndarray]], contexts: Sequence[Context] = ()
     ) -> list[Report]:
         """One report for each study, given as the `pixels` of its chosen views."""
-        reports = self.model.write(
-            batch_of(self.model, studies, list(map(self.checked, contexts))), self.search
-        )
-        return [report._replace(text=readable(report.text)) for report in reports]
+        batch = batch_of(self.model, studies, list(map(self.checked, contexts)))
+        return [each._replace(text=readable(each.text)) for each in self.model.write(batch, self.search)]

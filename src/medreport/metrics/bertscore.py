@@ -52,13 +52,8 @@ class BertScore(Metric):
         ids, mask = inputs["input_ids"], inputs["attention_mask"]
         with torch.no_grad(), torch.autocast(ids.device.type, enabled=False):
             states = self.model(ids, mask).last_hidden_state
-        rows = zip(
-            texts,
-            torch.nn.functional.normalize(states, dim=-1).cpu().numpy(),
-            mask.sum(1).tolist(),
-            strict=True,
-        )
-        return {text: row[:length] for text, row, length in rows}
+        rows, lengths = torch.nn.functional.normalize(states, dim=-1).cpu().numpy(), mask.sum(1).tolist()
+        return {text: row[:length] for text, row, length in zip(texts, rows, lengths, strict=True)}
 
 
 def _f1(written: np.ndarray, true: np.ndarray) -> float:

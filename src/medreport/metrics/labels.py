@@ -23,9 +23,8 @@ class Labels:
             self._known.clear()
         if new := [report for report in dict.fromkeys(reports) if report not in self._known]:
             self._known.update(zip(new, positives(self.labeller(new), self._uncertain), strict=True))
-        return np.array([self._known[report] for report in reports], dtype=bool).reshape(
-            -1, len(self.classes)
-        )
+        found = [self._known[report] for report in reports]
+        return np.array(found, dtype=bool).reshape(-1, len(self.classes))
 
 
 def get_labels(name: str) -> Labels | None:

@@ -23,13 +23,8 @@ _ALPHA, _BETA, _GAMMA, _DELTA = 0.85, 0.2, 0.6, 0.75
 _WEIGHTS = np.array([1.0, 0.6, 0.8, 0.6])
 
 # The jar's statistics. Where two columns go together, the prediction's comes before the reference's.
-_LENGTHS, _FUNCTION_WORDS, _MATCHES, _CHUNKS, _MATCHED = (
-    slice(2),
-    slice(2, 4),
-    slice(4, 20),
-    20,
-    slice(21, 23),
-)
+_LENGTHS, _FUNCTION_WORDS, _MATCHES = slice(2), slice(2, 4), slice(4, 20)
+_CHUNKS, _MATCHED = 20, slice(21, 23)
 _ANSWER = re.compile(rb"^(?:\d+\.\d+ ){22}\d+\.\d+(?=\r?\n)", re.MULTILINE)
 _JAVA_OPTIONS = ("-Xmx2G", "-Xmn128m", "-XX:+UseSerialGC", "-Duser.language=en", "-Duser.country=US")
 _STARTS = 3

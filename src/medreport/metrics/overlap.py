@@ -12,6 +12,10 @@ from medreport.metrics.protocols import UNKNOWN
 from medreport.metrics.resampling import Scores
 
 _FREQUENT_PARTS = (8, 6, 4)
+_NO_CIDER = (
+    "CIDEr is left out: it weighs words by how rare they are among the references, "
+    "so it needs at least two studies whose references differ."
+)
 
 
 class Bleu(Metric):
@@ -40,14 +44,7 @@ class Cider(Metric):
         return references.corpus.cider(predictions)
 
     def undefined(self, references: References) -> str:
-        return (
-            ""
-            if references.corpus.has_cider
-            else (
-                "CIDEr is left out: it weighs words by how rare they are among the references, "
-                "so it needs at least two studies whose references differ."
-            )
-        )
+        return "" if references.corpus.has_cider else _NO_CIDER
 
 
 class TokenF1(Metric):
@@ -71,10 +68,8 @@ class TokenF1(Metric):
 
 def word_groups(vocabulary: Counter[str], texts: Iterable[str]) -> list[set[str]]:
     ranked = sorted(vocabulary.keys() - {".", UNKNOWN}, key=lambda word: (-vocabulary[word], word))
-    words, frequent = (
-        count_words(texts).keys() - {"."},
-        (set(ranked[: len(ranked) // n]) for n in _FREQUENT_PARTS),
-    )
+    words = count_words(texts).keys() - {"."}
+    frequent = (set(ranked[: len(ranked) // n]) for n in _FREQUENT_PARTS)
     return [group for top in frequent for group in (top, words - top)]
 
 

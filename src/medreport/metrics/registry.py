@@ -25,6 +25,7 @@ METRICS: dict[str, type[Metric]] = {
 DEFAULT = ("bleu", "meteor", "rouge_l", "cider", "clinical", "token_f1")
 ALWAYS = ("distinct", "repetitive", "cut_off", "studies")  # these describe the reports, whatever is scored
 _SCORES = {score: name for name, metric in METRICS.items() for score in metric.titles()}
+_TAKEN = {*METRICS, *_SCORES, *ALWAYS, "reward"}
 _SHORT = {"rouge": "rouge_l", "clinical_f1": "clinical_f1_example"}
 
 
@@ -52,12 +53,7 @@ def get_metric(name: str) -> type[Metric]:
     found = load_class(name)
     if not issubclass(found, Metric):
         raise MedreportError(f"{name} does not name a subclass of medreport.metrics.base.Metric.")
-    if score_name(name) not in found.titles() or set(found.titles()) & {
-        *METRICS,
-        *_SCORES,
-        *ALWAYS,
-        "reward",
-    }:
+    if score_name(name) not in found.titles() or _TAKEN.intersection(found.titles()):
         raise MedreportError(
             f"{name} must give a score named after its class, and none with a built-in name."
         )

@@ -117,9 +117,8 @@ class Split:
     def _measures(self) -> Iterator[tuple[list[str], Measure]]:
         """Each with the protocols that it holds for. One that reads texts as written holds for all."""
         for metric in sorted(self._metrics.values(), key=lambda metric: metric.as_written):
-            for protocols in (
-                [[*self._prepared]] if metric.as_written else [[name] for name in self._prepared]
-            ):
+            names = list(self._prepared)
+            for protocols in [names] if metric.as_written else [[name] for name in names]:
                 if measure := self._prepared[protocols[0]].measure(metric):
                     yield protocols, measure
 
@@ -130,15 +129,12 @@ class Split:
             scores = list(_with_intervals(whole))
             if measure.names:
                 for subset, members in self._subsets.items():
-                    scores += _with_intervals(
-                        self._resampler.bootstrap(measure.headline, own[members]), subset
-                    )
+                    part = self._resampler.bootstrap(measure.headline, own[members])
+                    scores += _with_intervals(part, subset)
                 scores += self._against_shuffles(measure, run, own, shuffles)
                 scores += self._exposure_bias(measure, run, whole)
-                baseline = next(
-                    (each for each in statistics if each == (self._scoring.baseline, run[1])), run
-                )
-                if baseline != run:
+                baseline = (self._scoring.baseline or "", run[1])
+                if self._scoring.baseline and baseline in statistics and baseline != run:
                     scores += self._test(measure, own, [statistics[baseline]], "baseline")
             yield from ((run, score) for score in scores if np.isfinite(score.value))
 
@@ -158,17 +154,14 @@ class Split:
         self, measure: Measure, own: np.ndarray, others: Sequence[np.ndarray], name: str, direction: int = 0
     ) -> Iterator[Score]:
         if self._scoring.resamples:
-            for (metric, _), p in self._resampler.paired_test(
-                measure.headline, own, others, direction
-            ).items():
-                yield Score("all", "", f"{metric}_p_vs_{name}", p)
+            tests = self._resampler.paired_test(measure.headline, own, others, direction)
+            yield from (Score("all", "", f"{metric}_p_vs_{name}", p) for (metric, _), p in tests.items())
 
     def _exposure_bias(self, measure: Measure, run: Run, free: Scores) -> Iterator[Score]:
         for name in _EXPOSURE:
             if run in self._forced and (name, "") in free:
-                forced = self._resampler.bootstrap(measure.formula, measure.statistics(self._forced[run]))[
-                    name, ""
-                ]
+                statistics = measure.statistics(self._forced[run])
+                forced = self._resampler.bootstrap(measure.formula, statistics)[name, ""]
                 # BLEU without a single 4-gram is not exactly 0, and a ratio to it would be noise.
                 bias = 1 - free[name, ""] / np.where(forced > 1e-4, forced, np.nan)
                 yield from _with_intervals(

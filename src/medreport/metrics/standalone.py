@@ -83,10 +83,8 @@ def score_file(path: Path, options: Options | None = None, *, by: Sequence[str] 
     options = options or Options()
     scoring = options.scoring(by=list(dict.fromkeys(by)))
     frame = _read(path, options, by)
-    results = score_splits({"": _split([frame], options, scoring)}, scoring).assign(
-        experiment=Path(path).stem
-    )
-    return _picked(results, options)
+    results = score_splits({"": _split([frame], options, scoring)}, scoring)
+    return _picked(results.assign(experiment=Path(path).stem), options)
 
 
 def compare_files(a: Path, b: Path, options: Options | None = None) -> pd.DataFrame:

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from medreport.errors import MedreportError
 from medreport.files import write_text
+from medreport.project.code import PACKAGE
 
-PACKAGE = Path(__file__).parents[1]
 FILES = ("dvc.yaml", "params.yaml", ".dvcignore", ".gitignore", ".dvc/config", ".dvc/.gitignore")
 
 

@@ -8,7 +8,6 @@ import pandas as pd
 
 from medreport.files import read_json
 from medreport.metrics.registry import score_name
-from medreport.plugins import file_of
 from medreport.project.layout import Layout
 
 
@@ -36,7 +35,7 @@ def _history(layout: Layout, experiment: str, seed: int) -> pd.DataFrame:
     folder = layout.run(experiment, seed)
     history, record = pd.read_csv(folder / "history.csv"), read_json(folder / "run.json")
     select = record["recipe"]["train"]["select"]
-    select = score_name(select) if file_of(select) else select
+    select = select if select == "reward" else score_name(select)
     return history.assign(
         experiment=experiment,
         seed=seed,

@@ -30,6 +30,11 @@ class Layout:
         self.results = self.reports / "results.csv"
         self.cache = home() / "data" / "cache"
 
+    @staticmethod
+    def plans_above(model: Path) -> Path:
+        """Where the plans lie, in whichever project, if `model` is in the folder of a `run`."""
+        return (model / "../../../../plan").resolve()
+
     def run(self, experiment: str, seed: int) -> Path:
         return self.data / "runs" / experiment / str(seed)
 

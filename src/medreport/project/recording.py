@@ -12,17 +12,7 @@ from medreport.errors import MedreportError
 from medreport.project.layout import Layout, home
 from medreport.tracking.runs import History, Tracker
 
-_LIBRARIES = (
-    "medreport",
-    "torch",
-    "torchvision",
-    "timm",
-    "transformers",
-    "tokenizers",
-    "numpy",
-    "pillow",
-    "pydicom",
-)
+_LIBRARIES = "medreport torch torchvision timm transformers tokenizers numpy pillow pydicom"
 
 log = logging.getLogger(__name__)
 
@@ -37,7 +27,7 @@ def git_commit() -> str | None:
 
 def library_versions() -> dict[str, str]:
     """Of those that decide a run's numbers. They are recorded, and an upgrade retrains nothing."""
-    found = {name: each.version for name in _LIBRARIES for each in metadata.distributions(name=name)}
+    found = {name: each.version for name in _LIBRARIES.split() for each in metadata.distributions(name=name)}
     return {"python": platform.python_version(), **found}
 
 

@@ -4,6 +4,7 @@ import logging
 from pathlib import Path
 
 from medreport.files import read_json
+from medreport.project.layout import Layout
 from medreport.training.model_folder import read_recipe
 
 log = logging.getLogger(__name__)
@@ -11,7 +12,7 @@ log = logging.getLogger(__name__)
 
 def warn_of_other_search(folder: Path, beam: int | None = None) -> None:
     """`folder` is any model folder. Only one that lies in a project's `runs` has a plan above it."""
-    plan = (folder / "../../../../plan/predict.json").resolve()
+    plan = Layout.plans_above(folder) / "predict.json"
     if not plan.is_file():
         return
     used = vars(read_recipe(folder).train.search) | ({"beam": beam} if beam else {})

@@ -18,10 +18,9 @@ def run(layout: Layout) -> None:
     for column in plan["by"]:
         if column not in studies:
             raise unknown("column in scoring.by:", column, studies.columns)
+    own = studies.columns.drop(list(COLUMNS))  # the others would give the answer away
     for column in plan["context"]:
-        if column not in (
-            own := studies.columns.drop(list(COLUMNS))
-        ):  # the others would give the answer away
+        if column not in own:
             raise unknown("column that a method reads as context:", column, own)
     if labeller := get_labeller(plan["labeller"]):
         check_recognises(

@@ -123,11 +123,8 @@ def _plans(params: Params, layout: Layout) -> dict[str, Values]:
 
 def _training_plan(params: Params, name: str) -> Values:
     experiment, recipe = params.experiments[name], params.recipe(name)
-    skip = [
-        _REGISTRY,
-        "medreport.project.recording",
-        *["medreport.metrics.labels"] * (not recipe.needs_labeller),
-    ]
+    skip = [_REGISTRY, "medreport.project.recording"]
+    skip += [] if recipe.needs_labeller else ["medreport.metrics.labels"]
     metrics = (file_of(score) or Path(inspect.getfile(get_metric(score))) for score in recipe.train.scores)
     method = file_of(recipe.method) or Path(inspect.getfile(get_method(recipe.method)))
     return {

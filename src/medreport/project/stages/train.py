@@ -36,13 +36,8 @@ def _train(layout: Layout, experiment: str, seed: int, hardware: Hardware) -> No
     recipe = Recipe.of(plan["recipe"], f"experiments.{experiment}")
     data = digest([file_digest(path) for path in (layout.studies, layout.vocabulary, layout.tokens)])
     manifest = file_digest(layout.manifests / f"{experiment}.json")
-    inputs = [
-        data,
-        manifest,
-        plan["code"],
-        plan["labeller"],
-        linked_digest(layout.links / "train" / experiment),
-    ]
+    linked = linked_digest(layout.links / "train" / experiment)
+    inputs = [data, manifest, plan["code"], plan["labeller"], linked]
     start = Path(plan["init_from"]) if plan["init_from"] else None  # its files are among the links
     if plan["start_from"]:
         start = layout.run(plan["start_from"], seed) / "model"
@@ -78,14 +73,12 @@ def _train(layout: Layout, experiment: str, seed: int, hardware: Hardware) -> No
         return
     with recording(layout, record) as watch, replacing(out) as folder:
         progress = train(recipe, seed, studies, vocabulary, folder / "model", place, findings, watch, start)
-        key, sign = recipe.train.watched, recipe.train.direction
-        gain = (
-            sign * (progress.history[progress.best_epoch - 1][key] - progress.start[key]) if start else None
-        )
+        key = recipe.train.watched
+        score = progress.history[progress.best_epoch - 1][key] if progress.best_epoch else 0.0
+        gain = recipe.train.direction * (score - progress.start[key]) if start else None
         pd.DataFrame(progress.rows or {"epoch": []}).to_csv(folder / "history.csv", index=False)
         write_json(folder / "run.json", {**record, "best_epoch": progress.best_epoch, "gain": gain})
     if progress.best_epoch:
-        score = progress.history[progress.best_epoch - 1][key]
         before = "" if gain is None else f", from {progress.start[key]:.3f} at step 0"
         print(f"Kept epoch {progress.best_epoch} of {len(progress.history)}, with {key} {score:.3f}{before}.")
     if gain is not None and gain <= 0:

@@ -3,7 +3,6 @@
 import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -88,9 +87,7 @@ def _study(record: Mapping[Any, Any]) -> ShownStudy:
     pairs = sorted(zip(record["views"], record["images"], strict=True), key=lambda each: each[0] != "frontal")
     views, paths = zip(*pairs[:_MOST_VIEWS], strict=True)
     try:
-        return ShownStudy(
-            record["id"], kind, record["reports"], list(views), [load_image(Path(p)) for p in paths]
-        )
+        return ShownStudy(record["id"], kind, record["reports"], list(views), list(map(load_image, paths)))
     except ImageError as error:  # its message holds the path, which may name a patient
         log.warning("A case is shown without its images (%s). Restore them, or ingest again.", error.reason)
         return ShownStudy(record["id"], kind, record["reports"], [], [])
