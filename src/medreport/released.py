@@ -25,11 +25,16 @@ TITLES = {"bleu4": "BLEU-4", "cider": "CIDEr", "clinical_f1": "clinical F1"} | t
 OUTSIDE_MODELS = {name: METRICS[name] for name in ("bertscore", "radgraph")}
 
 
-def _measure(name: str, corpus: Corpus) -> Measure:
-    return Measure(getattr(corpus, name), METRICS[name]().formula)
+def bleu(corpus: Corpus) -> Measure:
+    return Measure(corpus.bleu, overlap.Bleu().formula)
 
 
-bleu, rouge_l, cider = (partial(_measure, name) for name in ("bleu", "rouge_l", "cider"))
+def rouge_l(corpus: Corpus) -> Measure:
+    return Measure(corpus.rouge_l, overlap.RougeL().formula)
+
+
+def cider(corpus: Corpus) -> Measure:
+    return Measure(corpus.cider, overlap.Cider().formula)
 
 
 def meteor(aligner: Meteor, references: Sequence[Sequence[str]]) -> Measure:

@@ -1,7 +1,7 @@
 """Every released name that has since moved or been renamed, and the import hook that keeps it working."""
 
 import sys
-from functools import partial
+from functools import partial, wraps
 from importlib import import_module
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from types import ModuleType
@@ -70,9 +70,16 @@ class _Hook(SourceFileLoader):
         super().exec_module(module)
         vars(module)["__getattr__"] = partial(_elsewhere, name)
         for old, new in NAMES[name].items():
-            if ":" not in new:
-                owner = getattr(module, old.split(".")[0]) if "." in old else module  # a method's class
-                setattr(owner, old.split(".")[-1], getattr(owner, new))
+            if "." in old:
+                _forward(getattr(module, old.split(".")[0]), old.split(".")[1], new)
+            elif ":" not in new:
+                setattr(module, old, getattr(module, new))
+
+
+def _forward(cls: type, old: str, new: str) -> None:
+    """A method's new name calls the old, so that a subclass which overrides the old one is still heard."""
+    setattr(cls, old, method := getattr(cls, new))
+    setattr(cls, new, wraps(method)(lambda self, *args, **named: getattr(self, old)(*args, **named)))
 
 
 def _elsewhere(module: str, name: str) -> Any:

@@ -74,3 +74,17 @@ def test_a_projects_own_copy_of_the_flows_starts(release, tmp_path):
     done = subprocess.run([sys.executable, "-c", code], cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     assert str(tmp_path.resolve()) in done.stdout
+
+
+def test_a_subclass_that_overrides_a_renamed_method_is_still_called():
+    from medreport.training.updates import Updater
+
+    class Mine(Updater):
+        def __init__(self):
+            self.rates = []
+
+        def descend(self, loss, rate=1.0):
+            self.rates.append(rate)
+
+    (mine := Mine()).update(None, 0.5)
+    assert mine.rates == [0.5]

@@ -49,15 +49,15 @@ def weights(folder):
     ],
 )
 def test_a_stopped_run_resumes_to_the_same_weights(train, tmp_path, monkeypatch, recipe, steps):
-    taken, descend = [], Updater.update
+    taken, update = [], Updater.update
 
     def counted(updater, *args):
         taken.append(1)
         if len(taken) == limit:
             raise Killed
-        descend(updater, *args)
+        update(updater, *args)
 
-    monkeypatch.setattr(Updater, "descend", counted)
+    monkeypatch.setattr(Updater, "update", counted)
     limit = None
     whole, total = train(recipe, tmp_path / "whole"), len(taken)
     limit = total + steps
@@ -100,7 +100,7 @@ def test_a_damaged_checkpoint_is_ignored(train, tmp_path, caplog):
 
 def test_the_best_validation_epoch_is_kept_and_patience_stops_the_run(train, tmp_path, monkeypatch):
     scores, snapshots = iter([0.1, 0.3, 0.2, 0.3, 0.25, 0.9]), []
-    monkeypatch.setattr(run, "language_score", lambda *args: next(scores))
+    monkeypatch.setattr(run.Objective, "whole", lambda *args: next(scores))
 
     def snapshot(history):
         snapshots.append(
