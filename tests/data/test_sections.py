@@ -1,6 +1,6 @@
 import pytest
 
-from medreport.data.sections import parse_sections
+from medreport.data.sections import parse_indication, parse_sections
 
 ADDENDUM = f"{'FINAL ADDENDUM':>45}\n IMPRESSION: Late.\n {'_' * 78}\n{'FINAL REPORT':>45}\n"
 
@@ -42,3 +42,81 @@ ADDENDUM = f"{'FINAL ADDENDUM':>45}\n IMPRESSION: Late.\n {'_' * 78}\n{'FINAL RE
 )
 def test_headers(report, findings, impression):
     assert parse_sections(report) == (findings, impression)
+
+
+@pytest.mark.parametrize(
+    "report",
+    [
+        "findings:One.impression:Two.",
+        "History: cough Findings: One. Comparison: none Conclusion: Two.",
+        "Clinical Details: Pain. Report: One. Opinion: Two.",
+        "## Findings\nOne.\n\n---\n\n## Impression\nTwo.",
+        "### **FINDINGS**\nOne.\n### **CONCLUSIONS**\nTwo.\n### Recommendations\nRest.",
+        "1. **Findings**: One.\n2. **Overall Impression**: Two.",
+        "__Findings:__ One.\n__Impression(s):__ Two.",
+        "Findings\n========\nOne.\nSummary\n-------\nTwo.",
+        "<p><b>Findings:</b> One.</p><p><b>Impression:</b><br/>Two.</p>",
+        "FINDINGS One.\nIMPRESSION Two.",
+        "Findings - One.\nImpression – Two.",
+        "Findings: One.\nImpression/Plan: Two.",
+        "FINDINGS: One.\nFINAL IMPRESSION: Two.\nSUMMARY: 4-POSSIBLY SIGNIFICANT",
+        "CLINICAL IMPRESSION: Pain.\nFINDINGS: One.\nIMPRESSION: Two.",
+        "Accession No. 7\nDictated by X\nFINDINGS: One.\nIMPRESSION: Two.",
+    ],
+)
+def test_every_way_to_write_the_two_headers(report):
+    assert parse_sections(report) == ("One.", "Two.")
+
+
+@pytest.mark.parametrize("gap", [" ", "\n", "\n\n  "])
+@pytest.mark.parametrize(
+    "ending",
+    [
+        "ELECTRONICALLY SIGNED BY X on 1/2/2020",
+        "This report has been electronically signed.",
+        "Signed: X",
+        "Dictated by X\nat 10:30",
+        "Reported by: X",
+        "Attending radiologist: X",
+        "Accession #: 55",
+        "I have personally reviewed the images and agree.",
+        "*** END OF REPORT ***",
+    ],
+)
+def test_a_signature_is_no_part_of_the_impression(gap, ending):
+    assert parse_sections(f"IMPRESSION: Two.{gap}{ending}") == ("", "Two.")
+
+
+@pytest.mark.parametrize("ending", ["Dr A Example, Consultant Radiologist", "A. Example, M.D."])
+def test_a_name_on_a_line_of_its_own_is_a_signature(ending):
+    assert parse_sections(f"IMPRESSION: Two.\n{ending}") == ("", "Two.")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Clear. Overall impression: stable.",
+        "Clear, and of the Other Findings: none is new.",
+        "NO ACUTE\nFINDINGS.\nFINDINGS ARE AS BEFORE.",
+        "Told to the ward\nAT 10:30 by telephone.",
+        "As in the earlier\nreport: clear. In my opinion: stable.",
+        "Findings were discussed with\nA. Example, M.D.\nA drain is in place.",
+        "Seen by [**Name**] on ___ at\n___ and stable.",
+        "Lungs: clear.\nChest wall: intact.\nNoted again: a clip.",
+    ],
+)
+def test_prose_opens_no_section(text):
+    assert parse_sections(f"FINDINGS: {text}\nIMPRESSION: Two.") == (" ".join(text.split()), "Two.")
+
+
+@pytest.mark.parametrize(
+    ("report", "indication"),
+    [
+        (" INDICATION: Cough and\n fever.\n COMPARISON: None.\n FINDINGS: One.", "Cough and fever."),
+        ("Clinical History: Cough. Reason for exam: Pain. Findings: One.", "Cough. Pain."),
+        (" HISTORY:\n\n Cough.\n \n The heart is large.\n\n IMPRESSION: Two.", "Cough."),
+        ("FINDINGS: One.\nHISTORY: Of the effusion above.", ""),
+    ],
+)
+def test_the_indication_holds_none_of_the_report(report, indication):
+    assert parse_indication(report) == indication

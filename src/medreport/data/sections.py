@@ -1,45 +1,58 @@
-"""Finds the findings and the impression in a free-text radiology report."""
+"""Finds the findings, the impression and the indication in a free-text radiology report."""
 
 import difflib
 import functools
 import re
+from collections.abc import Iterator
 
 _ALIASES = {
     "findings": ("FINDINGS", "FINDING", "REPORT"),
-    "impression": (
-        "IMPRESSION",
-        "IMPRESSIONS",
-        "CONCLUSION",
-        "CONCLUSIONS",
-        "FINDINGS AND IMPRESSION",
-        "FINDINGS IMPRESSION",
-    ),
+    "impression": ("IMPRESSION", "IMPRESSIONS", "CONCLUSION", "CONCLUSIONS", "OPINION"),
+    "summary": ("SUMMARY",),
 }
 _SECTION_OF = {alias: section for section, aliases in _ALIASES.items() for alias in aliases}
-_VIEW_WORDS = {
-    "CHEST",
-    "PORTABLE",
-    "PA",
-    "AP",
-    "LATERAL",
-    "FRONTAL",
-    "VIEW",
-    "VIEWS",
-    "RADIOGRAPH",
-    "RADIOGRAPHS",
-}
-_OTHERS = "history|indications?|comparisons?|technique|examination|notification|recommendations?"
-_ADMINISTRATIVE = "reason|exam|clinical|study|date|read|addendum|comment|note|recommend|reference|signed"
-_BARE = ("FINDINGS", "Findings", "IMPRESSION", "Impression")  # alone on a line, these need no colon
-
-# Capitals at the start of a line. A well-known header may be in any case, or follow a sentence.
-_HEADER = re.compile(
-    r"(?:^[ \t]*([A-Z][A-Z ()/,&-]{1,60})"
-    rf"|(?:^[ \t]*|(?<=[.] )[ ]{{0,3}})((?i:findings?|impressions?|conclusions?|{_OTHERS})) ?):(?!\d)"
-    rf"|^[ \t]*({'|'.join(_BARE)})[ \t]*$"
+_SECTION_OF |= dict.fromkeys(("FINDINGS AND IMPRESSION", "FINDINGS IMPRESSION"), "impression")
+_VIEW_WORDS = set("CHEST PORTABLE PA AP LATERAL FRONTAL VIEW VIEWS RADIOGRAPH RADIOGRAPHS".split())  # noqa: SIM905
+_ADMINISTRATIVE = (
+    "comparison|technique|notification|exam|study|date|read|addendum|comment|note|recommend|reference|signed"
+    r"|procedure$|clinical|history|indication|reason"
 )
+
+_MAIN = "findings?|impressions?|conclusions?"
+_PLAIN = f"(?i:{_MAIN}|history|indications?|comparisons?|technique|examination|notification|recommendations?)"
+# These must begin with a capital, since a wrapped or running sentence may hold the same words.
+_NAME = (
+    r"(?=[A-Z])(?i:clinical (?:history|indications?|information|details|data|question)"
+    r"|reason for (?:the |this )?(?:exam|examination|study|request|referral)|report|opinion|summary|exam"
+    rf"|(?:{_MAIN})(?:\(s\)|(?: and | ?[/&] ?)[a-z]+)|{_PLAIN})"
+    rf"|(?:Overall|OVERALL|Final|FINAL|Other|OTHER|Key|KEY|Radiolog\w+|RADIOLOG\w+) (?=[A-Z])(?i:{_MAIN})"
+)
+_LINE = r"^[ \t]*+(?:#++ *+|[-*•] ++|\d\d?[.)] ++){0,3}"  # with any marks of a heading or a list
+_SIGNATURE = (
+    r"(?=[A-Z])(?i:(?:(?:this|the) (?:\w+ ){1,2}(?:was|has been) |report )?"
+    r"(?:(?:electronically|digitally) (?:signed|verified|approved|authenticated)"
+    r"|(?:e-?)?(?:signed|dictated|transcribed|authori[sz]ed|finali[sz]ed|authenticated)(?: by\b| on\b| ?:))"
+    r"|(?:reported|read|verified|approved|reviewed|interpreted) by ?:"
+    r"|(?:(?:reporting|attending|reading|consultant) )?radiologist ?:|signature ?:"
+    r"|(?:accession|mrn\b|gmc\b) ?(?:number|no\b|#|:|\d)|end of (?:report|impression)"
+    r"|i(?:, .{1,60},)? have (?:personally )?reviewed)"
+)
+_HEADER = re.compile(
+    r"(?:^|(?=[*A-Z])|(?<=[.!?])|(?<=\. ))"  # spares most places the rest
+    rf"(?:(?:^|(?<=[\s.]))\**+[ ]?(?P<signature>{_SIGNATURE})"
+    r"|^[ \t]*+(?:#++ *+)?([A-Z][A-Z ()/,&-]{1,60}):"  # any capitals at the start of a line
+    rf"|(?:{_LINE}|(?<=[.] )[ ]{{0,3}}|(?<=[.!?]))({_NAME}|{_PLAIN}) ?:"
+    rf"|{_LINE}({_NAME})(?:[ \t]*$| +[-–—] )"
+    rf"|(?:{_LINE}|(?<=[.] ))(FINDINGS|IMPRESSION|CONCLUSION) +(?=[A-Z][a-z]|1[.)] )"
+    rf"|(?<=\s)(?!Report|REPORT)(?P<loose>{_NAME}) ?:)"
+)
+_SIGNED_OFF = re.compile(  # a last line that is only a name, after a whole sentence
+    r"(?<=\.)[ \r]*\n\s*+(?:[A-Z][\w.-]* ){1,3}[A-Z][\w-]*, (?:M\.?D\.?|(?:\w+ )?Radiologist)\s*\Z"
+)
+_BREAK = re.compile(r"(?i)<br ?/?>|</?(?:p|div|h\d|li)>")
+_BOLD = re.compile(r"(?i)(?<!\[)\*\*(?!\])|</?(?:b|strong|u)>|(?<!\w)__(?=[a-z])|(?<=[a-z:])__(?!\w)")
 _FINAL = re.compile(r"FINAL REPORT[ \t]*[\r\n]")
-_RULE = "_" * 20
+_RULE = re.compile(r"\s*(?:_{20}|(?:-{3,}|={3,}|\*{3,})\s*$)")
 
 
 def parse_sections(report: str) -> tuple[str, str]:
@@ -48,22 +61,46 @@ def parse_sections(report: str) -> tuple[str, str]:
     Follows the choices of MIMIC-CXR's own parser: CONCLUSION and FINDINGS AND IMPRESSION are the
     impression, a view's title stands for FINDINGS, misspellings count, and the last repeat wins.
     """
-    found = {"findings": "", "impression": "", "view": ""}
+    found = {section: " ".join(text.split()) for section, text in _sections(report)}
+    return found.get("findings") or found.get("view", ""), found.get("impression") or found.get("summary", "")
+
+
+def parse_indication(report: str) -> str:
+    """Why the study was asked for. A model may read it, so it must hold none of the report itself.
+
+    Only what comes before the findings counts, and only its first paragraph: findings may have no header.
+    """
+    parts = []
+    for section, text in _sections(report):
+        if section in ("findings", "impression"):
+            break
+        if section == "indication":
+            parts.append(" ".join(re.split(r"\n\s*\n", text.strip())[0].split()))
+    return " ".join(dict.fromkeys(parts))
+
+
+def _sections(report: str) -> Iterator[tuple[str, str]]:
+    """Each section that has text, in order."""
     section, in_findings = "other", False
     body: list[str] = []
-    # Addenda come first. The last line closes the last section.
-    for line in [*_FINAL.split(report)[-1].splitlines(), _RULE]:
+    final = _FINAL.split(report)[-1]  # addenda come first
+    lines = _SIGNED_OFF.sub("", _BOLD.sub("", _BREAK.sub("\n", final))).splitlines()
+    for line in [*lines, "_" * 20]:  # which closes the last section
+        if _RULE.match(line):
+            line = "End of report" if "_" in line else ""  # the others only underline or separate
         start = 0
-        for opens, header in _headers(line):
-            text = " ".join(" ".join([*body, line[start : header[0]]]).split())
-            if in_findings and text and _divides(section, opens, line[slice(*header)]):
+        for header in _HEADER.finditer(line):
+            name = header[header.lastindex or 0]
+            if not (opens := "other" if header["signature"] else _section(name)):
                 continue
-            if text:
-                found[section] = text
+            text = "\n".join([*body, line[start : header.start()]])
+            if text.strip():
+                if (header["loose"] and opens == section) or (in_findings and _divides(section, opens, name)):
+                    continue
+                yield section, text
             in_findings = opens == "findings" or (in_findings and opens == "view")
-            section, body, start = opens, [], header[1]
+            section, body, start = opens, [], header.end()
         body.append(line[start:])
-    return found["findings"] or found["view"], found["impression"]
 
 
 def _divides(section: str, opens: str, header: str) -> bool:
@@ -74,22 +111,17 @@ def _divides(section: str, opens: str, header: str) -> bool:
     return opens == "findings" and len(words) > 1
 
 
-def _headers(line: str) -> list[tuple[str, tuple[int, int]]]:
-    """The section that each header in a line opens, and the header's span."""
-    if line.lstrip().startswith(_RULE):
-        return [("other", (0, len(line)))]
-    if ":" not in line and line.strip() not in _BARE:
-        return []
-    return [(opens, h.span()) for h in _HEADER.finditer(line) if (opens := _section(h[1] or h[2] or h[3]))]
-
-
 @functools.lru_cache(maxsize=4096)
 def _section(header: str) -> str:
     """What a header opens. Nothing for one such as LUNGS, which divides a section and stays in its text."""
-    words = re.findall("[A-Z]+", header.upper())
+    words = re.findall("[A-Z]+", header.upper().replace("(S)", ""))
     if close := difflib.get_close_matches(" ".join(words), _SECTION_OF, n=1, cutoff=0.85):
         return _SECTION_OF[close[0]]
-    if re.search(f"{_OTHERS}|{_ADMINISTRATIVE}", header.lower()):
+    if {"CLINICAL", "HISTORY", "INDICATION", "INDICATIONS", "REASON"}.intersection(words[:2]):
+        return "other" if {"CORRELATION", "NOTIFICATION", "RECOMMENDATION"} & set(words) else "indication"
+    if any(word in _ALIASES["impression"] for word in words):
+        return "impression"
+    if words[0] != "FINDINGS" and re.search(_ADMINISTRATIVE, header.lower()):
         return "other"
     if "FINDINGS" in words:
         return "findings"
