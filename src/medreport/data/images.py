@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
+from medreport.data import dicom
 from medreport.errors import MedreportError
 
 MAX_IMAGE_BYTES = 256 * 2**20
@@ -190,7 +191,7 @@ def _check_compressed(dataset: Any) -> None:
         if len(frame) > 2 * get_expected_length(dataset) + 1024:  # no encoder does worse
             raise _UnusableError(_DAMAGED)
         return
-    with suppress(UnidentifiedImageError):  # as 12-bit JPEG, which needs a decoder of the user's choice
+    with suppress(UnidentifiedImageError):  # `dicom.decompress` holds the others to the header's size
         _open(frame, ("JPEG", "JPEG2000"))
 
 
@@ -202,53 +203,18 @@ def _check_dicom(dataset: Any) -> None:
     elif len(dataset.PixelData) < get_expected_length(dataset):
         raise _UnusableError(_DAMAGED)
     elif dataset.PhotometricInterpretation.startswith("MONOCHROME"):
-        _displayed(np.zeros((1, 1), np.uint16), dataset)  # a bad lookup table shows on any pixel
+        dicom.displayed(np.zeros((1, 1), np.uint16), dataset)  # a bad lookup table shows on any pixel
 
 
 def _dicom_pixels(dataset: Any) -> np.ndarray:
-    from pydicom import pixels as dicom
+    from pydicom.pixels import apply_color_lut, pixel_array
 
+    dicom.decompress(dataset)
     try:
-        pixels = dicom.pixel_array(dataset)
+        pixels = pixel_array(dataset)
     except (RuntimeError, NotImplementedError):
-        raise _UnusableError(_undecodable(dataset.file_meta.TransferSyntaxUID)) from None
+        name = dataset.file_meta.TransferSyntaxUID.name
+        raise _UnusableError(f"DICOM that is damaged or needs another decoder for {name}") from None
     if dataset.PhotometricInterpretation == "PALETTE COLOR":
-        return np.asarray(dicom.apply_color_lut(pixels, dataset))
-    return pixels if pixels.ndim == 3 else _displayed(pixels, dataset)
-
-
-def _undecodable(syntax: Any) -> str:
-    from pydicom import uid
-
-    if syntax in uid.JPEGLSTransferSyntaxes:
-        return "DICOM in JPEG-LS that is damaged or needs `pip install pyjpegls`"
-    if syntax in (uid.JPEGExtended12Bit, uid.JPEGLossless, uid.JPEGLosslessSV1):
-        return "DICOM in lossless or 12-bit JPEG that is damaged or needs `pip install pylibjpeg-libjpeg`"
-    return f"DICOM that is damaged or needs another decoder for {syntax.name}"
-
-
-def _unpadded(pixels: np.ndarray, padding: object) -> np.ndarray:
-    """Padding far outside the picture's own values would leave it a few levels after stretching."""
-    if isinstance(padding, int) and (own := pixels[pixels != padding]).size:
-        low, high = int(own.min()), int(own.max())
-        if max(low - padding, padding - high) > high - low:
-            return pixels.clip(low, high)
-    return pixels
-
-
-def _displayed(pixels: np.ndarray, dataset: Any) -> np.ndarray:
-    """Anonymisers and converters leave blank, zero or stale display settings. Those are passed over."""
-    from pydicom import pixels as dicom
-
-    if not dataset.get("RescaleSlope") or dataset.get("RescaleIntercept") is None:
-        dataset.pop("RescaleSlope", None)
-    if not dataset.get("VOILUTFunction"):
-        dataset.pop("VOILUTFunction", None)
-    pixels = shown = dicom.apply_modality_lut(_unpadded(pixels, dataset.get("PixelPaddingValue")), dataset)
-    if dataset.get("VOILUTSequence"):
-        shown = dicom.apply_voi(np.rint(pixels).astype(np.int32), dataset)
-    elif dataset.get("WindowWidth") and dataset.get("WindowCenter") is not None:
-        with suppress(ValueError):
-            shown = dicom.apply_windowing(pixels, dataset)
-    pixels = shown if shown.min() < shown.max() else pixels
-    return -pixels.astype(np.float32) if dataset.PhotometricInterpretation == "MONOCHROME1" else pixels
+        return np.asarray(apply_color_lut(pixels, dataset))
+    return pixels if pixels.ndim == 3 else dicom.displayed(pixels, dataset)

@@ -23,8 +23,8 @@ _FOLDER = "data/model"  # where an MLflow model keeps the model folder
 _FILES = ("settings.json", "assets.json", "vocabulary.json", "weights.safetensors", "method.py")
 # medreport is not on PyPI, so its name must never be a requirement. Its code travels with the model.
 _LIBRARIES = (
-    "filelock", "matplotlib", "mlflow", "numpy", "pandas", "pillow", "pyarrow", "pydicom", "pylibjpeg",
-    "pylibjpeg-openjpeg", "safetensors", "timm", "tokenizers", "torch", "torchvision", "tqdm",
+    "filelock", "imagecodecs", "matplotlib", "mlflow", "numpy", "pandas", "pillow", "pyarrow", "pydicom",
+    "pylibjpeg", "pylibjpeg-openjpeg", "safetensors", "timm", "tokenizers", "torch", "torchvision", "tqdm",
     "transformers",
 )  # fmt: skip
 
