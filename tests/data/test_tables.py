@@ -1,13 +1,14 @@
 import datetime
 import gzip
 import json
+from pathlib import Path
 
 import openpyxl
 import pandas as pd
 import pytest
 
 from medreport.data import tables
-from medreport.data.tables import find_column, read_table
+from medreport.data.tables import find_column, read_table, real_id
 from medreport.errors import MedreportError
 
 EXPECT = [["id"], ["report", "text"]]
@@ -136,3 +137,15 @@ def test_the_size_limit_counts_unpacked_bytes(read, monkeypatch):
     monkeypatch.setattr(tables, "MAX_TABLE_BYTES", 2**20)
     with pytest.raises(MedreportError, match="more than 1 MB"):
         read(gzip.compress(b"a" * 2**21))
+
+
+def test_an_id_is_trimmed_and_a_placeholder_is_none():
+    kept = ["007", "12e45678", "1e3", "1.2.840.1", "NA"]
+    assert [real_id(f" {cell} ", Path("t.csv"), 2) for cell in kept] == kept
+    assert {real_id(cell, Path("t.csv"), 2) for cell in ("NULL", "nan", "None", "#N/A", " ")} == {""}
+
+
+@pytest.mark.parametrize("cell", ["9.87654E+13", "9,87654E+13", "1E+15", "4.2e+17", "9.87654E13"])
+def test_an_id_that_a_spreadsheet_has_rounded_is_refused(cell):
+    with pytest.raises(MedreportError, match="row 7: a spreadsheet has rounded"):
+        real_id(cell, Path("t.csv"), 7)

@@ -29,6 +29,7 @@ _SEPARATORS = ",\t;|"
 _JSON_GAP = re.compile(r"(?:[\s\ufeff]|(?:#|//|```)[^\r\n]*)*+")  # space, comments and Markdown fences
 _JSON_START = re.compile(_JSON_GAP.pattern + r'(\[\s*)?\{\s*["}]')
 _PLACEHOLDER = re.compile(r"nan|null|<na>|\\N|#?n/a|#(name\?|(value|ref|null|num|div/0)!)", re.IGNORECASE)
+_EXPONENT = re.compile(r"\d(?:[.,]\d+e\+?|e\+)\d{1,3}", re.IGNORECASE)  # not 12e45678, which is hexadecimal
 
 _Expect = Sequence[Collection[str]]
 _Row = tuple[int, list[Any]]  # the row's number in the file, and its cells
@@ -67,6 +68,17 @@ def find_column(frame: pd.DataFrame, names: Iterable[str]) -> str | None:
 def real_text(cell: str) -> str:
     """The trimmed text, or nothing for what programs write in an empty or failed cell, such as #N/A."""
     return "" if _PLACEHOLDER.fullmatch(cell.strip()) else cell.strip()
+
+
+def real_id(cell: str, path: Path, row: int) -> str:
+    """The trimmed id, or nothing for a placeholder such as NULL. One that has lost digits is refused."""
+    text = real_text(cell)
+    if _EXPONENT.fullmatch(text):
+        raise MedreportError(
+            f"{path}, row {row}: a spreadsheet has rounded the id to a number like 1.23457E+11, so different "
+            "ids look alike. Export the table again with that column formatted as text."
+        )
+    return "" if text.lower() == "none" else text
 
 
 def read_columns(path: Path, names: Sequence[str], encoding: str | None = None) -> Iterator[tuple[Any, ...]]:
