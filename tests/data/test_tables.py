@@ -149,3 +149,27 @@ def test_an_id_is_trimmed_and_a_placeholder_is_none():
 def test_an_id_that_a_spreadsheet_has_rounded_is_refused(cell):
     with pytest.raises(MedreportError, match="row 7: a spreadsheet has rounded"):
         real_id(cell, Path("t.csv"), 7)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        '{"a": {"report": "x"}, "b": {"report": NaN}}',
+        '{"0": {"id": "a", "report": "x"}, "1": {"id": "b", "report": null}}',
+        '{"a": "x", "b": null}',
+        '{"n": 2, "images": [{"id": 9}], "notes": [{"id": "a", "text": "x"}, {"id": "b", "text": ""}]}',
+    ],
+)
+def test_records_are_found_inside_one_object(text, read):
+    assert read(text).values.tolist() == [["a", "x"], ["b", ""]]
+
+
+def test_a_repeated_key_keeps_both_records(read):
+    assert read('{"a": {"report": "x"}, "a": {"report": "y"}}').values.tolist() == [["a", "x"], ["a", "y"]]
+
+
+def test_a_dotted_name_reaches_a_nested_value(read):
+    records = [{"id": 1, "Note": {"Body": "x"}, "parts": [{"en": "p"}, {"en": "q"}]}, {"id": 2, "Note": None}]
+    frame = read(json.dumps(records), expect=[["note.body"], ["parts.en"]])
+    assert frame[["note.body", "parts.en"]].values.tolist() == [["x", ["p", "q"]], ["", ""]]
+    assert list(read(json.dumps(records), expect=[["id"]])) == ["id", "Note", "parts"]

@@ -18,6 +18,7 @@ from typing import Any
 import charset_normalizer
 import pandas as pd
 
+from medreport.data.records import dotted_names, is_json, json_records, nested
 from medreport.errors import MedreportError
 
 log = logging.getLogger(__name__)
@@ -26,8 +27,6 @@ MAX_TABLE_BYTES = 2**30  # after unpacking
 TRUTH = dict.fromkeys(("1", "1.0", "true", "yes"), True) | dict.fromkeys(("0", "0.0", "false", "no"), False)
 _HEADER_WITHIN = 30  # rows
 _SEPARATORS = ",\t;|"
-_JSON_GAP = re.compile(r"(?:[\s\ufeff]|(?:#|//|```)[^\r\n]*)*+")  # space, comments and Markdown fences
-_JSON_START = re.compile(_JSON_GAP.pattern + r'(\[\s*)?\{\s*["}]')
 _PLACEHOLDER = re.compile(r"nan|null|<na>|\\N|#?n/a|#(name\?|(value|ref|null|num|div/0)!)", re.IGNORECASE)
 _EXPONENT = re.compile(r"\d(?:[.,]\d+e\+?|e\+)\d{1,3}", re.IGNORECASE)  # not 12e45678, which is hexadecimal
 
@@ -42,7 +41,8 @@ class MissingColumnError(MedreportError):
 def read_table(path: Path, *, expect: _Expect = (), encoding: str | None = None) -> pd.DataFrame:
     """The table in `path`, whose cells are text or lists of text, indexed by row number in the file.
 
-    `expect` gives the accepted names of each required column.
+    `expect` gives the accepted names of each required column. One with dots, such as `Description.Caption`,
+    also names a nested value. Records keyed by id have the key in the column `id`.
     """
     data = read_bytes(path)
     if data.startswith(b"PAR1"):
@@ -52,8 +52,9 @@ def read_table(path: Path, *, expect: _Expect = (), encoding: str | None = None)
     if data.startswith(b"\xd0\xcf\x11\xe0"):
         raise MedreportError(f"{path} is an old or password-protected Excel file. Save it as .xlsx or .csv.")
     text = decode(data, str(path), encoding)
-    if path.suffix.lower() in (".json", ".jsonl") or _JSON_START.match(text):
-        return _from_records(_json_records(text, path), expect, path)
+    if is_json(text, path):
+        records = json_records(text, path, lambda names: len(expect) - len(_missing(names, expect)))
+        return _from_records(records, expect, path)
     return _from_rows(_delimited_rows(text, expect, path), expect, path)
 
 
@@ -247,24 +248,6 @@ def _from_rows(rows: list[_Row], expect: _Expect, path: Path) -> pd.DataFrame:
     return _frame(columns, [number for number, _ in body])
 
 
-def _json_records(text: str, path: Path) -> list[tuple[int, Any]]:
-    decoder, records, position, line = json.JSONDecoder(), [], 0, 1
-    text = text.replace("\r\n", "\n").replace("\r", "\n")
-    try:
-        while (gap := _JSON_GAP.match(text, position)) and gap.end() < len(text):
-            value, end = decoder.raw_decode(text, gap.end())
-            if "\\ud" in text[position:end].lower():  # half of an emoji cannot be stored
-                value = json.loads(json.dumps(value, ensure_ascii=False).encode(errors="replace"))
-            records.append((line + text.count("\n", position, gap.end()), value))
-            line, position = line + text.count("\n", position, end), end
-    except (ValueError, RecursionError) as error:
-        raise MedreportError(f"{path} is not valid JSON: {error}.") from None
-    values = [value for _, value in records]
-    if len(values) == 1 and isinstance(values[0], list):
-        return list(enumerate(values[0], 1))
-    return records if len(dict(records)) == len(records) else list(enumerate(values, 1))
-
-
 def _parquet_records(data: bytes, path: Path) -> list[tuple[int, Any]]:
     import pyarrow as pa
     import pyarrow.parquet as pq
@@ -282,14 +265,20 @@ def _from_records(records: list[tuple[int, Any]], expect: _Expect, path: Path) -
         if not isinstance(record, dict):
             raise MedreportError(f'{path}, row {number}: expected an object, as in {{"id": ...}}.')
     names = dict.fromkeys(key for _, record in records for key in record if key != "__index_level_0__")
+    for name in (name for accepted in expect for name in accepted if "." in name and name not in names):
+        inside = {each.lower() for _, record in records for each in dotted_names(record)}
+        if name.lower() in inside:
+            names = {name: None} | names
+            records = [(number, record | {name: nested(record, name)}) for number, record in records]
     _require(names, expect, path)
     for name in (find_column(pd.DataFrame(columns=list(names)), accepted) for accepted in expect):
         for number, record in records:
             cell = record.get(name)
             if any(isinstance(item, dict) for item in (cell if isinstance(cell, list) else [cell])):
                 raise MedreportError(
-                    f"{path}, row {number}: {name!r} holds an object, not text. Write one flat record "
-                    'for each row, as pandas does with to_json(orient="records").'
+                    f"{path}, row {number}: {name!r} holds an object, not text. Name a value inside it, as "
+                    f"in --column report={name}.NAME, or write one flat record for each row, as pandas does "
+                    'with to_json(orient="records").'
                 )
     columns = {name.strip(): [_cell(record.get(name)) for _, record in records] for name in names}
     return _frame(columns, [number for number, _ in records])
