@@ -1,6 +1,9 @@
 import datetime
 import gzip
+import io
 import json
+import re
+import zipfile
 from pathlib import Path
 
 import openpyxl
@@ -173,3 +176,57 @@ def test_a_dotted_name_reaches_a_nested_value(read):
     frame = read(json.dumps(records), expect=[["note.body"], ["parts.en"]])
     assert frame[["note.body", "parts.en"]].values.tolist() == [["x", ["p", "q"]], ["", ""]]
     assert list(read(json.dumps(records), expect=[["id"]])) == ["id", "Note", "parts"]
+
+
+def workbook(**sheets):
+    book = openpyxl.Workbook()
+    for title, rows in sheets.items():
+        sheet = book.create_sheet(title)
+        for row in rows:
+            sheet.append(row)
+    book.save(stream := io.BytesIO())
+    return stream.getvalue()
+
+
+def with_shared_string(data, text):
+    """Excel keeps its texts in a part of their own, which openpyxl does not write."""
+    kind = "application/vnd.openxmlformats-officedocument.spreadsheetml.sharedStrings+xml"
+    space = "http://schemas.openxmlformats.org/spreadsheetml/2006/main"
+    with zipfile.ZipFile(io.BytesIO(data)) as old, zipfile.ZipFile(stream := io.BytesIO(), "w") as new:
+        for name in old.namelist():
+            part = old.read(name).decode().replace('t="n"><v>-5</v>', 't="s"><v>0</v>')
+            entry = f'<Override PartName="/xl/texts.xml" ContentType="{kind}"/>'
+            new.writestr(name, re.sub("(?=<Override)", entry, part, count=1))
+        new.writestr("xl/texts.xml", f'<sst xmlns="{space}"><si><t>{text}</t></si></sst>')
+    return stream.getvalue()
+
+
+def test_excels_escapes_are_undone_once(read):
+    text = "a_x000D_\nb _x005F_x000D_ tile_x0512_y1"
+    data = with_shared_string(workbook(one=[["id", "report"], [1, text], [2, -5]]), text)
+    assert read(data).report.tolist() == ["a\r\nb _x000D_ tile_x0512_y1"] * 2
+
+
+def test_a_second_sheet_that_fits_is_named(read, caplog):
+    first, notes = [["id", "report"], [1, "a"]], [["key", "meaning"], ["id", "number"]]
+    read(workbook(notes=notes, march=first, template=first[:1]))
+    assert not caplog.text
+    assert read(workbook(march=first, april=[["id", "text"], [2, "b"]])).values.tolist() == [["1", "a"]]
+    assert "sheet 'march' is read, though another sheet fits too: 'april'" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("data", "listed"),
+    [
+        ("Key;Befund Text\n1;secret\n", "Its columns are 'Key', 'Befund Text'."),
+        ("id,Befund,What the reader saw on the film.\n1,secret,b\n", "are 'id', 'Befund' and 1 more."),
+        ('[{"id": 1, "Note": {"Body": "secret"}}]', "Its columns are 'id', 'Note.Body'."),
+        ("p7,secret\np8,secret\n", "It has 2 columns"),
+        ("Ann secret,The secret lungs are clear.\n", "It has 2 columns"),
+        ('"secret" is clear.\nsecret.\n', "It has 1 column,"),
+    ],
+)
+def test_an_error_about_columns_lists_names_and_never_data(data, listed, read):
+    with pytest.raises(MedreportError, match=listed) as caught:
+        read(data)
+    assert "secret" not in str(caught.value)

@@ -85,3 +85,52 @@ def test_an_unfit_output_name_is_refused(reports, out, message, monkeypatch):
     monkeypatch.chdir(reports.parent)
     with pytest.raises(MedreportError, match=message):
         label_file(reports, Path(out))
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "options", "ids"),
+    [
+        ("r.txt", 'Lung edema, "mild".\n\nNo lung edema.\n\n', {}, "123"),
+        ("r.csv", 'lung edema\n""\nno lung edema\n', {"header": False}, "123"),
+        ("r.csv", "Report Impression\nLung edema.\n\nNo lung edema.\n", {}, "123"),
+        ("r.csv", "study,report\na,Lung edema.\n\nb,\nc,No lung edema.\n", {}, "abc"),
+        (
+            "r.csv",
+            "key,note\na,Lung edema.\nb,\nc,No lung edema.\n",
+            {"column": "note", "id_column": "key"},
+            "abc",
+        ),
+        ("r.json", '{"a": ["Lung edema."], "b": [], "c": ["No lung edema."]}', {}, "abc"),
+    ],
+)
+def test_files_with_other_ids_or_none_keep_every_reports_place(tmp_path, name, content, options, ids):
+    (tmp_path / name).write_text(content)
+    labels = label_file(tmp_path / name, **options)
+    assert labels["id"].tolist() == list(ids)
+    assert labels["Edema"].fillna(9).tolist() == [1, 9, 0]
+
+
+@pytest.mark.parametrize(
+    ("content", "options", "message"),
+    [
+        ("Befund\nClear lungs.\n", {}, "'Befund'.*--column report=NAME.*--no-header"),
+        ("Clear lungs.\nFindings:\nLung edema.\n", {}, "row 2 may be a header"),
+        ("7,Clear lungs.\n8,Lung edema.\n", {}, "2 columns.*--no-header"),
+        ("7,Clear lungs.\n8,Lung edema.\n", {"header": False}, "from 1 to 2.*--column report=NAME"),
+        ("7,Clear lungs.\n8,Edema, mild.\n", {"header": False, "column": "2"}, "row 2 has not as many"),
+        ("id,report\n7,Clear lungs.\nNULL,Clear lungs.\n", {}, "row 3 has no id"),
+        ("id,report\n4.56789E+12,Clear lungs.\n", {}, "row 2: a spreadsheet has rounded"),
+        ("id,report\n7,Clear lungs.\n", {"id_column": "key"}, "no column named 'key'"),
+    ],
+)
+def test_a_doubt_about_the_header_or_the_ids_is_not_guessed_away(tmp_path, content, options, message):
+    (tmp_path / "in.csv").write_text(content)
+    with pytest.raises(MedreportError, match=message):
+        label_file(tmp_path / "in.csv", **options)
+
+
+def test_the_command_takes_a_column_with_or_without_its_role(cli, tmp_path):
+    (tmp_path / "in.csv").write_text("Lung edema.,a\x1b[2J\n")
+    for column in ("1", "report=1"):
+        done = cli("label", tmp_path / "in.csv", "--no-header", "--column", column, "--column", "id=2")
+        assert done.stdout == HEADER + "a\\x1b[2J,,,,,,1,,,,,,,,\n"

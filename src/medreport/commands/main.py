@@ -7,7 +7,7 @@ import typer
 
 from medreport import telemetry
 from medreport.commands import bench, ingest, label, models, pipeline, review, scores
-from medreport.errors import exit_on_error
+from medreport.errors import exit_on_error, printable
 from medreport.startup import quicken
 
 
@@ -36,7 +36,7 @@ class _Messages(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         from tqdm import tqdm
 
-        message = record.getMessage()
+        message = printable(record.getMessage())
         if record.levelno < logging.WARNING:
             tqdm.write(message, sys.stderr)
         elif message not in self.warned:

@@ -7,6 +7,8 @@ from typing import Annotated
 
 import typer
 
+from medreport.errors import printable
+
 app = typer.Typer()
 
 
@@ -28,11 +30,12 @@ def review(
 
     key = draw_review(a, b, out, studies=studies, cases=cases, seed=seed, image_size=image_size)
     megabytes = (out / PAGE_FILE).stat().st_size / 1e6
-    print(
+    summary = (
         f"Drew {len(key.cases)} cases of {key.a} against {key.b}.\n"
         f"Give the raters {out / PAGE_FILE} ({megabytes:.1f} MB) alone. It holds images and reports.\n"
         f"Keep {out / KEY_FILE}. When their files are back: medreport tally {out / KEY_FILE} FILE..."
     )
+    print(printable(summary))
 
 
 @app.command()
@@ -51,4 +54,4 @@ def tally(
     result = tally_review(key, files)
     if out:
         write_tally(result, out)
-    print(json.dumps(asdict(result)) if as_json else tally_text(result))
+    print(json.dumps(asdict(result)) if as_json else printable(tally_text(result)))

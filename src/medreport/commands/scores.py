@@ -9,6 +9,8 @@ from typing import Annotated, Any
 
 import typer
 
+from medreport.errors import MedreportError, printable
+
 app = typer.Typer()
 log = logging.getLogger(__name__)
 
@@ -28,7 +30,14 @@ Metrics = Annotated[
         help="Default: bleu,meteor,rouge_l,cider,clinical,token_f1. Also bertscore,radgraph,FILE.py:Name.",
     ),
 ]
-References = Annotated[Path | None, typer.Option(help="Take the references from this file, joined by id.")]
+References = Annotated[
+    Path | None, typer.Option(help="Take the references from this file: by id, or by row if neither has ids.")
+]
+Columns = Annotated[
+    list[str] | None,
+    typer.Option(metavar="ROLE=NAME", help="A file's own name for id, reference or prediction. Repeatable."),
+]
+NoHeader = Annotated[bool, typer.Option("--no-header", help="The first row is data. Columns are 1, 2...")]
 Train = Annotated[
     Path | None,
     typer.Option(help="For r2gen and token F1: a studies file, annotation.json, or a `report` column."),
@@ -49,7 +58,7 @@ MinCount = Annotated[int, typer.Option(help="R2Gen's word threshold: 3 for IU X-
 
 @app.command()
 def score(
-    file: Annotated[Path, typer.Argument(help="CSV, JSONL, Parquet or Excel: id, reference, prediction.")],
+    file: Annotated[Path, typer.Argument(help="A table or JSON file of predictions, or one to a line.")],
     as_json: Json = False,
     protocol: Protocol = "strict",
     metrics: Metrics = "",
@@ -68,11 +77,12 @@ def score(
     seed: Seed = 0,
     r2gen_max_length: MaxLength = 60,
     r2gen_min_count: MinCount = 3,
+    column: Columns = None,
+    no_header: NoHeader = False,
 ) -> None:
     """Score a predictions file, with intervals and a shuffled floor."""
     chosen = _options(locals())
     from medreport.data.outputs import check_output
-    from medreport.errors import MedreportError
     from medreport.metrics.results import write_results
     from medreport.metrics.standalone import score_file
 
@@ -80,7 +90,7 @@ def score(
         check_output(out, "results.csv")
     if out and out.resolve() in [path.resolve() for path in (file, references, train) if path]:
         raise MedreportError(f"--out would overwrite the input {out}. Choose another name.")
-    results = score_file(file, chosen, by=by or ())
+    results = score_file(file, chosen, by=by or (), columns=_columns(column), header=not no_header)
     if out:
         write_results(results, out)
     rows = results.to_dict("records")
@@ -88,7 +98,7 @@ def score(
         log.info("Signature: %s", rows[0]["signature"])
         print(json.dumps(_plain_scores(rows, by or ())))
     else:
-        print(_score_table(rows, chosen.scoring().metrics))
+        print(printable(_score_table(rows, chosen.scoring().metrics)))
 
 
 @app.command()
@@ -107,12 +117,14 @@ def compare(
     seed: Seed = 0,
     r2gen_max_length: MaxLength = 60,
     r2gen_min_count: MinCount = 3,
+    column: Columns = None,
+    no_header: NoHeader = False,
 ) -> None:
     """Test, study by study, whether two predictions files score differently."""
     chosen = _options(locals())
     from medreport.metrics.standalone import compare_files
 
-    table = compare_files(a, b, chosen)
+    table = compare_files(a, b, chosen, columns=_columns(column), header=not no_header)
     signature = table.pop("signature").iloc[0]
     if as_json:
         log.info("Signature: %s", signature)
@@ -130,7 +142,7 @@ def compare(
         for row in table.itertuples()
     ]
     header = ["metric", "A", "B", "A - B", "95% interval", "p"]
-    print(f"A: {a}\nB: {b}\n\n{_aligned([header, *lines])}\n\nSignature: {signature}")
+    print(printable(f"A: {a}\nB: {b}\n\n{_aligned([header, *lines])}\n\nSignature: {signature}"))
 
 
 def _options(options: dict[str, Any]) -> Any:
@@ -138,6 +150,12 @@ def _options(options: dict[str, Any]) -> Any:
 
     values = {name: options[name] for name in Options.__dataclass_fields__}
     return Options(**values | {"metrics": options["metrics"].replace(",", " ").split()})
+
+
+def _columns(pairs: Sequence[str] | None) -> dict[str, str]:
+    if any("=" not in pair for pair in pairs or ()):
+        raise MedreportError("Write --column as ROLE=NAME, as in --column prediction=output.")
+    return dict(pair.split("=", 1) for pair in pairs or ())
 
 
 def _plain_scores(rows: Sequence[dict[str, Any]], by: Sequence[str]) -> dict[str, float]:
@@ -180,4 +198,6 @@ def _span(low: float, high: float) -> str:
 def _aligned(lines: Sequence[Sequence[str]]) -> str:
     from medreport.reporting.terminal import aligned
 
-    return aligned(lines, stralign="right")
+    return aligned(
+        [[printable(cell).replace("\n", " ") for cell in line] for line in lines], stralign="right"
+    )

@@ -20,7 +20,10 @@ def is_json(text: str, path: Path) -> bool:
 
 
 def json_records(text: str, path: Path, fit: _Fit) -> _Records:
-    """The records of JSON Lines, of a list, of a list inside an object, or of an object keyed by id."""
+    """The records of JSON Lines, of a list, of a list inside an object, or of an object keyed by id.
+
+    A bare text in place of a record becomes the column `text`.
+    """
     pairs: list[tuple[str, Any]] = []
 
     def remember(found: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -41,7 +44,7 @@ def json_records(text: str, path: Path, fit: _Fit) -> _Records:
         raise MedreportError(f"{path} is not valid JSON: {error}.") from None
     values = [value for _, value in records]
     if len(values) == 1 and isinstance(values[0], list):
-        return list(enumerate(values[0], 1))
+        return list(enumerate(({"text": v} if _is_text(v) else v for v in values[0]), 1))
     if len(values) == 1 and isinstance(values[0], dict) and (inner := _inner(pairs, path, fit)):
         return list(enumerate(inner, 1))
     return records if len(dict(records)) == len(records) else list(enumerate(values, 1))
@@ -73,7 +76,9 @@ def _inner(pairs: list[tuple[str, Any]], path: Path, fit: _Fit) -> list[Any]:
     """The records inside a file's one object, or none if it is itself a record."""
     whole = dict(pairs)
     own = fit([*whole, *dotted_names(whole)])
-    lists = [value for value in whole.values() if value and _holds(value, dict) and isinstance(value, list)]
+    lists = [
+        value for value in whole.values() if isinstance(value, list) and value and isinstance(value[0], dict)
+    ]
     if fits := [fit([*value[0], *dotted_names(value[0])]) for value in lists]:
         if max(fits) > own and fits.count(max(fits)) > 1:
             raise MedreportError(f"{path} holds several lists of records. Save the one to read by itself.")
@@ -83,10 +88,11 @@ def _inner(pairs: list[tuple[str, Any]], path: Path, fit: _Fit) -> list[Any]:
         return []
     if all(isinstance(value, dict) for _, value in pairs):
         return [value if "id" in map(str.lower, value) else {"id": key} | value for key, value in pairs]
-    if all(_holds(value, str | float | None) for _, value in pairs):
+    if path.suffix.lower() != ".jsonl" and all(_is_text(value) for _, value in pairs):
         return [{"id": key, "text": value} for key, value in pairs]
     return []
 
 
-def _holds(value: Any, kind: Any) -> bool:
-    return all(isinstance(item, kind) for item in (value if isinstance(value, list) else [value]))
+def _is_text(value: Any) -> bool:
+    items = value if isinstance(value, list) else [value]
+    return all(isinstance(item, str | None) or item != item for item in items)

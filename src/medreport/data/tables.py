@@ -19,6 +19,7 @@ import charset_normalizer
 import pandas as pd
 
 from medreport.data.records import dotted_names, is_json, json_records, nested
+from medreport.data.rows import SEPARATORS, Row, delimited_rows, excel_sheets, headerless_rows, split_rows
 from medreport.errors import MedreportError
 
 log = logging.getLogger(__name__)
@@ -26,36 +27,61 @@ log = logging.getLogger(__name__)
 MAX_TABLE_BYTES = 2**30  # after unpacking
 TRUTH = dict.fromkeys(("1", "1.0", "true", "yes"), True) | dict.fromkeys(("0", "0.0", "false", "no"), False)
 _HEADER_WITHIN = 30  # rows
-_SEPARATORS = ",\t;|"
+_NAME = re.compile(r"0|(?!.*\d{3})(?:[^\W\d][\w./()-]{0,59})(?: [\w/()-]{1,20}){0,3}(?<!\.)")
+_MOST_NAMES = 40  # listed in a message
 _PLACEHOLDER = re.compile(r"nan|null|<na>|\\N|#?n/a|#(name\?|(value|ref|null|num|div/0)!)", re.IGNORECASE)
 _EXPONENT = re.compile(r"\d(?:[.,]\d+e\+?|e\+)\d{1,3}", re.IGNORECASE)  # not 12e45678, which is hexadecimal
 
 _Expect = Sequence[Collection[str]]
-_Row = tuple[int, list[Any]]  # the row's number in the file, and its cells
 
 
 class MissingColumnError(MedreportError):
     """The file is a table, but lacks a column that the caller needs."""
 
 
-def read_table(path: Path, *, expect: _Expect = (), encoding: str | None = None) -> pd.DataFrame:
+def read_table(
+    path: Path,
+    *,
+    expect: _Expect = (),
+    encoding: str | None = None,
+    optional: _Expect = (),
+    header: bool = True,
+    in_order: bool = False,
+) -> pd.DataFrame:
     """The table in `path`, whose cells are text or lists of text, indexed by row number in the file.
 
-    `expect` gives the accepted names of each required column. One with dots, such as `Description.Caption`,
-    also names a nested value. Records keyed by id have the key in the column `id`.
+    `expect` gives the accepted names of each required column, and `optional` those of others that help to
+    find the header. A name with dots, such as `Description.Caption`, also names a nested value.
+    Records keyed by id have the key in the column `id`. Without a `header`, the columns are `1`, `2`...
+    With `in_order`, a row's place matters, so blank rows are kept.
     """
-    data = read_bytes(path)
+    data, wanted = read_bytes(path), [*expect, *optional]
     if data.startswith(b"PAR1"):
-        return _from_records(_parquet_records(data, path), expect, path)
-    if data.startswith(b"PK\x03\x04"):
-        return _from_rows(_excel_rows(data, expect, path), expect, path)
+        return _from_records(_parquet_records(data, path), expect, wanted, path)
     if data.startswith(b"\xd0\xcf\x11\xe0"):
         raise MedreportError(f"{path} is an old or password-protected Excel file. Save it as .xlsx or .csv.")
-    text = decode(data, str(path), encoding)
-    if is_json(text, path):
-        records = json_records(text, path, lambda names: len(expect) - len(_missing(names, expect)))
-        return _from_records(records, expect, path)
-    return _from_rows(_delimited_rows(text, expect, path), expect, path)
+    if data.startswith(b"PK\x03\x04"):
+        rows = _excel_rows(data, expect, wanted, path)
+    elif is_json(text := decode(data, str(path), encoding), path):
+        records = json_records(text, path, lambda names: len(wanted) - len(_missing(names, wanted)))
+        return _from_records(records, expect, wanted, path)
+    else:
+        csv.field_size_limit(MAX_TABLE_BYTES)
+        rows = _text_rows(text, expect, wanted, path) if header else headerless_rows(text, path)
+    if not any(cells for _, cells in rows):
+        raise MedreportError(f"{path} is empty.")
+    if header:
+        top = _header(rows, wanted)[1]
+    else:
+        width = max(n for _, cells in rows for n, cell in enumerate(cells, 1) if cell.strip())
+        top = 0, [str(n + 1) for n in range(width)]
+    _require(top[1], expect, path)
+    if in_order and len(top[1]) == 1 and any(cells for number, cells in rows if number < top[0]):
+        raise MedreportError(
+            f"{path}, row {top[0]} may be a header under a title, or one text among others. "
+            "Remove the title, or add --no-header."
+        )
+    return _from_rows([row for row in rows if row[1] or in_order], top, path)
 
 
 def find_column(frame: pd.DataFrame, names: Iterable[str]) -> str | None:
@@ -156,9 +182,9 @@ def _missing(cells: Iterable[Any], expect: _Expect) -> list[Collection[str]]:
     return [names for names in expect if present.isdisjoint(map(_plain, names))]
 
 
-def _header(rows: Iterable[_Row], expect: _Expect) -> tuple[tuple[int, int], _Row]:
+def _header(rows: Iterable[Row], expect: _Expect) -> tuple[tuple[int, int], Row]:
     """The likeliest header among the first rows, after its fit: columns found, then filled cells."""
-    top = list(itertools.islice(rows, _HEADER_WITHIN)) or [(0, [])]
+    top = list(itertools.islice((row for row in rows if row[1]), _HEADER_WITHIN)) or [(0, [])]
     widths = [sum(1 for cell in cells if cell.strip()) for _, cells in top]
     # A title is narrower than the table. A wider row is a damaged one, not the header.
     usual = Counter(widths[::-1]).most_common(1)[0][0]
@@ -167,70 +193,62 @@ def _header(rows: Iterable[_Row], expect: _Expect) -> tuple[tuple[int, int], _Ro
     return (fits[best][0], widths[best]), top[best]
 
 
-def _require(columns: Iterable[Any], expect: _Expect, path: Path) -> None:
-    # The cells are not quoted back: in a file without a header they are a patient's data.
+def _require(columns: Collection[str], expect: _Expect, path: Path, known: Collection[str] = ()) -> None:
+    """`known` are the names to list, where it is sure that they are not the first row of data."""
     if missing := _missing(columns, expect):
-        wanted = ", nor one named ".join(" or ".join(map(repr, names)) for names in missing)
-        raise MissingColumnError(f"{path} has no column named {wanted}. Check its header row.")
+        wanted = ", nor one named ".join(" or ".join(map(repr, list(names)[:6])) for names in missing)
+        own = listed_columns(known or columns, known=bool(known) or len(missing) < len(expect))
+        raise MissingColumnError(f"{path} has no column named {wanted}. {own}")
 
 
-def _split(text: str, separator: str, quoted: bool, strict: bool) -> Iterator[_Row]:
-    reader = csv.reader(
-        (line.group() for line in re.finditer(r"[^\r\n]*(?:\r\n|\r|\n)|[^\r\n]+", text)),
-        delimiter=separator,
-        skipinitialspace=True,
-        strict=strict,
-        quoting=csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE,
-    )
-    number = 0
+def listed_columns(columns: Iterable[str], *, known: bool = True) -> str:
+    """A sentence for a message. Cells that may be a patient's data, and not names, are only counted."""
+    filled = [cell.strip() for cell in columns if cell.strip()]
+    names = list(filter(_NAME.fullmatch, filled))
+    if not names or not (known or (names == filled and not re.search(r".\d", filled[0]))):
+        return f"It has {len(filled)} column{'s' * (len(filled) != 1)}, and perhaps no header row."
+    shown = names[:_MOST_NAMES]
+    more = f" and {len(filled) - len(shown)} more" * (len(filled) > len(shown))
+    return f"Its columns are {', '.join(map(repr, shown))}{more}."
+
+
+def _text_rows(text: str, expect: _Expect, wanted: _Expect, path: Path) -> list[Row]:
+    headers = {each: _header(split_rows(text[: 2**18], each, strict=False), wanted) for each in SEPARATORS}
+    separator = max(headers, key=lambda each: headers[each][0])
     try:
-        for number, cells in enumerate(reader, 1):
-            if "".join(cells).strip() not in ("", "```"):
-                yield number, cells
-    except csv.Error:
-        raise csv.Error(number + 1) from None
+        return delimited_rows(text, separator, path)
+    except MedreportError:
+        _require(headers[separator][1][1], expect, path)  # if it is no table, its quotes are not the fault
+        raise
 
 
-def _delimited_rows(text: str, expect: _Expect, path: Path) -> list[_Row]:
-    csv.field_size_limit(MAX_TABLE_BYTES)
-    start = text[: 2**18]
-    separator = max(_SEPARATORS, key=lambda each: _header(_split(start, each, True, False), expect)[0])
-    try:
-        return list(_split(text, separator, True, True))
-    except csv.Error as error:
-        if separator == "\t":  # many programs write tab-separated text without any quoting
-            return list(_split(text, separator, False, True))
-        raise MedreportError(
-            f"{path}, row {error}: a quoted cell is not closed, or text follows its closing quote. "
-            'Write a quote inside a cell as "", and check that the file is not cut short.'
-        ) from None
-
-
-def _excel_rows(data: bytes, expect: _Expect, path: Path) -> list[_Row]:
-    import openpyxl
-
-    def text(cell: Any) -> str:
-        padded = type(cell.value) is int and re.fullmatch("0+", cell.number_format or "")
-        return str(_cell(cell.value)).zfill(len(cell.number_format) if padded else 0)
-
+def _excel_rows(data: bytes, expect: _Expect, wanted: _Expect, path: Path) -> list[Row]:
+    sheets: dict[str, list[Row]] = {}
     try:
         _check_size(sum(part.file_size for part in zipfile.ZipFile(io.BytesIO(data)).infolist()), path)
-        sheets = []
-        for sheet in openpyxl.load_workbook(io.BytesIO(data), read_only=True, data_only=True).worksheets:
-            sheet.reset_dimensions()
-            rows = enumerate(([text(cell) for cell in row] for row in sheet.iter_rows()), 1)
-            sheets.append([row for row in rows if "".join(row[1]).strip()])
+        for title, values in excel_sheets(data).items():
+            texts = (list(map(_cell, row)) for row in values)
+            sheets[title] = [(n, cells if "".join(cells).strip() else []) for n, cells in enumerate(texts, 1)]
     except (zipfile.BadZipFile, KeyError, OSError, ValueError, SyntaxError) as error:
         raise MedreportError(f"{path} is not a readable Excel workbook. Save it as .xlsx or .csv.") from error
-    return max(sheets, key=lambda rows: (_header(rows, expect)[0][0], len(rows) > 1))
+    headers = {title: _header(rows, wanted) for title, rows in sheets.items()}
+    filled = [title for title, rows in sheets.items() if sum(bool(cells) for _, cells in rows) > 1]
+    fitting = [title for title in filled if not _missing(headers[title][1][1], expect)]
+    best = max(fitting or sheets, key=lambda title: (headers[title][0][0], title in filled))
+    if others := [title for title in fitting if title != best]:
+        log.warning(
+            "%s: only the sheet %r is read, though another sheet fits too: %s. "
+            "To read both, copy their rows into one sheet.",
+            path,
+            best,
+            ", ".join(map(repr, others)),
+        )
+    return sheets[best]
 
 
-def _from_rows(rows: list[_Row], expect: _Expect, path: Path) -> pd.DataFrame:
-    if not rows:
-        raise MedreportError(f"{path} is empty.")
-    _, (start, header) = _header(rows, expect)
-    _require(header, expect, path)
-    body = [(number, cells) for number, cells in rows if number > start and cells != header]
+def _from_rows(rows: list[Row], top: Row, path: Path) -> pd.DataFrame:
+    start, header = top
+    body = [(number, cells) for number, cells in rows if number > start and (cells != header or not start)]
     for number, cells in body:
         if "".join(cells[len(header) :]).strip():
             raise MedreportError(
@@ -258,20 +276,22 @@ def _parquet_records(data: bytes, path: Path) -> list[tuple[int, Any]]:
         raise MedreportError(f"{path} is a damaged Parquet file. Copy or write it again.") from error
 
 
-def _from_records(records: list[tuple[int, Any]], expect: _Expect, path: Path) -> pd.DataFrame:
+def _from_records(
+    records: list[tuple[int, Any]], expect: _Expect, wanted: _Expect, path: Path
+) -> pd.DataFrame:
     if not records:
         raise MedreportError(f"{path} is empty.")
     for number, record in records:
         if not isinstance(record, dict):
             raise MedreportError(f'{path}, row {number}: expected an object, as in {{"id": ...}}.')
     names = dict.fromkeys(key for _, record in records for key in record if key != "__index_level_0__")
-    for name in (name for accepted in expect for name in accepted if "." in name and name not in names):
-        inside = {each.lower() for _, record in records for each in dotted_names(record)}
-        if name.lower() in inside:
+    for name in (name for accepted in wanted for name in accepted if "." in name and name not in names):
+        if any(name.lower() in map(str.lower, dotted_names(record)) for _, record in records):
             names = {name: None} | names
             records = [(number, record | {name: nested(record, name)}) for number, record in records]
-    _require(names, expect, path)
-    for name in (find_column(pd.DataFrame(columns=list(names)), accepted) for accepted in expect):
+    leaves = (name for _, record in records[:_HEADER_WITHIN] for name in dotted_names(record))
+    _require(names, expect, path, known=dict.fromkeys(leaves))
+    for name in (find_column(pd.DataFrame(columns=list(names)), accepted) for accepted in wanted):
         for number, record in records:
             cell = record.get(name)
             if any(isinstance(item, dict) for item in (cell if isinstance(cell, list) else [cell])):

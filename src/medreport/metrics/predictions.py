@@ -3,6 +3,7 @@
 import ast
 import json
 import logging
+import operator
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import compress
@@ -14,6 +15,8 @@ import pandas as pd
 from medreport.data.readers import r2gen
 from medreport.data.tables import TRUTH, find_column, read_table, real_text
 from medreport.errors import MedreportError
+from medreport.files import digest
+from medreport.metrics.texts import ID_NAMES, Role, TextFile, check_aligned
 from medreport.settings import unknown
 
 log = logging.getLogger(__name__)
@@ -21,27 +24,106 @@ log = logging.getLogger(__name__)
 MAX_WORDS = 2000  # in one report; METEOR's time grows with the product of two reports' lengths
 
 _FEWEST_TOKENS = 5  # so many single words in a list are one report, not several
-_ID = ("id", "study_id", "image_id", "uid")
+_ROLES = ("id", "reference", "prediction")
 _REFERENCE = ("reference", "references", "ground_truth", "target")
 _PREDICTION = ("prediction", "predictions", "hypothesis", "generated")
 _REPORT = ("reports", "report")
+_OTHER_REFERENCE = "ref refs gt gts gt_report ground_truths ground_truth_report reference_report true_report"
+_OTHER_PREDICTION = (
+    "model_prediction pred preds hyp hyps hypotheses candidate predicted predicted_report pred_report "
+    "generated_report generated_text"
+)
+_EITHER_SIDE = (*_REPORT, "report_text", "text", "caption", "answer", "findings", "impression")
+_BESIDE_REFERENCE = Role("prediction", _PREDICTION, [_OTHER_PREDICTION.split()])
+_BESIDE_PREDICTION = Role("reference", _REFERENCE, [_OTHER_REFERENCE.split(), ["section_findings"]])
+_PREDICTION_ALONE = Role("prediction", _PREDICTION, [*_BESIDE_REFERENCE.tiers, _EITHER_SIDE])
+_REFERENCE_ALONE = Role("reference", _REFERENCE + _REPORT, [*_BESIDE_PREDICTION.tiers, _EITHER_SIDE])
 _QUOTED = r"""'(?:[^'\\\n]|\\.)*'|"(?:[^"\\\n]|\\.)*\""""
 _WRITTEN_LIST = re.compile(rf"\[\s*(?:(?:{_QUOTED})[\s,]*)*\]")
 
 
-def read_predictions(path: Path, *, references: Path | None = None, by: Sequence[str] = ()) -> pd.DataFrame:
+def read_predictions(
+    path: Path,
+    *,
+    references: Path | None = None,
+    by: Sequence[str] = (),
+    columns: Mapping[str, str] | None = None,
+    header: bool = True,
+) -> pd.DataFrame:
     """One row per study, sorted by id: `id`, `file row`, `reference` (a list) and `prediction`.
 
     `normal`, `cut_off`, `teacher_forced` and the columns `by` come along where a file has them.
-    With `references`, the references are read from that file and joined by id.
+    With `references`, the references are read from that file and joined by id, or by row if neither has ids.
+    `columns` gives a file's own name for `id`, `reference` or `prediction`.
+    `header=False` says that the first row of each file is data.
     """
-    own = _Studies(path, [_PREDICTION] if references else [_REFERENCE, _PREDICTION])
-    other = _Studies(references, [_REFERENCE + _REPORT]) if references else own
+    return read_together([path], references, by, columns or {}, header)[0]
+
+
+def read_together(
+    paths: Sequence[Path],
+    references: Path | None,
+    by: Sequence[str],
+    columns: Mapping[str, str],
+    header: bool,
+) -> list[pd.DataFrame]:
+    """Several predictions files for the same studies, each as `read_predictions` gives it."""
+    for role in columns.keys() - _ROLES:
+        raise unknown("role in --column:", role, _ROLES)
+    ids = [columns["id"], *ID_NAMES] if "id" in columns else ID_NAMES
+
+    def read(path: Path, *roles: Role) -> TextFile:
+        return TextFile(path, [role.named(columns.get(role.name)) for role in roles], ids, header=header)
+
+    own = [_PREDICTION_ALONE] if references else [_BESIDE_PREDICTION, _BESIDE_REFERENCE]
+    files = [read(path, *own) for path in paths] + (
+        [read(references, _REFERENCE_ALONE)] if references else []
+    )
+    for role, name in columns.items():
+        readers = [file for file in files if role == "id" or role in file.columns]
+        if not any(find_column(file.table, [name]) for file in readers):
+            raise MedreportError(f"{readers[0].path} has no column named {name!r}. {readers[0].listed()}")
+    for file in files:
+        _settle_columns(file, columns)
+    check_aligned(files)
+    studies = list(map(_Studies, files))
+    frames = [_joined(each, studies[-1] if references else each, by) for each in studies[: len(paths)]]
+    rows = [dict(zip(frame["id"], frame["file row"], strict=True)) for frame in frames]
+    check_same_ids(rows[0], rows[-1], paths[0], paths[-1])
+    for file, frame in zip(files, frames, strict=False):
+        column = file.columns["prediction"]
+        unsure = "prediction" not in columns and column == find_column(file.table, _EITHER_SIDE)
+        if unsure and all(map(operator.contains, frame["reference"], frame["prediction"])):
+            raise MedreportError(
+                f"{file.path}: the column {column!r} holds the references themselves. {file.listed()} "
+                "Name the predictions with --column prediction=NAME."
+            )
+    if not files[0].id_column:  # a place identifies no study, so the signature tells them by their references
+        ids = [f"{place}:{digest(texts)[:12]}" for place, texts in frames[0][["id", "reference"]].to_numpy()]
+        frames = [frame.assign(id=ids) for frame in frames]
+    return frames
+
+
+def _settle_columns(file: TextFile, named: Mapping[str, str]) -> None:
+    """Knows the layouts in which a usual name is not the right one."""
+    table, columns = file.table, file.columns
+    if "id" not in named and "image_id" in table and "caption" in columns.values():
+        file.id_column = "image_id"  # COCO's `id` is an annotation's
+    is_rexrank = "section_findings" in table and ("key_image_path" in table or "model_prediction" in table)
+    if "reference" not in named and is_rexrank and columns.get("reference") in _REPORT:
+        columns["reference"] = "section_findings"  # its `report` has the impression too
+    for role, column in columns.items():
+        if not file.headerless and column != find_column(table, [role]):
+            log.info("%s: the %ss are in the column %r.", file.path, role, column)
+
+
+def _joined(own: "_Studies", other: "_Studies", by: Sequence[str]) -> pd.DataFrame:
+    path = own.path
     check_same_ids(own.first_rows, other.first_rows, path, other.path)
     columns: dict[str, Any] = {"id": list(own.first_rows), "file row": list(own.first_rows.values())}
-    columns |= {"reference": other.references(), "prediction": own.texts(_PREDICTION)}
+    columns |= {"reference": other.references(), "prediction": own.texts("prediction")}
     if own.has("teacher_forced"):
-        columns["teacher_forced"] = own.texts(["teacher_forced"])
+        columns["teacher_forced"] = own.texts("teacher_forced")
     if own.has("cut_off"):
         columns["cut_off"] = [bool(flag) for flag in own.flags("cut_off")]
     if holder := next((each for each in (own, other) if each.has("normal")), None):
@@ -50,11 +132,11 @@ def read_predictions(path: Path, *, references: Path | None = None, by: Sequence
         holder = next((each for each in (own, other) if each.has(name)), None)
         if holder is None:
             raise unknown("column to score by:", name, dict.fromkeys([*own.table, *other.table]))
-        columns.setdefault(name, holder.texts([name]))
+        columns.setdefault(name, holder.texts(name))
     if empty := own.rows_where(not text for text in columns["prediction"]):
         count = f"{len(empty)} of {len(own.rows)}"
         log.warning("%s: %s predictions are empty and match nothing (%s).", path, count, _rows(empty))
-    return pd.DataFrame(columns)
+    return pd.DataFrame(columns)[list(map(bool, columns["reference"]))].reset_index(drop=True)
 
 
 def read_training_reports(path: Path) -> list[str]:
@@ -87,15 +169,14 @@ def check_same_ids(first: Mapping[str, int], second: Mapping[str, int], a: Path,
 class _Studies:
     """A table's rows, grouped by id."""
 
-    def __init__(self, path: Path, expect: Sequence[Sequence[str]]) -> None:
-        self.path, self.table = path, read_table(path, expect=[_ID, *expect])
+    def __init__(self, file: TextFile) -> None:
+        path, self.table, self.columns = file.path, file.table, file.columns
+        self.path = path
         if self.table.empty:
             raise MedreportError(f"{path} has a header but no studies.")
         rows: dict[str, list[int]] = {}
-        for row, cell in self._column(_ID).items():
-            if isinstance(cell, list):
-                raise MedreportError(f"{path}, row {row}: the id is a list. Write one record for each study.")
-            rows.setdefault(cell.strip(), []).append(row)
+        for row, study in file.ids().items():
+            rows.setdefault(study, []).append(row)
         if "" in rows:
             raise MedreportError(
                 f"{path}, {_rows(rows[''])}: the id is empty. Give every row its study's id."
@@ -111,13 +192,19 @@ class _Studies:
         return list(compress(self.first_rows.values(), conditions))
 
     def references(self) -> list[list[str]]:
-        cells = {row: self._reports(cell, row) for row, cell in self._column(_REFERENCE + _REPORT).items()}
+        cells = {row: self._reports(cell, row) for row, cell in self._column("reference").items()}
         # Text without a letter or digit, such as "-", is how a missing reference is often marked.
         found = [
             [text for row in rows for text in cells[row] if any(map(str.isalnum, text))]
             for rows in self.rows.values()
         ]
-        if lacking := self.rows_where(not each for each in found):
+        lacking = self.rows_where(not each for each in found)
+        if lacking and any(found) and self.columns["reference"] in ("section_findings", "section_impression"):
+            count = f"{len(lacking)} of {len(found)}"
+            log.warning(
+                "%s: %s studies lack that section and are left out (%s).", self.path, count, _rows(lacking)
+            )
+        elif lacking:
             raise MedreportError(
                 f"{self.path}, {_rows(lacking)}: the reference is empty, so there is nothing to score "
                 "against. Fill it in or remove the study."
@@ -130,27 +217,27 @@ class _Studies:
             )
         return found
 
-    def texts(self, names: Sequence[str]) -> list[str]:
+    def texts(self, name: str) -> list[str]:
         """Each study's one value, on which its rows must agree."""
-        cells, values = self._column(names), []
+        cells, values = self._column(name), []
         for rows in self.rows.values():
             found = {text for row in rows for text in self._reports(cells[row], row) or [""]}
             if len(found) > 1:
                 raise MedreportError(
-                    f"{self.path}, {_rows(rows)}: one id has more than one {names[0]}. A duplicate id may "
-                    f"only add a reference: repeat the same {names[0]}, or give each study its own id."
+                    f"{self.path}, {_rows(rows)}: one id has more than one {name}. A duplicate id may "
+                    f"only add a reference: repeat the same {name}, or give each study its own id."
                 )
             values.append(found.pop())
         return values
 
     def flags(self, name: str) -> list[bool | None]:
-        words = [text.lower() for text in self.texts([name])]
+        words = [text.lower() for text in self.texts(name)]
         if odd := self.rows_where(word and word not in TRUTH for word in words):
             raise MedreportError(f"{self.path}, {_rows(odd)}: `{name}` must be true, false, 1, 0 or empty.")
         return [TRUTH.get(word) for word in words]
 
-    def _column(self, names: Sequence[str]) -> dict[int, Any]:
-        return self.table[find_column(self.table, names)].to_dict()
+    def _column(self, name: str) -> dict[int, Any]:
+        return self.table[self.columns.get(name) or find_column(self.table, [name])].to_dict()
 
     def _reports(self, cell: Any, row: int) -> list[str]:
         texts = _listed(cell)

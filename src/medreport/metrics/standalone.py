@@ -1,7 +1,9 @@
 """Scores and compares predictions files outside any pipeline."""
 
 import logging
-from collections.abc import Sequence
+import re
+import unicodedata
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import get_args
@@ -13,8 +15,9 @@ from medreport.metrics.diversity import collapse_warning
 from medreport.metrics.labellers import Labeller, check_recognises, get_labeller
 from medreport.metrics.labelling.table import warn_if_unpunctuated
 from medreport.metrics.meteor import Meteor
-from medreport.metrics.predictions import check_same_ids, read_predictions, read_training_reports
+from medreport.metrics.predictions import read_together, read_training_reports
 from medreport.metrics.prepared import TrainingReports
+from medreport.metrics.protocols import UNKNOWN, Raw, strict_words
 from medreport.metrics.registry import ALWAYS, DEFAULT, metric_name, titles
 from medreport.metrics.results import score_splits
 from medreport.metrics.scoring import Protocol, Scoring
@@ -23,6 +26,11 @@ from medreport.plugins import file_of
 from medreport.settings import build, unknown
 
 log = logging.getLogger(__name__)
+
+_SPECIAL_TOKEN = re.compile(
+    r"</?(?:s|bos|eos|sos|pad|start|end|(?:start|end)_of_turn)>|<\|\w{1,20}\|>|\[(?:CLS|SEP|PAD|BOS|EOS)\]",
+    re.IGNORECASE,
+)
 
 
 @dataclass(frozen=True)
@@ -78,23 +86,40 @@ class Options:
         return labeller
 
 
-def score_file(path: Path, options: Options | None = None, *, by: Sequence[str] = ()) -> pd.DataFrame:
-    """The scores of one predictions file, with the columns of results.csv."""
+def score_file(
+    path: Path,
+    options: Options | None = None,
+    *,
+    by: Sequence[str] = (),
+    columns: Mapping[str, str] | None = None,
+    header: bool = True,
+) -> pd.DataFrame:
+    """The scores of one predictions file, with the columns of results.csv.
+
+    `columns` gives a file's own name for `id`, `reference` or `prediction`.
+    `header=False` says that the first row of each file is data.
+    """
     options = options or Options()
     scoring = options.scoring(by=list(dict.fromkeys(by)))
-    frame = _read(path, options, by)
-    results = score_splits({"": _split([frame], options, scoring)}, scoring)
+    frames = _read([path], options, by, columns, header)
+    results = score_splits({"": _split(frames, options, scoring)}, scoring)
     return _picked(results.assign(experiment=Path(path).stem), options)
 
 
-def compare_files(a: Path, b: Path, options: Options | None = None) -> pd.DataFrame:
+def compare_files(
+    a: Path,
+    b: Path,
+    options: Options | None = None,
+    *,
+    columns: Mapping[str, str] | None = None,
+    header: bool = True,
+) -> pd.DataFrame:
     """One row per metric: `a`, `b`, `difference` (a − b), its interval `low` to `high`, `p`, `signature`."""
     options = options or Options()
     scoring = options.scoring()
     if not scoring.resamples:
         raise MedreportError("A paired test needs at least 100 resamples.")
-    first, second = _read(a, options), _read(b, options)
-    check_same_ids(_rows_by_id(first), _rows_by_id(second), a, b)
+    first, second = _read([a, b], options, (), columns, header)
     protocol = TrainingReports(None, options.r2gen_max_length, options.r2gen_min_count).protocol(
         options.protocol
     )
@@ -115,21 +140,58 @@ def compare_files(a: Path, b: Path, options: Options | None = None) -> pd.DataFr
     return _picked(table.dropna(subset="p"), options).assign(signature=split.signature(options.protocol))
 
 
-def _read(path: Path, options: Options, by: Sequence[str] = ()) -> pd.DataFrame:
-    frame = read_predictions(Path(path), references=options.references and Path(options.references), by=by)
-    if warning := collapse_warning(list(frame["prediction"]), list(frame["reference"])):
-        log.warning("%s: %s", path, warning)
-    return frame
+def _read(
+    paths: Sequence[Path],
+    options: Options,
+    by: Sequence[str],
+    columns: Mapping[str, str] | None,
+    header: bool,
+) -> list[pd.DataFrame]:
+    references = options.references and Path(options.references)
+    frames = read_together(list(map(Path, paths)), references, by, columns or {}, header)
+    for path, frame in zip(paths, frames, strict=True):
+        if warning := collapse_warning(list(frame["prediction"]), list(frame["reference"])):
+            log.warning("%s: %s", path, warning)
+        _warn_of_special_tokens(frame["prediction"], f"predictions of {path}")
+        _warn_of_special_tokens(frame["reference"].map(" ".join), f"references of {references or path}")
+    return frames
 
 
-def _rows_by_id(frame: pd.DataFrame) -> dict[str, int]:
-    return dict(zip(frame["id"], frame["file row"], strict=True))
+def _warn_of_special_tokens(texts: Sequence[str], what: str) -> None:
+    if found := [tokens for text in texts if (tokens := _SPECIAL_TOKEN.findall(text))]:
+        log.warning(
+            "Special tokens are scored as words in %d of the %s: %s. Decode the texts without them.",
+            len(found),
+            what,
+            ", ".join(sorted({token for tokens in found for token in tokens})[:10]),
+        )
+
+
+def _warn_of_emptied(protocol: Raw, texts: Sequence[str]) -> None:
+    """R2Gen's code splits at spaces and knows only its vocabulary, and `<unk>` matches `<unk>`."""
+
+    def is_lost(text: str) -> bool:
+        letters = [unicodedata.name(char, "") for char in text if char.isalpha()]
+        if 2 * sum(name.startswith("LATIN") for name in letters) >= len(letters):
+            return False
+        words = [word for word in protocol.prediction(text).split() if word not in (UNKNOWN, ".")]
+        return 2 * len(words) < len(strict_words(text))
+
+    if lost := sum(is_lost(text) for text in texts if not text.isascii()):
+        log.warning(
+            "The r2gen protocol empties %d texts in a non-Latin script of most of their words, so their "
+            "scores mean nothing. Use --protocol strict.",
+            lost,
+        )
 
 
 def _split(frames: Sequence[pd.DataFrame], options: Options, scoring: Scoring) -> Split:
     reports = read_training_reports(Path(options.train)) if options.train else None
     training = TrainingReports(reports, options.r2gen_max_length, options.r2gen_min_count)
     references = [text for each in frames[0]["reference"] for text in each]
+    if options.protocol == "r2gen":
+        predictions = [text for frame in frames for text in frame["prediction"]]
+        _warn_of_emptied(training.protocol("r2gen"), references + predictions)
     labeller = options.labeller_for(references, insist=bool(options.metrics))
     warn_if_unpunctuated(labeller, references, "references")
     for frame in frames:

@@ -7,32 +7,41 @@ from pathlib import Path
 import pandas as pd
 
 from medreport.data.outputs import check_output
-from medreport.data.tables import find_column, read_table, real_text
+from medreport.data.tables import find_column, real_text
 from medreport.errors import MedreportError
 from medreport.files import write_text
 from medreport.metrics.labellers import Labeller, check_labeller_name, check_recognises, get_labeller
 from medreport.metrics.labelling.rules import RuleLabeller
+from medreport.metrics.texts import ID_NAMES, Role, TextFile
 
 log = logging.getLogger(__name__)
 
-_ID = ("id", "study_id", "uid")
+_ID = ("id", "study_id", "uid", *ID_NAMES)
 _REPORT = ("report", "reports", "report_text", "text", "prediction", "findings")
+_OTHER = ("model_prediction", "caption", "impression", "report_impression", "section_findings")
 _LONG_SENTENCE = 15  # words
 
 
 def label_file(
-    path: Path, out: Path | None = None, *, labeller: str = "rules", column: str | None = None
+    path: Path,
+    out: Path | None = None,
+    *,
+    labeller: str = "rules",
+    column: str | None = None,
+    id_column: str | None = None,
+    header: bool = True,
 ) -> pd.DataFrame:
     """`id` and one column per class (1, 0, -1 or missing), a row for each row of `path`.
 
     `column` names the column of text, where that is not `report`. With `out`, also writes CSV there.
+    A file without ids has its reports numbered from 1. `header=False` says that its first row is one.
     """
     check_labeller_name(labeller)
     if out:
         check_output(out, "labels.csv")
     if out and out.exists() and path.exists() and out.samefile(path):
         raise MedreportError(f"Writing the labels to {out} would replace the reports. Name another file.")
-    ids, rows = _read(path, (column,) if column else _REPORT)
+    ids, rows = _read(path, column, id_column, header)
     reports = list(rows.values())
     reader = get_labeller(labeller)
     if reader is None:
@@ -69,24 +78,35 @@ def as_csv(labels: pd.DataFrame) -> str:
     return str(labels.to_csv(index=False, lineterminator="\n"))
 
 
-def _read(path: Path, names: tuple[str, ...]) -> tuple[list[str], dict[int, str]]:
+def _read(
+    path: Path, name: str | None, id_name: str | None, header: bool
+) -> tuple[list[str], dict[int, str]]:
     """The ids, and the reports by row number."""
-    table = read_table(path, expect=[_ID, names])
-    if table.empty:
+    role = Role("report", [name]) if name else Role("report", _REPORT, [_OTHER])
+    file = TextFile(path, [role], [id_name] if id_name else _ID, header=header, needs_id=bool(id_name))
+    if file.in_doubt:
+        raise file.in_doubt
+    file.trim()
+    if file.table.empty:
         raise MedreportError(f"{path} has a header and no reports.")
-    column = find_column(table, names)
-    if column != find_column(table, names[:1]):
+    column = file.columns["report"]
+    if file.headerless and header:
+        log.warning("%s has no header, so each row is labelled as a report, the first included.", path)
+    elif not file.headerless and column != find_column(file.table, role.usual[:1]):
         log.warning("%s has no column 'report', so %r is labelled. --column picks another.", path, column)
-    ids, reports = [], {}
-    for row, study, text in zip(table.index, table[find_column(table, _ID)], table[column], strict=True):
+    if not file.id_column:
+        log.info("%s has no ids, so its reports are numbered from 1. --column id=NAME names them.", path)
+    ids, reports = list(file.ids().values()), {}
+    for row, text in file.table[column].to_dict().items():
         if isinstance(text, list) and len(text) <= 1:
             text = text[0] if text else ""
-        if not (isinstance(study, str) and isinstance(text, str)):
+        if not isinstance(text, str):
             raise MedreportError(f"{path}, row {row} holds a list. Give each report a row, with one id.")
-        if not study.strip():
-            raise MedreportError(f"{path}, row {row} has no id. Give it one, or remove the row.")
-        ids.append(study.strip())
         reports[row] = real_text(text)
+    if "" in ids:
+        raise MedreportError(
+            f"{path}, row {list(reports)[ids.index('')]} has no id. Give it one, or remove the row."
+        )
     if empty := [row for row, text in reports.items() if not text.strip()]:
         log.warning("Empty reports get blank labels: %d, the first in row %d.", len(empty), empty[0])
     if repeats := len(ids) - len(set(ids)):
