@@ -37,6 +37,7 @@ FORMS = {
     "r2gen": ("csv", csv(False, a=SAID), csv(False, a=TRUE)),
     "lines": ("txt", lines(SAID), lines(TRUE)),
     "lines with more at the end": ("txt", lines([*SAID, ""], "\r\n"), lines([*TRUE, "", ""], "\r\r\n")),
+    "fenced": ("csv", f"```csv\n{csv(pred=SAID)}```\n", "sep=,\n" + csv(False, a=TRUE)),
     "a column each": ("csv", csv(pred=SAID), csv(gt=TRUE)),
     "an index": ("csv", csv(index=True, pred=SAID), csv(False, a=TRUE)),
     "lists by id": ("json", keyed([text] for text in SAID), keyed([text] for text in TRUE)),

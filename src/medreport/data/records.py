@@ -75,7 +75,7 @@ def dotted_names(value: Any, above: str = "", depth: int = 8) -> Iterator[str]:
 def _inner(pairs: list[tuple[str, Any]], path: Path, fit: _Fit) -> list[Any]:
     """The records inside a file's one object, or none if it is itself a record."""
     whole = dict(pairs)
-    own = fit([*whole, *dotted_names(whole)])
+    own = fit([*whole, *dotted_names(dict(pairs[:100]))])
     lists = [
         value for value in whole.values() if isinstance(value, list) and value and isinstance(value[0], dict)
     ]

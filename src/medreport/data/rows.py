@@ -14,6 +14,7 @@ SEPARATORS = ",\t;|"
 Row = tuple[int, list[Any]]  # the row's number in the file, and its cells; a blank row has none
 
 _LINE = re.compile(r"[^\r\n]*(?:\r{0,2}\n|\r)|[^\r\n]+")  # Python's csv can leave \r\r\n on Windows
+_NO_ROW = re.compile(r"```\w*|sep=.?")  # a Markdown fence, or a hint for Excel
 _STARTS_WITH_ID = re.compile(r'"?(?=[\w./-]*\d)[\w./-]+"?(?:[;|]|,(?!\d{3}\b))|[^\t]+\t\S')
 # Programs other than Excel do not escape a name such as tile_x0012_y3, so only these are unescaped.
 _EXCEL_ESCAPE = re.compile("_x(000[A-D]|005F)_", re.IGNORECASE)
@@ -31,7 +32,7 @@ def split_rows(text: str, separator: str, *, quoted: bool = True, strict: bool =
     number = 0
     try:
         for number, cells in enumerate(reader, 1):
-            if (joined := "".join(cells).strip()) != "```":
+            if not _NO_ROW.fullmatch(joined := "".join(cells).strip()):
                 yield number, cells if joined else []
     except csv.Error:
         raise csv.Error(number + 1) from None

@@ -196,7 +196,7 @@ def _header(rows: Iterable[Row], expect: _Expect) -> tuple[tuple[int, int], Row]
 def _require(columns: Collection[str], expect: _Expect, path: Path, known: Collection[str] = ()) -> None:
     """`known` are the names to list, where it is sure that they are not the first row of data."""
     if missing := _missing(columns, expect):
-        wanted = ", nor one named ".join(" or ".join(map(repr, list(names)[:6])) for names in missing)
+        wanted = ", nor one named ".join(" or ".join(map(repr, list(names)[:4])) for names in missing)
         own = listed_columns(known or columns, known=bool(known) or len(missing) < len(expect))
         raise MissingColumnError(f"{path} has no column named {wanted}. {own}")
 
@@ -285,10 +285,10 @@ def _from_records(
         if not isinstance(record, dict):
             raise MedreportError(f'{path}, row {number}: expected an object, as in {{"id": ...}}.')
     names = dict.fromkeys(key for _, record in records for key in record if key != "__index_level_0__")
-    for name in (name for accepted in wanted for name in accepted if "." in name and name not in names):
-        if any(name.lower() in map(str.lower, dotted_names(record)) for _, record in records):
-            names = {name: None} | names
-            records = [(number, record | {name: nested(record, name)}) for number, record in records]
+    for dotted in (name for accepted in wanted for name in accepted if "." in name and name not in names):
+        if any(dotted.lower() in map(str.lower, dotted_names(record)) for _, record in records):
+            names = {dotted: None} | names
+            records = [(number, record | {dotted: nested(record, dotted)}) for number, record in records]
     leaves = (name for _, record in records[:_HEADER_WITHIN] for name in dotted_names(record))
     _require(names, expect, path, known=dict.fromkeys(leaves))
     for name in (find_column(pd.DataFrame(columns=list(names)), accepted) for accepted in wanted):

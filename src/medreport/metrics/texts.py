@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+import pandas as pd
+
 from medreport.data.readers.table import NAMES
 from medreport.data.tables import MissingColumnError, find_column, listed_columns, read_table, real_id
 from medreport.errors import MedreportError
@@ -41,7 +43,7 @@ class TextFile:
     ) -> None:
         self.path = path
         self.in_doubt: MedreportError | None = None
-        self._read(roles, ids, header)
+        self.table = self._read(roles, ids, header)
         self.headerless = list(self.table) == [str(n + 1) for n in range(self.table.shape[1])]
         self.id_column = find_column(self.table, ids)
         if needs_id and not self.id_column:
@@ -73,30 +75,31 @@ class TextFile:
 
     def listed(self) -> str:
         if self.headerless:
-            return f"Its columns are numbered from 1 to {self.table.shape[1]}."
+            count = self.table.shape[1]
+            return f"Its columns are numbered from 1 to {count}." if count > 1 else "It has one column."
         return listed_columns(self.table)
 
-    def _read(self, roles: Sequence[Role], ids: Sequence[str], header: bool) -> None:
+    def _read(self, roles: Sequence[Role], ids: Sequence[str], header: bool) -> pd.DataFrame:
         path, names = self.path, [role.names for role in roles]
         if not header:
-            self.table = read_table(path, optional=[*names, ids], header=False, in_order=True)
-            return
+            return read_table(path, optional=[*names, ids], header=False, in_order=True)
         try:
-            self.table = read_table(path, expect=names, optional=[ids], in_order=True)
+            return read_table(path, expect=names, optional=[ids], in_order=True)
         except MissingColumnError as error:
             flags = " ".join(f"--column {role.name}=NAME" for role in roles)
             other = ", or a file of references with --references" * (len(roles) > 1)
             doubt = MissingColumnError(
                 f"{error} Name your own with {flags}{other}. If the first row is data, add --no-header."
             )
-            try:
-                self.table = read_table(path, header=False, in_order=True)
-            except MedreportError:
-                raise doubt from None
-            if len(roles) > 1 or list(self.table) != ["1"]:
-                raise doubt from None
-            if _may_be_header(list(filter(None, self.table["1"])), path):
-                self.in_doubt = doubt
+        try:
+            table = read_table(path, header=False, in_order=True)
+        except MedreportError:
+            raise doubt from None
+        if len(roles) > 1 or list(table) != ["1"] or not any(table["1"]):
+            raise doubt
+        if _may_be_header([str(cell) for cell in table["1"] if cell], path):
+            self.in_doubt = doubt
+        return table
 
     def _column(self, role: Role, *, alone: bool) -> str:
         if column := find_column(self.table, role.usual):
