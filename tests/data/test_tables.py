@@ -1,13 +1,17 @@
 import datetime
 import gzip
+import io
 import json
+import re
+import zipfile
+from pathlib import Path
 
 import openpyxl
 import pandas as pd
 import pytest
 
 from medreport.data import tables
-from medreport.data.tables import find_column, read_table
+from medreport.data.tables import find_column, read_table, real_id
 from medreport.errors import MedreportError
 
 EXPECT = [["id"], ["report", "text"]]
@@ -136,3 +140,93 @@ def test_the_size_limit_counts_unpacked_bytes(read, monkeypatch):
     monkeypatch.setattr(tables, "MAX_TABLE_BYTES", 2**20)
     with pytest.raises(MedreportError, match="more than 1 MB"):
         read(gzip.compress(b"a" * 2**21))
+
+
+def test_an_id_is_trimmed_and_a_placeholder_is_none():
+    kept = ["007", "12e45678", "1e3", "1.2.840.1", "NA"]
+    assert [real_id(f" {cell} ", Path("t.csv"), 2) for cell in kept] == kept
+    assert {real_id(cell, Path("t.csv"), 2) for cell in ("NULL", "nan", "None", "#N/A", " ")} == {""}
+
+
+@pytest.mark.parametrize("cell", ["9.87654E+13", "9,87654E+13", "1E+15", "4.2e+17", "9.87654E13"])
+def test_an_id_that_a_spreadsheet_has_rounded_is_refused(cell):
+    with pytest.raises(MedreportError, match="row 7: a spreadsheet has rounded"):
+        real_id(cell, Path("t.csv"), 7)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        '{"a": {"report": "x"}, "b": {"report": NaN}}',
+        '{"0": {"id": "a", "report": "x"}, "1": {"id": "b", "report": null}}',
+        '{"a": "x", "b": null}',
+        '{"n": 2, "images": [{"id": 9}], "notes": [{"id": "a", "text": "x"}, {"id": "b", "text": ""}]}',
+    ],
+)
+def test_records_are_found_inside_one_object(text, read):
+    assert read(text).values.tolist() == [["a", "x"], ["b", ""]]
+
+
+def test_a_repeated_key_keeps_both_records(read):
+    assert read('{"a": {"report": "x"}, "a": {"report": "y"}}').values.tolist() == [["a", "x"], ["a", "y"]]
+
+
+def test_a_dotted_name_reaches_a_nested_value(read):
+    records = [{"id": 1, "Note": {"Body": "x"}, "parts": [{"en": "p"}, {"en": "q"}]}, {"id": 2, "Note": None}]
+    frame = read(json.dumps(records), expect=[["note.body"], ["parts.en"]])
+    assert frame[["note.body", "parts.en"]].values.tolist() == [["x", ["p", "q"]], ["", ""]]
+    assert list(read(json.dumps(records), expect=[["id"]])) == ["id", "Note", "parts"]
+
+
+def workbook(**sheets):
+    book = openpyxl.Workbook()
+    for title, rows in sheets.items():
+        sheet = book.create_sheet(title)
+        for row in rows:
+            sheet.append(row)
+    book.save(stream := io.BytesIO())
+    return stream.getvalue()
+
+
+def with_shared_string(data, text):
+    """Excel keeps its texts in a part of their own, which openpyxl does not write."""
+    kind = "application/vnd.openxmlformats-officedocument.spreadsheetml.sharedStrings+xml"
+    space = "http://schemas.openxmlformats.org/spreadsheetml/2006/main"
+    with zipfile.ZipFile(io.BytesIO(data)) as old, zipfile.ZipFile(stream := io.BytesIO(), "w") as new:
+        for name in old.namelist():
+            part = old.read(name).decode().replace('t="n"><v>-5</v>', 't="s"><v>0</v>')
+            entry = f'<Override PartName="/xl/texts.xml" ContentType="{kind}"/>'
+            new.writestr(name, re.sub("(?=<Override)", entry, part, count=1))
+        new.writestr("xl/texts.xml", f'<sst xmlns="{space}"><si><t>{text}</t></si></sst>')
+    return stream.getvalue()
+
+
+def test_excels_escapes_are_undone_once(read):
+    text = "a_x000D_\nb _x005F_x000D_ tile_x0512_y1"
+    data = with_shared_string(workbook(one=[["id", "report"], [1, text], [2, -5]]), text)
+    assert read(data).report.tolist() == ["a\r\nb _x000D_ tile_x0512_y1"] * 2
+
+
+def test_a_second_sheet_that_fits_is_named(read, caplog):
+    first, notes = [["id", "report"], [1, "a"]], [["key", "meaning"], ["id", "number"]]
+    read(workbook(notes=notes, march=first, template=first[:1]))
+    assert not caplog.text
+    assert read(workbook(march=first, april=[["id", "text"], [2, "b"]])).values.tolist() == [["1", "a"]]
+    assert "sheet 'march' is read, though another sheet fits too: 'april'" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("data", "listed"),
+    [
+        ("Key;Befund Text\n1;secret\n", "Its columns are 'Key', 'Befund Text'."),
+        ("id,Befund,What the reader saw on the film.\n1,secret,b\n", "are 'id', 'Befund' and 1 more."),
+        ('[{"id": 1, "Note": {"Body": "secret"}}]', "Its columns are 'id', 'Note.Body'."),
+        ("p7,secret\np8,secret\n", "It has 2 columns"),
+        ("Ann secret,The secret lungs are clear.\n", "It has 2 columns"),
+        ('"secret" is clear.\nsecret.\n', "It has 1 column,"),
+    ],
+)
+def test_an_error_about_columns_lists_names_and_never_data(data, listed, read):
+    with pytest.raises(MedreportError, match=listed) as caught:
+        read(data)
+    assert "secret" not in str(caught.value)
