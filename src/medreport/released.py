@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -16,8 +16,12 @@ from medreport.metrics.labels import Labels, get_labels
 from medreport.metrics.language import Corpus
 from medreport.metrics.meteor import Meteor, MeteorScore
 from medreport.metrics.registry import DEFAULT, METRICS, titles
+from medreport.project.retraining import policy
 
-Name, Words = str, Sequence[str]
+Words = Sequence[str]
+Metric = Literal["bleu", "meteor", "rouge_l", "cider", "clinical", "token_f1"]
+RewardName = Literal["bleu4", "cider", "clinical_f1", "bertscore", "radgraph"]
+Selection = Literal[policy.Language, policy.Clinical, "reward"]
 BLEU, CLINICAL_F1, HEADLINE = (tuple(titles(names)) for names in (["bleu"], ["clinical"], DEFAULT))
 TITLES = {"bleu4": "BLEU-4", "cider": "CIDEr", "clinical_f1": "clinical F1"} | titles(
     ["bertscore", "radgraph"]
@@ -60,7 +64,7 @@ class Findings:
 
 class Cider:
     def __init__(self, corpus: Sequence[Sequence[str]]) -> None:
-        self._documents = Corpus([[" ".join(words)] for words in corpus], ())
+        self.size, self._documents = len(corpus), Corpus([[" ".join(words)] for words in corpus], ())
 
     def __call__(self, written: Sequence[Sequence[str]], true: Sequence[Sequence[str]]) -> np.ndarray:
         texts = list(map(" ".join, written))

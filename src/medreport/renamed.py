@@ -31,7 +31,7 @@ NAMES: dict[str, dict[str, str]] = {
     "inference.study": {"Study": "StudyInput"},
     "metrics.prepared": {"Training": "TrainingReports"},
     "metrics.protocols": {"R2Gen": "R2GenProtocol"},
-    "metrics.scoring": {"Metric": "released:Name"},
+    "metrics.scoring": {"Metric": "released:Metric"},
     "nn.speed": {"fixed_weights": "nn.state:fixed_weights"},
     "project.schema": {"Dataset": "DatasetSettings"},
     "released": {"mean_of": "metrics.resampling:mean_of"},
@@ -40,9 +40,10 @@ NAMES: dict[str, dict[str, str]] = {
     "reporting.page.summary": {"Summary": "PageSummary"},
     "reporting.review.key": {"Case": "ReviewCase", "Key": "ReviewKey"},
     "training.hardware": {"claim": "select_device"},
-    "training.recipe": {"Selection": "released:Name"},
-    "training.rewards": {name: f"released:{name}" for name in ("Cider", "TITLES", "OUTSIDE_MODELS", "Words")}
-    | {"RewardName": "released:Name"},
+    "training.recipe": {"Selection": "released:Selection"},
+    "training.rewards": {
+        name: f"released:{name}" for name in ("Cider", "TITLES", "OUTSIDE_MODELS", "Words", "RewardName")
+    },
     "training.run": {"Clinic": "released:Clinic", "Workplace": "RunEnvironment"},
     "training.updates": {"Updater.descend": "update"},
 }

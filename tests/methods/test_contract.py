@@ -115,3 +115,9 @@ def test_an_unknown_method_is_refused_with_the_valid_ones(tmp_path):
     (tmp_path / "mine.py").write_text("class Mine: pass")
     with pytest.raises(MedreportError, match="subclass"):
         get_method(f"{tmp_path / 'mine.py'}:Mine")
+
+
+@pytest.mark.parametrize("name", method_names())
+def test_every_layer_of_a_built_in_method_is_sped_up(name):
+    layers = [type(layer) for key, layer in toys.build(name).named_modules() if "trunk" not in key]
+    assert not {torch.nn.Linear, torch.nn.Dropout, torch.nn.Conv2d} & set(layers)

@@ -23,6 +23,7 @@ from medreport.project.layout import Layout
 from medreport.project.links import linked_digest
 from medreport.project.params import read_params
 from medreport.project.stages import fetch, ingest, plan
+from medreport.syntax import content_digest
 
 ROOT = Path(__file__).parents[2]
 NAMES = ("constant", "baseline", "token_mixer", "jima")
@@ -317,3 +318,15 @@ def test_imports_stay_light(modules, absent):
     script = f"import sys, {modules}; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout
     assert set(loaded.split()) & set(absent.split()) == set()
+
+
+def test_a_fingerprint_is_the_same_in_every_python_and_sees_every_constant(tmp_path):
+    def fingerprint(text):
+        (tmp_path / "a.py").write_text(text)
+        return content_digest(tmp_path / "a.py")
+
+    assert (
+        fingerprint("def f(d, n):\n    return f'{d[\"a\"]:>{n}} x'") == "03be396b43913bae"
+    )  # as 3.11, 3.12 and 3.13 gave
+    values = ["0", "0.0", "False", "None", "''", "'0'", "[]", "()", "[0]", "f'{x}'", "f'{x!r}'", "{**x}"]
+    assert len({fingerprint(f"y = {value}") for value in values}) == len(values)

@@ -6,9 +6,18 @@ import json
 import subprocess
 import sys
 import zipfile
+from importlib import import_module
 
 import pytest
+import toys
 from released import surface, usage
+from torch import nn
+
+from medreport.methods.base import Parts
+from medreport.methods.ratchet import Ratchet, RatchetSettings
+from medreport.nn.layers import Encoder
+from medreport.nn.speed import Linear, speed_up
+from medreport.nn.trunks import TrunkSettings
 
 
 def test_every_name_is_there_and_takes_its_old_calls(release):
@@ -88,3 +97,21 @@ def test_a_subclass_that_overrides_a_renamed_method_is_still_called():
 
     (mine := Mine()).update(None, 0.5)
     assert mine.rates == [0.5]
+
+
+def test_named_tuples_still_unpack(release):
+    for module, names in json.loads((release / "names.json").read_bytes()).items():
+        for name, old in names.items():
+            if old and "." not in name and hasattr(cls := getattr(import_module(module), name), "_fields"):
+                assert len(cls._fields) == old.count(",") + 1, name
+
+
+def test_a_users_own_layers_stay_stock():
+    class Mine(Ratchet):
+        def __init__(self, settings, parts):
+            super().__init__(settings, parts)
+            self.mine = nn.Sequential(nn.Linear(4, 4), nn.Dropout(), Encoder(settings))
+
+    model = speed_up(Mine(RatchetSettings(width=8, heads=2), Parts(toys.VOCABULARY, TrunkSettings())))
+    assert [type(layer) for layer in model.mine[:2]] == [nn.Linear, nn.Dropout]
+    assert type(model.project[0]) is type(model.mine[2].layers[0].feed_forward[0]) is Linear

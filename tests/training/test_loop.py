@@ -98,8 +98,9 @@ def test_a_damaged_checkpoint_is_ignored(train, tmp_path, caplog):
     assert weights(tmp_path) == before
 
 
-def test_the_best_validation_epoch_is_kept_and_patience_stops_the_run(train, tmp_path, monkeypatch):
-    scores, snapshots = iter([0.1, 0.3, 0.2, 0.3, 0.25, 0.9]), []
+@pytest.mark.parametrize("poor", [0.1, float("nan")])
+def test_the_best_validation_epoch_is_kept_and_patience_stops_the_run(train, tmp_path, monkeypatch, poor):
+    scores, snapshots = iter([poor, 0.3, poor, 0.3, 0.25, 0.9]), []
     monkeypatch.setattr(run.Objective, "whole", lambda *args: next(scores))
 
     def snapshot(history):

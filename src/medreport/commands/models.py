@@ -11,6 +11,7 @@ import typer
 from typer import Argument, Option
 
 from medreport.commands import scores
+from medreport.errors import MedreportError, printable
 
 if TYPE_CHECKING:
     from medreport.inference.generate import Written
@@ -52,7 +53,6 @@ def generate(
 ) -> None:
     """Write a report for one study's images, or for each study of a table or folder."""
     from medreport.data.images import check_image
-    from medreport.errors import MedreportError
     from medreport.inference.listing import list_studies, lists_studies
     from medreport.inference.study import study_of
 
@@ -67,7 +67,7 @@ def generate(
     if many:
         studies = list_studies(paths[0], images, columns)
     else:
-        studies = [study_of(paths, view or ())._replace(context=known)]
+        studies = [study_of(paths, view or ()).given(known)]
         for path in studies[0].images:
             check_image(path)
 
@@ -112,7 +112,7 @@ def _show(entries: "list[Written]", *, many: bool, as_json: bool, out: Path | No
         print(json.dumps(({"studies": rows} if many else rows[0]) | {"notice": NOTICE}))
     elif many and out:
         written = sum(entry.report is not None for entry in entries)
-        print(f"Wrote {out}. Studies with a report: {written:,} of {len(entries):,}.\n\n{NOTICE}")
+        print(printable(f"Wrote {out}. Studies with a report: {written:,} of {len(entries):,}.\n\n{NOTICE}"))
     else:
         for entry in entries:
             text = " ".join([entry.report or "", f"[{entry.problem}]" if entry.problem else ""])
@@ -168,7 +168,7 @@ def evaluate(
         with replacing(predictions) as scratch:
             evaluation.predictions.to_parquet(scratch, index=False)
     shown = evaluation, options.scoring().metrics
-    print(json.dumps(as_object(*shown)) if as_json else as_text(*shown))
+    print(json.dumps(as_object(*shown)) if as_json else printable(as_text(*shown)))
 
 
 @app.command()

@@ -2,8 +2,9 @@
 
 import logging
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence, Sized
+from collections.abc import Callable, Iterator, Sequence, Sized
 from concurrent.futures import ThreadPoolExecutor
+from copy import copy
 from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple, TypeVar
 
@@ -14,26 +15,28 @@ from torch import Tensor
 from tqdm import tqdm
 
 from medreport.data import ranks
-from medreport.data.studies import contexts
+from medreport.data.studies import WithContext, contexts
 from medreport.data.tokenizer import Tokenizer
 from medreport.data.transforms import Variant
 from medreport.data.vocabulary import PAD
 
 T = TypeVar("T")
 Views = Literal["first", "each", "fused"]
-Context = Mapping[str, str]  # what else is known of a study, by column of the studies table
 MAX_FUSED = 3
 POOL = 8  # batches whose reports are sorted by length together, to spare padding
 
 log = logging.getLogger(__name__)
 
 
-class Sample(NamedTuple):
+class _Sample(NamedTuple):
     images: tuple[Variant, ...]
     tokens: np.ndarray  # the report that is taught, from its start token on
     references: Sequence[str]  # as written: the taught one in training, otherwise all of the study's
     normal: bool | None
-    context: Context = {}  # noqa: RUF012 - never changed
+
+
+class Sample(_Sample, WithContext):
+    pass
 
 
 @dataclass
@@ -52,8 +55,10 @@ class Batch:
         images, present, tokens = (each.to(device) for each in (self.images, self.present, self.tokens))
         return replace(self, images=images, present=present, tokens=tokens)
 
-    def encoded(self, name: str, tokenizer: Tokenizer) -> Tensor:
+    def encoded(self, name: str, tokenizer: Tokenizer, max_length: int = 256) -> Tensor:
         """(studies, length): `context[name]` as padded tokens. Unknown text is a start and an end."""
+        tokenizer = copy(tokenizer)
+        tokenizer.max_length = max_length
         return _padded(list(map(tokenizer.encode_text, self.context[name])), tokenizer.pad).to(self.tokens)
 
     def by_study(self, values: Tensor) -> Tensor:
@@ -119,11 +124,11 @@ def select(
         normal = None if pd.isna(study.normal) else bool(study.normal)
         chosen = tuple(images[place] for place in chosen_images(study.views, views))
         if not training:
-            samples.append(Sample(chosen, study.tokens[0], study.reports, normal, known))
+            samples.append(Sample(chosen, study.tokens[0], study.reports, normal).given(known))
             continue
         for group in [(images[i],) for i in _frontal_first(study.views)] if views == "each" else [chosen]:
             for tokens, report in zip(study.tokens, study.reports, strict=True):
-                samples.append(Sample(group, tokens, [report], normal, known))
+                samples.append(Sample(group, tokens, [report], normal).given(known))
     if without_frontal and views == "first":
         log.warning("%d studies have no image marked frontal; their first image is used.", without_frontal)
     return samples

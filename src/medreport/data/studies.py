@@ -2,9 +2,10 @@
 
 import json
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from types import MappingProxyType
+from typing import Any, Self
 
 import pandas as pd
 import pyarrow as pa
@@ -15,6 +16,7 @@ from medreport.files import check_version, replacing
 
 FORMAT = 1
 SPLITS = ("train", "val", "test")
+Context = Mapping[str, str]  # what else is known of a study, by column
 
 _TEXTS = pa.list_(pa.string())
 _SCHEMA = {
@@ -29,6 +31,17 @@ _SCHEMA = {
     "labels": _TEXTS,
 }
 COLUMNS = tuple(_SCHEMA)
+
+
+class WithContext:
+    """Beside a named tuple's fields, since released programs unpack those."""
+
+    context: Context = MappingProxyType({})
+
+    def given(self, context: Context) -> Self:
+        if context:
+            self.context = context
+        return self
 
 
 def write_studies(frame: pd.DataFrame, path: Path) -> None:

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from medreport.data.samples import Batch, Context, Sample, collate
+from medreport.data.samples import Batch, Sample, collate
+from medreport.data.studies import Context
 from medreport.data.transforms import Variant
 from medreport.methods.base import Method
 
@@ -17,6 +18,6 @@ def batch_of(
     samples = []
     for study, given in zip(studies, contexts or [{}] * len(studies), strict=True):
         known = {name: given.get(name, "") for name in names}
-        samples.append(Sample((Variant("", ""),) * len(study), start, (), None, known))
+        samples.append(Sample((Variant("", ""),) * len(study), start, (), None).given(known))
     pixels = np.stack([view for study in studies for view in study])
     return collate(samples, pixels, model.vocabulary.pad).to(model.vision.centre.device)

@@ -17,6 +17,7 @@ from medreport.errors import MedreportError
 from medreport.inference import floors
 from medreport.metrics import standalone
 from medreport.metrics.diversity import collapse_warning
+from medreport.metrics.registry import DEFAULT
 from medreport.metrics.results import score_runs
 from medreport.metrics.scoring import Scoring
 from medreport.settings import Natural
@@ -47,9 +48,8 @@ class _ReleasedOptions(EvaluateOptions):
 
     def __init__(self, *values: Any, **named: Any) -> None:
         order = "split labeller protocol metrics uncertain resamples seed neighbours r2gen_max_length"
-        super().__init__(
-            **dict(zip(f"{order} r2gen_min_count device".split(), values, strict=False)), **named
-        )
+        placed = dict(zip(f"{order} r2gen_min_count device".split(), values, strict=False))
+        super().__init__(**dict[str, Any](metrics=DEFAULT) | placed | named)
 
 
 class Evaluation(NamedTuple):

@@ -8,7 +8,8 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from medreport.data.samples import Batch, Context
+from medreport.data.samples import Batch
+from medreport.data.studies import Context
 from medreport.data.transforms import square
 from medreport.decoding.search import Search
 from medreport.errors import MedreportError

@@ -12,7 +12,7 @@ import numpy as np
 from tqdm import tqdm
 
 from medreport.data.images import ImageError, load_image
-from medreport.data.samples import Context
+from medreport.data.studies import Context
 from medreport.files import replacing
 from medreport.inference.explain import check_explainable, explain
 from medreport.inference.listing import OVERLAY_SUFFIX

@@ -44,7 +44,7 @@ def list_studies(
 def _ingested(path: Path, context: Sequence[str]) -> list[StudyInput]:
     table = read_studies(path)
     rows = zip(table[["id", "images", "views"]].itertuples(), contexts(table, context), strict=True)
-    return [StudyInput(row.id, list(map(Path, row.images)), row.views, "", known) for row, known in rows]
+    return [StudyInput(row.id, list(map(Path, row.images)), row.views).given(known) for row, known in rows]
 
 
 def _in_table(path: Path, images: Path, columns: dict[str, str], context: Sequence[str]) -> list[StudyInput]:
@@ -60,7 +60,9 @@ def _in_table(path: Path, images: Path, columns: dict[str, str], context: Sequen
         lost = "; ".join(f"{name}: {MISSING}" for name in row.images if not files[name])
         views = {Path(file): view for file, view in found.items() if file}
         known = {name: row.extra.get(name, "") for name in context}
-        studies.append(StudyInput(row.id or f"row {row.row}", list(views), list(views.values()), lost, known))
+        studies.append(
+            StudyInput(row.id or f"row {row.row}", list(views), list(views.values()), lost).given(known)
+        )
     return studies
 
 

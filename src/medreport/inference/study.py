@@ -1,22 +1,26 @@
 """One study to write about: its images, and which view each shows."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from medreport.data.images import view_position
 from medreport.data.readers.base import view_of
+from medreport.data.studies import WithContext
 from medreport.errors import MedreportError
 
 MAX_VIEWS = 8  # more images are no single study
 
 
-class StudyInput(NamedTuple):
+class _StudyInput(NamedTuple):
     id: str
     images: list[Path]
     views: list[str]  # frontal, lateral, or empty where unknown
     problem: str = ""
-    context: Mapping[str, str] = {}
+
+
+class StudyInput(_StudyInput, WithContext):
+    pass
 
 
 def study_of(images: Sequence[str | Path], views: Sequence[str] = ()) -> StudyInput:

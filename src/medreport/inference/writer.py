@@ -1,7 +1,7 @@
 """A trained model, ready to write reports for images that it has never seen."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -10,7 +10,8 @@ import torch
 from PIL import Image
 
 from medreport.data.images import load_image
-from medreport.data.samples import Context, chosen_images
+from medreport.data.samples import chosen_images
+from medreport.data.studies import Context
 from medreport.data.transforms import square
 from medreport.errors import MedreportError
 from medreport.inference.batches import batch_of
@@ -63,6 +64,8 @@ class Writer:
         return chosen_images(views, self.recipe.train.views)
 
     def checked(self, context: Context) -> Context:
+        if not isinstance(context, Mapping):
+            raise MedreportError('Give the context by name, as in context={"indication": "cough"}.')
         for name, text in context.items():
             if name not in self.context:
                 raise unknown("context for this model:", name, self.context)

@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, ClassVar
@@ -48,11 +49,11 @@ class Metric:
 
     def statistics(self, predictions: Sequence[str], references: References) -> np.ndarray:
         """A number, or a row of numbers, for each study."""
-        raise NotImplementedError
+        raise MedreportError(f"{type(self).__name__} needs `statistics(self, predictions, references)`.")
 
     def score(self, sums: np.ndarray, studies: np.ndarray) -> np.ndarray | Scores:
         """One value for each row of `sums`, which adds up the statistics of so many `studies`."""
-        return (sums.T / studies).T
+        return np.squeeze(sums.T / studies, 0) if sums.shape[1:] == (1,) else (sums.T / studies).T
 
     def undefined(self, references: References) -> str:
         """Why these studies have no such score, if they have none."""
@@ -71,11 +72,13 @@ class Metric:
         """On these studies. `read` is what a protocol does to a prediction."""
 
         def statistics(predictions: Sequence[str]) -> np.ndarray:
-            found = np.asarray(self.statistics(list(map(read, predictions)), references), dtype=float)
+            given, found = self.statistics(list(map(read, predictions)), references), np.empty(0)
+            with suppress(TypeError, ValueError):  # no numbers, or rows of unlike lengths
+                found = np.asarray(given, dtype=float)
             if found.shape[:1] != (len(predictions),) or found.ndim > 2 or not np.isfinite(found).all():
                 raise MedreportError(
                     f"{type(self).__name__}.statistics must give a finite number, or a row of them, for each "
-                    f"of {len(predictions)} studies. It gave shape {found.shape}."
+                    f"of {len(predictions)} studies."
                 )
             return found
 
@@ -89,7 +92,7 @@ class Metric:
         with np.errstate(divide="ignore", invalid="ignore"):
             scores = self.score(sums, studies)
         if isinstance(scores, dict):
-            return scores
+            return {(key, "") if isinstance(key, str) else key: x for key, x in scores.items()}
         if np.shape(scores) != (len(sums),):
             raise MedreportError(f"{type(self).__name__}.score must give one value for each row of its sums.")
         return {(next(iter(self.titles())), ""): scores}

@@ -1,5 +1,6 @@
 """Finds a metric by its name, by the name of one of its scores, or as `my_file.py:Name`."""
 
+import inspect
 from collections.abc import Iterable
 
 from medreport.errors import MedreportError
@@ -53,6 +54,8 @@ def get_metric(name: str) -> type[Metric]:
     found = load_class(name)
     if not issubclass(found, Metric):
         raise MedreportError(f"{name} does not name a subclass of medreport.metrics.base.Metric.")
+    if not inspect.signature(found).parameters:
+        raise MedreportError(f"{name} must take and pass on Metric's arguments: device='cpu', labels=None.")
     if score_name(name) not in found.titles() or _TAKEN.intersection(found.titles()):
         raise MedreportError(
             f"{name} must give a score named after its class, and none with a built-in name."

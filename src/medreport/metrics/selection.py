@@ -30,7 +30,10 @@ class Objective:
     def each(self, predictions: Sequence[str], references: References) -> np.ndarray:
         """Every study's score, as if it stood alone."""
         statistics = self.metric.measure(references).statistics(predictions)
-        return self.metric.scores(statistics, np.ones(len(predictions)))[self.name, ""]
+        scores = self.metric.scores(statistics, np.ones(len(predictions)))[self.name, ""]
+        if not np.isfinite(scores).all():
+            raise MedreportError(f"{self.name} is undefined for a study by itself, so it cannot be a reward.")
+        return scores
 
     def read(
         self, predictions: Sequence[str], references: Sequence[Sequence[str]]

@@ -1,5 +1,6 @@
 """Scores every run of one split: subsets, intervals, shuffled floors, paired tests and exposure bias."""
 
+import logging
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cache, cached_property
 from itertools import chain
@@ -9,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from medreport.errors import MedreportError
-from medreport.files import digest, file_digest
+from medreport.files import digest
 from medreport.metrics.base import Measure
 from medreport.metrics.clinical import majority
 from medreport.metrics.diversity import distinct_share, is_repetitive, stops_mid_sentence
@@ -22,12 +23,15 @@ from medreport.metrics.resampling import Resampler, Scores, interval, mean_of, m
 from medreport.metrics.scoring import Scoring
 from medreport.plugins import file_of
 from medreport.settings import unknown
+from medreport.syntax import content_digest
 
 Run = tuple[str, int]  # experiment and seed
 
 MAX_GROUPS = 50  # values of one `by` column
 VERSION = 1  # rises when a definition of a score, or the form of results.csv, changes
 _EXPOSURE = ("bleu4", "cider")
+
+log = logging.getLogger(__name__)
 
 
 class Score(NamedTuple):
@@ -73,6 +77,8 @@ class Split:
             for name in scoring.metrics
             if name != "meteor" and (not (metric := get_metric(name)).needs_labeller or labeller)
         }
+        for name in (name for name in scoring.metrics if file_of(name) and name not in self._metrics):
+            log.warning("%s needs a labeller, and is left out.", name)
 
     def signature(self, protocol: str) -> str:
         parts = {
@@ -136,6 +142,8 @@ class Split:
                 baseline = (self._scoring.baseline or "", run[1])
                 if self._scoring.baseline and baseline in statistics and baseline != run:
                     scores += self._test(measure, own, [statistics[baseline]], "baseline")
+            for name in (name for name in measure.names if not np.isfinite(whole[name, ""][0])):
+                log.warning("%s is undefined for these reports, and is left out.", name)
             yield from ((run, score) for score in scores if np.isfinite(score.value))
 
     def _against_shuffles(
@@ -213,11 +221,11 @@ def _groups(studies: pd.DataFrame, columns: Sequence[str]) -> dict[str, np.ndarr
 
 
 def _signature(name: str) -> str:
-    digests = [file_digest(file)[:8]] if (file := file_of(name)) else []
+    digests = [content_digest(file)[:8]] if (file := file_of(name)) else []
     return "-".join(filter(None, [get_metric(name).signature, *digests]))
 
 
 def _with_intervals(scores: Scores, subset: str = "all") -> Iterator[Score]:
     for (metric, cls), draws in scores.items():
-        bounds = () if metric.endswith("_support") else interval(draws)
+        bounds = () if metric == "clinical_support" else interval(draws)
         yield Score(subset, cls, metric, float(draws[0]), *bounds)

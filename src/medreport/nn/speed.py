@@ -38,14 +38,31 @@ _PLAIN = (nn.Conv2d, nn.BatchNorm2d, nn.ReLU, nn.Identity, nn.MaxPool2d, nn.Adap
 
 
 def speed_up(model: Model) -> Model:
-    """Changes `model` in place. The layers inside pretrained parts, the modules named `trunk`, stay stock."""
+    """Changes `model` in place. Pretrained parts, named `trunk`, stay stock, as do a user's own layers."""
     quick = {nn.Linear: Linear, nn.Conv2d: _Conv2d, nn.Dropout: Dropout, Attention: _Attention, Trunk: _Trunk}
     if type(model) in quick:
         model.__class__ = quick[type(model)]
     for name, child in () if isinstance(model, Trunk) else model.named_children():
-        if name != "trunk" or isinstance(child, Trunk):
+        if _is_from(type(child), "medreport") or (name != "trunk" and _made_for_us(model, name)):
             speed_up(child)
+        elif name != "trunk":
+            _speed_up_ours(child)
     return model
+
+
+def _speed_up_ours(module: nn.Module) -> None:
+    for child in module.children():
+        (speed_up if _is_from(type(child), "medreport") else _speed_up_ours)(child)
+
+
+def _made_for_us(parent: nn.Module, name: str) -> bool:
+    """Whether a stock container holds it, or the constructor of one of our classes names it."""
+    ours = [vars(cls).get("__init__") for cls in type(parent).mro() if _is_from(cls, "medreport")]
+    return _is_from(type(parent), "torch") or any(name in init.__code__.co_names for init in ours if init)
+
+
+def _is_from(cls: type, package: str) -> bool:
+    return cls.__module__.startswith(f"{package}.")
 
 
 def onednn_takes(x: Tensor) -> bool:

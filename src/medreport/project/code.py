@@ -6,8 +6,8 @@ from functools import cache
 from pathlib import Path
 
 from medreport.files import digest
-from medreport.project.syntax import content_digest
 from medreport.renamed import MODULES
+from medreport.syntax import content_digest
 
 PACKAGE = Path(__file__).parents[1]
 

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from medreport.files import digest
-from medreport.project.syntax import content_digest
+from medreport.syntax import content_digest
 
 UNUSED = "Nothing is watched here.\n"
 

@@ -15,10 +15,11 @@ from PIL import Image
 
 from medreport.data.features import FeatureCache
 from medreport.data.samples import Loader, Sample, Views, select
-from medreport.data.studies import read_studies
+from medreport.data.studies import COLUMNS, read_studies
 from medreport.data.transforms import Variant, load_pixels, square
 from medreport.methods.base import Method
 from medreport.nn.vision import Vision
+from medreport.settings import unknown
 
 ANY_CROP = 2**31
 
@@ -83,6 +84,8 @@ def loader_for(
         tokens = [[np.array(tokenizer.encode_text(text)) for text in each] for each in studies["reports"]]
         studies = studies.assign(tokens=pd.Series(tokens, studies.index, object))
     for name in context:
+        if name in (*COLUMNS, "tokens") or (training and name not in studies):
+            raise unknown("column that a method reads as context:", name, set(studies) - {*COLUMNS, "tokens"})
         if name not in studies:
             log.warning(
                 "The model reads %r, and the studies have no such column, so it counts as empty.", name

@@ -64,6 +64,8 @@ class Trainer:
             # AMSGrad would hold pretraining's larger gradients against the rest.
             self.updater.optimiser.state.clear()
         self._run(before, self.train.epochs, checkpoint)
+        if not math.isfinite(self.progress.history[self.progress.best_epoch - 1][self.train.watched]):
+            log.warning("%s was undefined after every epoch, so the first is kept.", self.train.watched)
         self.model.load_state_dict(self.progress.best_weights, strict=False)
         return self.progress
 
@@ -95,10 +97,7 @@ class Trainer:
                 reports = self._validate(row)
                 history.append({**row, "seconds": time.perf_counter() - started})
                 progress.weights = changing_weights(self.model)
-                if not pretraining and (
-                    not progress.best_epoch
-                    or self.course.direction * (row[key] - history[progress.best_epoch - 1][key]) > 0
-                ):
+                if not pretraining and (not progress.best_epoch or self._beats_best(row[key])):
                     progress.best_epoch, progress.best_weights = len(history), progress.weights
                     progress.best_reports = reports
                 progress.optimiser = self.updater.optimiser.state_dict()
@@ -112,6 +111,13 @@ class Trainer:
                 bar.update()
                 if bar.disable:
                     log.info("%s epoch %d of %d: %s", name, len(history) - before, epochs, summary)
+
+    def _beats_best(self, score: float) -> bool:
+        """An undefined score is the worst."""
+        best = self.progress.history[self.progress.best_epoch - 1][self.train.watched]
+        return math.isfinite(score) and (
+            not math.isfinite(best) or self.course.direction * (score - best) > 0
+        )
 
     def _epoch(self, number: int, total: int, pretraining: bool) -> dict[str, float]:
         # All chance in an epoch comes from the seed and the epoch's number, so a resume repeats it exactly.

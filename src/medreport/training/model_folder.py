@@ -22,7 +22,8 @@ def save_model(model: Method, recipe: Recipe, out: Path) -> None:
     stored = {"format": FORMAT, **recipe.to_dict()}
     weights = {name: value.cpu().contiguous().clone() for name, value in model.state_dict().items()}
     with replacing(out) as folder:
-        model.parts.vocabulary.save(folder / "vocabulary.json")
+        words = model.vocabulary if isinstance(model.vocabulary, Vocabulary) else model.parts.vocabulary
+        words.save(folder / "vocabulary.json")
         if file := file_of(recipe.method):
             shutil.copyfile(file, folder / "method.py")
             stored["method"] = f"method.py:{type(model).__name__}"

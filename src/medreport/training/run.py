@@ -99,10 +99,13 @@ def make_course(
     objective = cache(lambda: Objective(settings.select, training.device, findings))  # `reward` needs none
 
     def score(reports: Sequence[str]) -> float:
+        if settings.select.startswith("clinical") and (own := getattr(findings, "score", None)):  # a `Clinic`
+            return own(settings.select, course.truth(validation.samples), findings(reports))  # type: ignore[misc]
         return objective().whole(*objective().read(reports, references))
 
     decoding = settings.search, place.hardware.decode_batch
-    return Course(training, validation, *decoding, score, findings, direction=settings.direction)
+    course = Course(training, validation, *decoding, score, findings, direction=settings.direction)
+    return course
 
 
 def checkpoint_path(recipe: Recipe, seed: int, place: RunEnvironment) -> Path:

@@ -61,10 +61,10 @@ def _train(layout: Layout, experiment: str, seed: int, hardware: Hardware) -> No
         "recipe": recipe.to_dict(),
     }
     findings = None
-    if plan["labeller"] != "none":
+    if recipe.needs_labeller:  # asked afresh, since a user's file can change without a new plan
         from medreport.metrics.labels import get_labels
 
-        findings = get_labels(plan["labeller"])
+        findings = get_labels(layout.plan("check")["labeller"])
     studies, vocabulary = read_encoded(layout.studies, layout.tokens), Vocabulary.load(layout.vocabulary)
 
     out = layout.run(experiment, seed)
