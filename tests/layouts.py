@@ -20,6 +20,8 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pydicom
 from PIL import Image
 
@@ -48,6 +50,15 @@ class Case:
     @property
     def patient(self):
         return (self.number + 1) // 2
+
+    @property
+    def indication(self):
+        return f"Cough for {self.number} days."
+
+    @property
+    def is_follow_up(self):
+        """A patient's odd study is the later, so that neither ids nor rows give the order away."""
+        return self.number % 2 == 1
 
 
 def cases(marker=""):
@@ -111,6 +122,7 @@ def iu_kaggle(folder, marker=""):
     for case in cases(marker):
         mesh = ";".join(case.mesh)
         about = {"uid": case.number, "MeSH": mesh, "Problems": mesh, "image": "Chest, two views"}
+        about["indication"] = case.indication
         reports.append(about | {"findings": case.findings, "impression": case.impression})
         for view, projection in enumerate(["Frontal", "Lateral"]):
             name = f"{_iu_name(case, view)}.dcm.png"
@@ -130,6 +142,7 @@ def iu_openi(folder, marker=""):
             '<?xml version="1.0" encoding="utf-8"?>',
             f'<eCitation><uId id="CXR{case.number}"/><MedlineCitation><Article><Abstract>',
             '<AbstractText Label="COMPARISON"/>',
+            f'<AbstractText Label="INDICATION">{case.indication}</AbstractText>',
             f'<AbstractText Label="FINDINGS">{case.findings}</AbstractText>',
             f'<AbstractText Label="IMPRESSION">{case.impression}</AbstractText>',
             "</Abstract></Article></MedlineCitation><MeSH>",
@@ -181,7 +194,7 @@ def _mimic_reports(marker):
 
     return {
         f"files/{path.rsplit('/', 1)[0]}.txt": (
-            f"{'FINAL REPORT':>45}\n INDICATION:  ___ with a cough.\n \n FINDINGS: \n \n"
+            f"{'FINAL REPORT':>45}\n INDICATION:  {case.indication}\n \n FINDINGS: \n \n"
             f"{wrapped(case.findings)}\n \n IMPRESSION: \n \n{wrapped(case.impression)}\n"
         )
         for case, _, _, path in _mimic_images(marker)
@@ -192,7 +205,8 @@ def _mimic_tables(folder, marker):
     split, metadata, labels = [], [], {}
     for case, view, ids, _ in _mimic_images(marker):
         split.append(ids | {"split": case.split.replace("val", "validate")})
-        metadata.append(ids | {"ViewPosition": ["AP" if case.number % 4 else "PA", "LL"][view]})
+        when = {"StudyDate": 21500101, "StudyTime": 101500.25 if case.is_follow_up else 93000.5}
+        metadata.append(ids | {"ViewPosition": ["AP" if case.number % 4 else "PA", "LL"][view]} | when)
         row = {
             name: "1.0" if name in case.labels else ["", "0.0", "-1.0"][case.patient % 3]
             for name in _FINDINGS
@@ -261,6 +275,148 @@ def bladder(folder, marker=""):
     return {"path": str(folder)}
 
 
+def _write_16_bits(path, seed):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    Image.fromarray(pixels(seed).astype(np.uint16) * 257).save(path)
+
+
+def chexpert_plus(folder, marker=""):
+    """The test studies are `valid`, and there is no val. Every fourth study has findings."""
+    rows, labels = [], {"findings": [], "impression": [], "report": []}
+    for case in cases(marker):
+        split, patient = "valid" if case.split == "test" else "train", f"patient{case.patient:05}"
+        findings = "" if case.number % 4 else f"\n{case.findings}\n"
+        for view, name in enumerate(["Frontal", "Lateral"]):
+            stem = f"{split}/{patient}/study{2 - case.number % 2}/view{view + 1}_{name.lower()}"
+            write_image(folder / "PNG" / f"{stem}.png", (case.number, view))
+            rows.append(
+                {
+                    "path_to_image": f"{stem}.jpg",
+                    "path_to_dcm": f"{stem}.dcm",
+                    "frontal_lateral": name,
+                    "ap_pa": ["AP", ""][view],
+                    "deid_patient_id": patient,
+                    "patient_report_date_order": 10 if case.is_follow_up else 9,
+                    "report": f"HISTORY:\n{case.indication}\nIMPRESSION:\n{case.impression}\nACCESSION:\n7",
+                    "section_clinical_history": case.indication if case.number % 3 else "",
+                    "section_history": "Inpatient." if case.number % 3 else case.indication,
+                    "section_findings": findings,
+                    "section_impression": f"\n{case.impression}\n",
+                    "split": split,
+                }
+            )
+            marked = {"impression": case.labels or ["No Finding"], "findings": ["Atelectasis"], "report": []}
+            for section, names in marked.items():
+                row = {
+                    each: 1.0 if each in names else [None, -1.0][view] for each in [*_FINDINGS, "No Finding"]
+                }
+                labels[section].append(json.dumps({"path_to_image": f"{stem}.jpg"} | row))
+    write_csv(folder / "df_chexpert_plus_240401.csv", rows)
+    for section, lines in labels.items():
+        _write(folder / "chexbert_labels" / f"{section}_fixed.json", "\n".join(lines))
+    return {"path": str(folder)}
+
+
+def rexgradient(folder, marker=""):
+    """A study's lateral comes first. Beside it is a frontal, labelled in one study of two."""
+    splits = {"train": {}, "valid": {}, "test": {}}
+    for case in cases(marker):
+        patient, accession, uid = f"{marker}P{case.patient}", f"A{case.number}", f"1.2.{case.number}"
+        paths = [
+            f"deid_png/{patient}/{accession}/studies/{uid}/series/{uid}.{n}/instances/{uid}.{n}.png"
+            for n in (1, 0)
+        ]
+        for view, path in zip((1, 0), paths, strict=True):
+            _write_16_bits(folder / path, (case.number, view))
+        frontal = ["POSTERO_ANTERIOR", None, "AP", "UNKNOWN"][case.number % 4]
+        splits[case.split.replace("val", "valid")][f"p{patient}_a{accession}_s{uid}"] = {
+            "PatientID": patient,
+            "AccessionNumber": accession,
+            "StudyInstanceUid": uid,
+            "StudyDate": 20190102 if case.is_follow_up else 20181230,
+            "PatientAge": "029Y",
+            "Indication": case.indication,
+            "Comparison": float("nan"),
+            "Findings": case.findings,
+            "Impression": case.impression,
+            "ImagePath": [f"../{path}" for path in paths],
+            "ImageViewPosition": ["LL", frontal],
+            "ImageShape": [[32, 32], [32, 32]],
+        }
+    for split, studies in splits.items():
+        stem = folder / "metadata" / f"{split}_metadata"
+        _write(Path(f"{stem}_view_position.json"), json.dumps(studies, indent=1))
+        plain = {key: study | {"ImageViewPosition": [None, None]} for key, study in studies.items()}
+        _write(stem.with_suffix(".json"), json.dumps(plain))
+        write_csv(
+            stem.with_suffix(".csv"), [{"id": key, "Findings": s["Findings"]} for key, s in studies.items()]
+        )
+    return {"path": str(folder)}
+
+
+def padchest_id(number):
+    """Too long for a float to tell one from the next."""
+    return str(10**38 + number)
+
+
+def padchest_gr(folder, marker=""):
+    """A follow-up's prior is the patient's other study, whose own prior has an image but no report."""
+    release, studies, master = folder / "PadChest GR ", [], []
+    for case in cases(marker):
+        name, prior = padchest_id(case.number), padchest_id(case.number + (1 if case.is_follow_up else 100))
+        _write_16_bits(release / "Padchest_GR_files" / f"{name}_x.png", (case.number, 0))
+        _write_16_bits(release / "PadChest_GR_progression_prior_studies" / f"{prior}_x.png", (case.number, 1))
+        findings = []
+        for sentence in case.findings.replace(". ", ".|").split("|"):
+            labels = [each.lower() for each in case.labels if each.lower() in sentence]
+            more = {"labels": labels, "boxes": [[0.1, 0.2, 0.5, 0.6]], "progression": None} if labels else {}
+            findings.append({"sentence_en": sentence, "sentence_es": "Sí.", "abnormal": bool(labels)} | more)
+        ids = {"StudyID": name, "ImageID": f"{name}_x.png"}
+        studies.append(
+            ids | {"PreviousStudyID": prior, "PreviousImageID": f"{prior}_x.png", "findings": findings}
+        )
+        about = {
+            "PatientID": padchest_id(500 + case.patient),
+            "split": case.split.replace("val", "validation"),
+        }
+        about["StudyDate"] = f"{2015 if case.is_follow_up else 2014}-03-01T00:00:00Z"
+        master += [ids | about | {"label": label, "sentence_en": "Not this."} for label in case.mesh]
+    _write(release / "grounded_reports_20240819.json", json.dumps(studies, indent=1))
+    with zipfile.ZipFile(release / "master_table.csv.zip", "w") as archive:
+        archive.writestr("master_table.csv", "\ufeff" + pd.DataFrame(master).to_csv(index=False))
+    return {"path": str(folder)}
+
+
+def embedded(seed):
+    """An image as the hub stores it. Its `path` is no id."""
+    Image.fromarray(pixels(seed)).save(stream := io.BytesIO(), "PNG")
+    return {"bytes": stream.getvalue(), "path": "image.png"}
+
+
+def hub_parquet(folder, marker=""):
+    """Two files of training studies and one each of the others, with numbered classes and no id."""
+    names = list(_FINDINGS)
+    features = {"labels": {"feature": {"names": names, "_type": "ClassLabel"}, "_type": "List"}}
+    features |= {"xrays": [{"_type": "Image"}], "text": {"dtype": "string", "_type": "Value"}}
+    rows = [
+        {
+            "xrays": [embedded((case.number, view)) for view in range(2)],
+            "text": case.findings,
+            "patient": f"{marker}{case.patient}",
+            "labels": [names.index(label) for label in case.labels],
+        }
+        for case in cases(marker)
+    ]
+    parts = {"train-00000-of-00002": rows[:9], "train-00001-of-00002": rows[9:18]}
+    parts |= {"validation-00000-of-00001-3fa9": rows[18:24], "eval-00000-of-00001": rows[24:]}
+    _write(folder / "data" / "README.md", "Invented.")
+    _write(folder / "dataset_infos.json", "{}")
+    for name, part in parts.items():
+        about = {"huggingface": json.dumps({"info": {"features": features}})}
+        pq.write_table(pa.Table.from_pylist(part, metadata=about), folder / "data" / f"{name}.parquet")
+    return {"path": str(folder)}
+
+
 def own_rows(folder, marker="", extension="png"):
     """A row per study of a user's table, after writing the images that the rows name."""
     rows = []
@@ -308,3 +464,4 @@ LAYOUTS = {
     "own_jsonl": partial(own_table, suffix="jsonl", extension="dcm"),
     "own_parquet": partial(own_table, suffix="parquet"),
 }
+DESCRIBED = {each.__name__: each for each in (chexpert_plus, rexgradient, padchest_gr, hub_parquet)}

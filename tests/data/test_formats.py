@@ -8,36 +8,19 @@ import layouts
 import pandas as pd
 import pytest
 
-from medreport.data.ingest import ingest
-from medreport.data.source import Source
-from medreport.data.studies import read_studies
 from medreport.errors import MedreportError
 from medreport.files import file_digest
 
 CASES = layouts.cases()
 
 
-@pytest.fixture
-def read(tmp_path):
-    def run(fields, **more):
-        run.summary = ingest(Source(**fields | more), tmp_path / "out" / "studies.parquet")
-        return read_studies(tmp_path / "out" / "studies.parquet")
-
-    return run
-
-
-@pytest.fixture
-def raw(tmp_path):
-    return tmp_path / "raw"
-
-
 def snapshot(folder):
     return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
-@pytest.mark.parametrize("name", layouts.LAYOUTS)
+@pytest.mark.parametrize("name", layouts.LAYOUTS | layouts.DESCRIBED)
 def test_every_layout_is_recognised_and_left_untouched(name, raw, read, caplog):
-    fields = layouts.LAYOUTS[name](raw, "zqmarker")
+    fields = (layouts.LAYOUTS | layouts.DESCRIBED)[name](raw, "zqmarker")
     before = snapshot(raw)
     studies = read(fields)
     assert len(studies) == read.summary.read == layouts.COUNT
@@ -59,6 +42,7 @@ def test_the_forms_of_iu_agree(name, tmp_path, read):
     assert studies.image_digests.tolist() == read(standard).image_digests.tolist()
     if name != "iu_r2gen":
         assert studies.normal.tolist() == [not case.labels for case in CASES]
+        assert studies.indication.tolist() == [case.indication for case in CASES]
         assert studies.mesh.tolist() == [";".join(case.mesh) for case in CASES]
 
 
@@ -84,6 +68,7 @@ def test_the_real_forms_of_iu_give_the_standard_split_and_agree(shared_data, rea
     assert kaggle.split.value_counts().to_dict() == {"train": 2069, "val": 296, "test": 590}
     assert kaggle[kaggle.split == "train"].normal.sum() == 682  # JIMA's Table 1: 32.96%
     assert kaggle.normal.equals(openi.normal)
+    assert kaggle.indication.equals(openi.indication)
     for other in (openi, r2gen):
         assert other.split.equals(kaggle.split)
         assert other.reports.tolist() == kaggle.reports.tolist()
@@ -164,6 +149,15 @@ def test_mimic_has_a_row_per_study_with_the_official_split(name, raw, read):
         assert studies.normal[:-1].tolist() == [not case.labels for case in CASES[:-1]]
         assert studies.labels.iloc[-1] is None
         assert studies.normal.isna().iloc[-1]
+
+
+def test_mimic_has_indications_and_priors_by_the_time_of_day(raw, read):
+    studies = read(fields := layouts.mimic_jpg(raw))
+    assert studies.indication.tolist() == [case.indication for case in CASES]
+    assert studies.prior.tolist() == [str(50_000_001 + c.number) if c.is_follow_up else "" for c in CASES]
+    assert read.summary.context == {"indication": 30, "prior": 15}
+    with pytest.raises(MedreportError, match="dates are shifted"):
+        read(fields, split_by="date")
 
 
 def test_views_are_chosen(raw, read):

@@ -274,6 +274,25 @@ def test_an_unknown_patient_column_is_pointed_out_and_placeholders_are_no_report
     assert "--column patient=NAME" in caplog.text
 
 
+@pytest.mark.parametrize(("column", "reason"), [("Study ID", "no id"), ("Patient ID", "no patient")])
+def test_placeholders_and_rounded_numbers_are_no_ids(column, reason, rows, read):
+    assert len(read([row | {column: "NULL"} for row in rows[:3]] + rows[3:])) == 27
+    assert read.summary.skipped == {reason: 3}
+    refusal(read, [rows[0], rows[1] | {column: "1.23457E+11"}], "row 3.*rounded")
+
+
+def test_a_split_file_s_rounded_ids_are_refused(rows, read, tmp_path):
+    (tmp_path / "split.txt").write_text("id,split\nNULL,train\nNULL,test\n9.87654E+12,test\n")
+    refusal(read, rows, "split.txt, row 4.*rounded", split_file=str(tmp_path / "split.txt"))
+
+
+def test_the_command_reads_a_report_nested_in_json(rows, tmp_path, cli):
+    records = [{"image": row["Image"], "Description": {"Caption": row["Report"], "Age": 3}} for row in rows]
+    (tmp_path / "cases.json").write_text(json.dumps(records))
+    cli("ingest", "cases.json", "--column", "report=Description.Caption", cwd=tmp_path)
+    assert read_studies(tmp_path / "studies.parquet").reports.tolist() == [[row["Report"]] for row in rows]
+
+
 def test_a_mesh_term_in_full_width_letters_is_normal():
     assert iu.study("1", 1, "findings", "Clear.", "", ["ｎｏｒｍａｌ"]).normal
 

@@ -10,6 +10,10 @@ from typer import Argument, Option
 app = typer.Typer()
 
 _Text = str | None
+_FORMATS = (
+    "table, iu_kaggle, iu_openi, r2gen, mimic, chexpert_plus, rexgradient, padchest_gr, hub_parquet "
+    "or bladder"
+)
 
 
 @app.command()
@@ -29,10 +33,7 @@ def ingest(
         list[str] | None,
         Option(metavar="ROLE=NAME", help="A table's own name, as in report=Befund. Repeatable."),
     ] = None,
-    layout: Annotated[
-        _Text,
-        Option("--format", help="table, iu_kaggle, iu_openi, r2gen, mimic or bladder. Default: detected."),
-    ] = None,
+    layout: Annotated[_Text, Option("--format", help=f"{_FORMATS}. Default: detected.")] = None,
     encoding: Annotated[_Text, Option(help="Of the table, as in cp1252. Default: detected.")] = None,
     date_format: Annotated[_Text, Option(help="As in %d/%m/%Y. Default: year first.")] = None,
     max_lost: Annotated[

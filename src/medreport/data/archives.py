@@ -5,7 +5,7 @@ import shutil
 import tarfile
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path, PureWindowsPath
 from typing import IO
@@ -20,6 +20,8 @@ MAX_ARCHIVE_BYTES = 50 * 2**30  # unpacked
 MAX_MEMBERS = 1_000_000
 MAX_EXPANSION = 200  # times the archive's own size, for content past `_ALWAYS_ALLOWED`
 _ALWAYS_ALLOWED = 64 * 2**20
+
+_Member = tuple[str, int, IO[bytes]]
 
 
 def is_archive(path: Path) -> bool:
@@ -37,12 +39,14 @@ def reading_archive(path: Path) -> Iterator[None]:
         ) from None
 
 
-def members(path: Path) -> Iterator[tuple[str, int, IO[bytes]]]:
+def members(path: Path) -> Iterator[_Member]:
     """The name, size and content of each file. Sizes and names are checked before content is read."""
     with reading_archive(path):
         if path.suffix.lower() == ".zip":
             with zipfile.ZipFile(path) as packed:
-                _check_size(path, sum(part.file_size for part in packed.infolist()), len(packed.infolist()))
+                check_unpacked_size(
+                    path, sum(part.file_size for part in packed.infolist()), len(packed.infolist())
+                )
                 for part, name in [(part, _safe_name(path, part.filename)) for part in packed.infolist()]:
                     if name and not part.is_dir():
                         with packed.open(part) as stream:
@@ -52,7 +56,7 @@ def members(path: Path) -> Iterator[tuple[str, int, IO[bytes]]]:
             total = 0
             for count, member in enumerate(tar, 1):
                 total += member.size
-                _check_size(path, total, count)
+                check_unpacked_size(path, total, count)
                 if not (member.isfile() or member.isdir()):
                     raise MedreportError(f"{path} holds a link or a device. Only plain files are unpacked.")
                 if (name := _safe_name(path, member.name)) and (content := tar.extractfile(member)):
@@ -62,14 +66,14 @@ def members(path: Path) -> Iterator[tuple[str, int, IO[bytes]]]:
                 raise tarfile.ReadError
 
 
-def unpack(path: Path, parent: Path) -> Path:
+def unpack(path: Path, parent: Path, files: Callable[[Path], Iterator[_Member]] = members) -> Path:
     """The folder under `parent` with the archive's content. An unchanged archive is unpacked once."""
     folder = parent / path.name
     stamp = f".{digest([path.stat().st_size, path.stat().st_mtime_ns])}"
     if not (folder / stamp).exists():
         with replacing(folder) as scratch, reading_archive(path):
             scratch.mkdir()
-            for name, _, content in tqdm(members(path), f"Unpacking {path.name}", disable=None, delay=1):
+            for name, _, content in tqdm(files(path), f"Unpacking {path.name}", disable=None, delay=1):
                 (scratch / name).parent.mkdir(parents=True, exist_ok=True)
                 with (scratch / name).open("wb") as stream:
                     shutil.copyfileobj(content, stream)
@@ -87,7 +91,7 @@ def _safe_name(archive: Path, name: str) -> str:
     return "" if any(map(is_hidden, path.parts)) else "/".join(path.parts)
 
 
-def _check_size(path: Path, total: int, count: int) -> None:
+def check_unpacked_size(path: Path, total: int, count: int) -> None:
     limit = min(MAX_ARCHIVE_BYTES, max(_ALWAYS_ALLOWED, MAX_EXPANSION * path.stat().st_size))
     if total > limit or count > MAX_MEMBERS:
         raise MedreportError(

@@ -16,6 +16,7 @@ from medreport.data.digests import inspect_images
 from medreport.data.finder import Finder
 from medreport.data.images import MISSING, TOO_LARGE
 from medreport.data.outputs import check_output
+from medreport.data.priors import link_priors
 from medreport.data.readers.base import MAX_REPORT_CHARACTERS, Reading, Study
 from medreport.data.readers.formats import read_source
 from medreport.data.readers.split_file import impose_split
@@ -27,6 +28,7 @@ from medreport.files import replacing
 log = logging.getLogger(__name__)
 
 _PLACES = ("path", "images", "reports", "split_file")
+_CONTEXT = ("indication", "prior")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,6 +42,7 @@ class Summary:
     skipped: dict[str, int]  # studies per reason
     images: int
     skipped_file: Path
+    context: dict[str, int] = dataclasses.field(default_factory=dict)  # kept studies that have each
 
     @property
     def read(self) -> int:
@@ -52,6 +55,7 @@ class Summary:
             [
                 f"Read {self.read:,} studies (format: {self.format}; text: {self.sections}).",
                 f"Kept {sum(self.kept.values()):,} with {self.images:,} images: {sizes} ({self.split_by}).",
+                *(f"{count:>9,}  have their {name}" for name, count in self.context.items()),
                 f"Skipped {sum(self.skipped.values()):,}{listed}",
                 *(f"{count:>9,}  {reason}" for reason, count in self.skipped.items()),
             ]
@@ -78,11 +82,12 @@ def ingest(source: Source, out: Path, *, restricted: bool = True) -> Summary:
         if not kept:
             reasons = "; ".join(f"{n:,} {why}" for why, n in Counter(s.skip for s in studies).most_common())
             raise MedreportError(f"{source.path} has no usable study: {reasons or 'it has no rows'}.")
+        _link_priors(reading, source, lists)
         _warn_of_alike_patients(kept, lists)
         _warn_of_shared_images(kept, digests, lists)
     finally:
         lists.write(studies)
-    write_studies(_frame(kept, digests, reading.sections), out)
+    write_studies(frame := _frame(kept, digests, reading.sections), out)
     sizes = {split: sum(study.split == split for study in kept) for split in SPLITS}
     if empty := [split for split, size in sizes.items() if not size]:
         log.warning(
@@ -92,7 +97,8 @@ def ingest(source: Source, out: Path, *, restricted: bool = True) -> Summary:
         sizes[splits.PROMOTION] = len(kept) - sum(sizes.values())
     skipped = dict(Counter(study.skip for study in studies if study.skip).most_common())
     images = sum(len(study.images) for study in kept)
-    return Summary(name, reading.sections, split_by, sizes, skipped, images, lists.skipped)
+    context = {column: sum(map(bool, frame[column])) for column in _CONTEXT if column in frame}
+    return Summary(name, reading.sections, split_by, sizes, skipped, images, lists.skipped, context)
 
 
 class _Lists:
@@ -176,6 +182,8 @@ def _choose(reading: Reading, source: Source) -> None:
         elif not study.images:
             study.skip = f"no {source.views} image" if listed else "no image"
         seen.add((study.id, study.split))
+    if reading.sections == "findings" and 2 * sum(s.skip == no_text for s in reading.studies) > len(seen):
+        log.warning("Most studies have no findings. `sections: both` keeps any that have an impression.")
 
 
 def _tidy(report: str) -> str:
@@ -215,6 +223,20 @@ def _refuse_shared_patients(studies: Sequence[Study], lists: _Lists) -> None:
         raise MedreportError(f"Study ids used twice: {len(repeated):,}. {where} Give each study its own.")
 
 
+def _link_priors(reading: Reading, source: Source, lists: _Lists) -> None:
+    """A table's own column called `prior` may hold anything, so it is checked but never changed."""
+    own = "prior" in reading.studies[0].extra
+    for study in reading.studies if own else ():
+        study.prior = study.extra["prior"]
+    if wrong := link_priors(reading.studies, source.date_format, stated=own or reading.states_priors):
+        log.warning(
+            "Studies whose prior is not an earlier one of the same patient and split: %d. %s %s",
+            len(wrong),
+            lists.note([(study, "", "impossible prior") for study in wrong]),
+            "`columns: {prior: prior}` would empty those cells." if own else "They have none.",
+        )
+
+
 def _warn_of_alike_patients(studies: Sequence[Study], lists: _Lists) -> None:
     """A spreadsheet drops leading zeros, and people type ids in either case."""
     keys = [(study.patient.casefold().lstrip("0").removesuffix(".0"), study.split) for study in studies]
@@ -232,6 +254,7 @@ def _find_images(reading: Reading, source: Source, out: Path) -> dict[str, str |
     """The file, if there is one, of each image that a kept study names."""
     places = [Path(source.images)] if source.images else reading.images
     folders = [unpack(each, out.with_suffix(".unpacked")) if is_archive(each) else each for each in places]
+    folders = [f / inner for f in folders for inner in (*reading.image_folders, "") if (f / inner).is_dir()]
     finder = Finder(folders, (name for study in reading.studies for name in study.images))
     studies = _kept(reading.studies)
     files = finder.find([name for study in studies for name in study.images])
@@ -267,7 +290,7 @@ def _check_images(reading: Reading, source: Source, out: Path, lists: _Lists) ->
         if len(lost) > source.max_lost * len(named):
             raise MedreportError(
                 f"{message} That is more than `max_lost` ({source.max_lost:g}). "
-                "Say where the images lie with `images`, or raise `max_lost`."
+                f"Say where the images lie with `images`, or raise `max_lost`. {reading.image_advice}".strip()
             )
         log.warning("%s", message)
     return digests
@@ -286,6 +309,8 @@ def _frame(studies: Sequence[Study], digests: dict[str, str], sections: str) -> 
     fields = ("id", "patient", "split", "images", "views", "reports", "normal", "labels")
     columns = {name: [getattr(study, name) for study in studies] for name in fields}
     columns["image_digests"] = [[digests[image] for image in study.images] for study in studies]
+    known = [name for name in _CONTEXT if any(getattr(study, name) for study in studies)]
+    columns |= {name: [getattr(study, name) for study in studies] for name in known}
     columns |= {name: [study.extra[name] for study in studies] for name in studies[0].extra}
     frame = pd.DataFrame(columns, dtype=object)
     frame.attrs["sections"] = sections

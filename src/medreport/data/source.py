@@ -8,10 +8,14 @@ from typing import Literal
 from medreport.errors import MedreportError
 from medreport.settings import Share
 
-Format = Literal["auto", "table", "iu_kaggle", "iu_openi", "r2gen", "mimic", "bladder"]
+Format = Literal[
+    "auto", "table", "iu_kaggle", "iu_openi", "r2gen", "mimic", "bladder",
+    "chexpert_plus", "rexgradient", "padchest_gr", "hub_parquet",
+]  # fmt: skip
 Role = Literal[
-    "id", "patient", "image", "report", "findings", "impression", "view", "split", "date", "normal", "labels"
-]
+    "id", "patient", "image", "report", "findings", "impression", "view", "split", "date", "normal", "labels",
+    "indication", "prior", "time", "order",
+]  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -23,7 +27,7 @@ class Source:
     format: Format = "auto"
     columns: dict[Role, str] = field(default_factory=dict)  # a table's own names, as in {report: Befund}
     encoding: str | None = None  # of a table; null detects it
-    # auto: a table's whole report column if it has one, otherwise the findings
+    # auto: a table's whole report column if it has one, otherwise the findings; CheXpert Plus's is both
     sections: Literal["auto", "findings", "impression", "both"] = "auto"
     views: Literal["all", "frontal", "lateral"] = "all"
     split_by: Literal["auto", "patient", "date"] = "auto"  # auto: the data's own split, else by patient

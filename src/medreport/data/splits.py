@@ -26,6 +26,11 @@ def split_name(text: str) -> str:
     return _SPLIT_OF.get(unicodedata.normalize("NFKC", text).strip(" \t\r\n.").lower(), "")
 
 
+def split_in(name: str) -> str:
+    """The split that a file's name mentions, if any."""
+    return next(filter(None, map(split_name, re.split(r"[\W_]", name))), "")
+
+
 def checked_split(text: str, path: Path, row: int) -> str:
     split = split_name(text)
     if text.strip() and not split:
@@ -44,7 +49,7 @@ def split_by_date(studies: Sequence[Study], shares: Sequence[float], date_format
     """Trains on the earliest studies and tests on the latest. A day and a patient each stay whole."""
     if not any(study.date for study in studies):
         raise MedreportError("`split_by: date` needs a table with dates. Name the column in `columns`.")
-    dated = sorted(((_date(s, date_format), s) for s in studies if s.date), key=lambda pair: pair[0])
+    dated = sorted(((study_day(s, date_format), s) for s in studies if s.date), key=lambda pair: pair[0])
     ends = round(shares[0] * len(dated)), round((shares[0] + shares[1]) * len(dated))
     of_day: dict[datetime.date, str] = {}
     of_patient: dict[str, str] = {}
@@ -94,7 +99,7 @@ def _place(patient: str) -> float:
     return int.from_bytes(hashlib.sha256(patient.encode()).digest()[:6]) / 2**48
 
 
-def _date(study: Study, date_format: str | None) -> datetime.date:
+def study_day(study: Study, date_format: str | None) -> datetime.date:
     try:
         if date_format:
             return datetime.datetime.strptime(study.date, date_format).date()

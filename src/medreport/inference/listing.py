@@ -17,7 +17,7 @@ from medreport.inference.study import MAX_VIEWS, StudyInput
 from medreport.settings import build
 
 OVERLAY_SUFFIX = ".gradcam.png"
-_ROLES = ("id", "image", "view")
+_ROLES = ("id", "image", "view", "indication")
 
 log = logging.getLogger(__name__)
 

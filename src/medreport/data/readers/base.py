@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from medreport.data.source import Source
+from medreport.data.tables import real_text
 from medreport.errors import MedreportError
 
 MAX_REPORT_CHARACTERS = 20_000
@@ -38,6 +39,10 @@ class Study:
     labels: list[str] | None = None
     extra: dict[str, str] = field(default_factory=dict)
     skip: str = ""
+    indication: str = ""
+    prior: str = ""
+    time: str = ""  # of day, where `date` does not hold it
+    order: float | None = None  # its place among the patient's studies, where that stands in for a date
 
 
 @dataclass
@@ -48,6 +53,9 @@ class Reading:
     study_id: Callable[[str], str] = str  # turns an id in a split file into one of `studies`
     # Given every file, the images of each study id. Used where none of a study's own names is found.
     guess_images: Callable[[list[str]], dict[str, list[str]]] | None = None
+    image_folders: tuple[str, ...] = ()  # where, inside those, a release's images unpack
+    image_advice: str = ""  # for when too many are missing
+    states_priors: bool = False  # otherwise they follow from the dates
 
 
 def chosen_sections(source: Source) -> str:
@@ -63,8 +71,15 @@ def pick(sections: str, findings: str, impression: str) -> list[str]:
     return [" ".join(texts)] if texts else []
 
 
+def indication_of(*texts: str) -> str:
+    """The first of `texts` that says anything, on one line."""
+    lines = (unicodedata.normalize("NFC", " ".join(real_text(text).split())) for text in texts)
+    return next((line for line in lines if not re.fullmatch(r"(?i)[\W_]*(none[\W_]*)?", line)), "")
+
+
 def view_of(text: str) -> str:
-    words = set(re.findall("[a-z]+", unicodedata.normalize("NFKC", text).lower()))
+    plain = unicodedata.normalize("NFKC", text).lower()
+    words = set(re.findall("[a-z]+", re.sub(r"(?<=tero)[\W_](?=anterior|posterior)", "", plain)))
     found = [view for view, names in _VIEWS.items() if words & names]
     return found[0] if len(found) == 1 else ""
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from medreport.data.readers.base import Reading, Study, beside, head
 from medreport.data.readers.r2gen import load_json, texts
 from medreport.data.source import Source
-from medreport.data.splits import split_name
+from medreport.data.splits import split_in
 from medreport.errors import MedreportError
 
 _GRADES = {"0": "Normal", "1": "Low grade", "2": "High grade"}
@@ -22,7 +22,7 @@ def read(path: Path, source: Source) -> Reading:
         raise MedreportError("The bladder captions have no sections. Remove `sections`.")
     studies: list[Study] = []
     for file in filter(_is_annotation, beside(path)):
-        split = next(filter(None, map(split_name, re.split(r"[\W_]", file.stem))), "")
+        split = split_in(file.stem)
         if not isinstance(entries := load_json(file, source.encoding), dict):
             raise MedreportError(f'{file} must have the form {{"NAME": {{"caption": [...], "label": 0}}}}.')
         for row, (name, entry) in enumerate(entries.items(), 1):

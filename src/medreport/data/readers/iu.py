@@ -3,7 +3,7 @@
 import re
 import unicodedata
 
-from medreport.data.readers.base import Study, pick
+from medreport.data.readers.base import Study, indication_of, pick
 
 
 def study_id(name: str) -> str:
@@ -12,7 +12,9 @@ def study_id(name: str) -> str:
     return f"CXR{int(found[1])}" if found else name.strip()
 
 
-def study(name: str, row: int, sections: str, findings: str, impression: str, mesh: list[str]) -> Study:
+def study(
+    name: str, row: int, sections: str, findings: str, impression: str, mesh: list[str], indication: str = ""
+) -> Study:
     """Each report is from a different patient. It is normal if its only MeSH term says so."""
     parts = unicodedata.normalize("NFKC", ";".join(mesh)).split(";")
     terms = [" ".join(term.split()) for term in parts if term.strip()]
@@ -23,6 +25,7 @@ def study(name: str, row: int, sections: str, findings: str, impression: str, me
         reports=pick(sections, findings, impression),
         normal=[term.lower().rstrip(".") for term in terms] == ["normal"] if terms else None,
         extra={"mesh": ";".join(terms)},
+        indication=indication_of(indication),
     )
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 from medreport.data.readers import iu
 from medreport.data.readers.base import Reading, beside, chosen_sections, table_with, view_of
 from medreport.data.source import Source
-from medreport.data.tables import read_columns
+from medreport.data.tables import read_columns, real_id
 
 _REPORTS = ("uid", "findings", "impression", "mesh")
 _PROJECTIONS = ("uid", "filename", "projection")
@@ -24,9 +24,10 @@ def _projections(reports: Path) -> Path | None:
 
 def read(path: Path, source: Source) -> Reading:
     sections = chosen_sections(source)
+    columns = [*_REPORTS, "indication"] if table_with([path], "indication") else _REPORTS
     studies = [
-        iu.study(uid, row, sections, findings, impression, mesh.split(";"))
-        for row, uid, findings, impression, mesh in read_columns(path, _REPORTS, source.encoding)
+        iu.study(real_id(uid, path, row), row, sections, findings, impression, mesh.split(";"), *indication)
+        for row, uid, findings, impression, mesh, *indication in read_columns(path, columns, source.encoding)
     ]
     by_id = {study.id: study for study in reversed(studies)}
     projections = _projections(path)

@@ -73,6 +73,7 @@ def _study(data: bytes, name: str, row: int, sections: str) -> Study:
         texts.get("FINDINGS", ""),
         texts.get("IMPRESSION", ""),
         [term.text or "" for term in root.iterfind("{*}MeSH/{*}major")],
+        texts.get("INDICATION", ""),
     )
     study.images = [f"{image.get('id')}.png" for image in root.iterfind("{*}parentImage") if image.get("id")]
     return study

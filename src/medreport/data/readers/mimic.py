@@ -5,7 +5,7 @@ import os
 import re
 import zipfile
 from collections.abc import Iterator
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 from tqdm import tqdm
@@ -17,12 +17,14 @@ from medreport.data.readers.base import (
     beside,
     check_report_size,
     chosen_sections,
+    indication_of,
     levels,
     pick,
     table_with,
     view_of,
 )
-from medreport.data.sections import parse_sections
+from medreport.data.readers.chexpert_labels import add_labels
+from medreport.data.sections import parse_indication, parse_sections
 from medreport.data.source import Source
 from medreport.data.splits import checked_split
 from medreport.data.tables import decode, find_column, read_columns, read_table
@@ -45,7 +47,9 @@ def locate(files: list[Path]) -> Path | None:
 def read(path: Path, source: Source) -> Reading:
     given = [Path(each) for each in (source.path, source.images, source.reports) if each]
     files = beside(path) + [file for folder in given for level in levels(folder) for file in level]
-    studies = _studies(locate(files) or path, _views(files))
+    studies = _studies(locate(files) or path, _metadata(files))
+    if source.split_by == "date":
+        raise MedreportError("MIMIC-CXR's dates are shifted for each patient. Remove `split_by: date`.")
     if source.split_by == "auto" and not source.split_file and not any(s.split for s in studies.values()):
         log.warning("MIMIC-CXR's official split table was not found. It comes with MIMIC-CXR-JPG.")
     if not studies:
@@ -58,7 +62,9 @@ def read(path: Path, source: Source) -> Reading:
         if data is None:
             study.skip = "report file missing"
         else:
-            study.reports = pick(sections, *parse_sections(decode(data, f"Report file number {study.row}")))
+            text = decode(data, f"Report file number {study.row}")
+            study.reports = pick(sections, *parse_sections(text))
+            study.indication = indication_of(parse_indication(text))
     if (lost := sum(bool(study.skip) for study in studies.values())) > source.max_lost * len(studies):
         raise MedreportError(
             f"{lost:,} of {len(studies):,} MIMIC-CXR report files are missing, more than max_lost "
@@ -77,14 +83,21 @@ def _stem(study: Study) -> str:
     return f"p{study.patient[:2]}/p{study.patient}/s{study.id}"
 
 
-def _views(files: list[Path]) -> dict[str, str]:
-    metadata = table_with(files, "dicomid", "viewposition")
-    rows = list(read_columns(metadata, ["dicom_id", "ViewPosition"])) if metadata else []
-    views = {position: view_of(position) for position in {row[2] for row in rows}}
-    return {image.strip(): views[position] for _, image, position in rows}
+def _metadata(files: list[Path]) -> dict[str, list[str]]:
+    """Each image's view, date and time."""
+    if not (path := table_with(files, "dicomid", "viewposition")):
+        return {}
+    frame = read_table(path, expect=[["dicom_id"], ["ViewPosition"]])
+    names = [find_column(frame, [name]) for name in ("dicom_id", "ViewPosition", "StudyDate", "StudyTime")]
+    columns = (frame[name].tolist() if name else [""] * len(frame) for name in names)
+    view = cache(view_of)
+    return {
+        image.strip(): [view(position), date.strip(), time.strip()]
+        for image, position, date, time in zip(*columns, strict=True)
+    }
 
 
-def _studies(path: Path, views: dict[str, str]) -> dict[str, Study]:
+def _studies(path: Path, metadata: dict[str, list[str]]) -> dict[str, Study]:
     has_split = table_with([path], "split") is not None
     studies: dict[str, Study] = {}
     for row, *cells in read_columns(path, [*_KEYS, "split"] if has_split else _KEYS):
@@ -95,28 +108,18 @@ def _studies(path: Path, views: dict[str, str]) -> dict[str, Study]:
         elif (study.patient, study.split) != (patient, split):
             raise MedreportError(f"{path}, rows {study.row} and {row}: one study has two patients or splits.")
         study.images.append(f"files/{_stem(study)}/{image}.jpg")
-        study.views.append(views.get(image, ""))
+        view, date, time = metadata.get(image, ["", "", ""])
+        study.views.append(view)
+        if not study.date:
+            study.date, study.time = date, time
     return studies
 
 
 def _add_labels(studies: dict[str, Study], files: list[Path]) -> None:
     # NegBio's table and the radiologists' test labels have the same columns.
     path = table_with((file for file in files if "chexpert" in file.name.lower()), "studyid", "nofinding")
-    if path is None:
-        return
-    frame = read_table(path, expect=[["study_id"], ["No Finding"]])
-    key, patient = (find_column(frame, [name]) for name in ("study_id", "subject_id"))
-    columns = {name.replace("_", " ").title(): name for name in frame.columns if name not in (key, patient)}
-    classes = sorted(columns)
-    cells = frame[[columns[name] for name in classes]].to_numpy()
-    try:
-        positive = {cell for cell in set(cells.flat) if float(cell.strip().replace(",", ".") or 0) == 1}
-    except ValueError:
-        raise MedreportError(f"{path} holds a label that is not 1, 0, -1 or blank.") from None
-    for name, values in zip(frame[key], cells.tolist(), strict=True):
-        if study := studies.get(_id(name)):
-            study.labels = [each for each, value in zip(classes, values, strict=True) if value in positive]
-            study.normal = "No Finding" in study.labels
+    if path:
+        add_labels(studies, path, "study_id", _id)
 
 
 def _reports(

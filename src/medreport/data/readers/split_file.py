@@ -7,7 +7,7 @@ from medreport.data.readers import r2gen
 from medreport.data.readers.base import Reading
 from medreport.data.readers.table import NAMES
 from medreport.data.splits import checked_split
-from medreport.data.tables import find_column, read_table
+from medreport.data.tables import find_column, read_table, real_id
 from medreport.errors import MedreportError
 
 log = logging.getLogger(__name__)
@@ -43,4 +43,6 @@ def _rows(path: Path) -> tuple[bool, list[tuple[int, str, str]]]:
     study = find_column(frame, NAMES["id"])
     columns = (study or find_column(frame, NAMES["patient"]), find_column(frame, NAMES["split"]))
     rows = zip(frame.index, *(map(str, frame[column]) for column in columns), strict=True)
-    return study is None, [(row, name.strip(), checked_split(split, path, row)) for row, name, split in rows]
+    return study is None, [
+        (n, real_id(name, path, n), checked_split(split, path, n)) for n, name, split in rows
+    ]

@@ -4,19 +4,20 @@ import ast
 import logging
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
 from medreport.data.finder import IMAGE_SUFFIXES, without_suffix
-from medreport.data.readers.base import Reading, Study, chosen_sections, pick, view_of
-from medreport.data.sections import parse_sections
+from medreport.data.readers.base import Reading, Study, chosen_sections, indication_of, pick, view_of
+from medreport.data.sections import parse_indication, parse_sections
 from medreport.data.source import Source
 from medreport.data.splits import checked_split
 from medreport.data.studies import COLUMNS, is_studies
-from medreport.data.tables import TRUTH, MissingColumnError, find_column, read_table, real_text
+from medreport.data.tables import TRUTH, MissingColumnError, find_column, read_table, real_id, real_text
 from medreport.errors import MedreportError
 
 log = logging.getLogger(__name__)
@@ -34,12 +35,23 @@ _USUAL = {
     "date": "study_date exam_date date",
     "normal": "normal is_normal",
     "labels": "labels label",
+    "indication": "indication indications clinical_indication reason_for_exam clinical_history "
+    "section_clinical_history history section_history",
+    "prior": "prior_study_id previous_study_id",  # a column called just `prior` may hold anything
+    "time": "study_time exam_time",
+    "order": "patient_report_date_order",
 }
 NAMES = {role: names.split() for role, names in _USUAL.items()}  # the likeliest first
+TEXT_ROLES = ("report", "findings", "impression")
 TABLE_SUFFIXES = (".csv", ".tsv", ".gz", ".xlsx", ".xlsm", ".xls", ".json", ".jsonl", ".ndjson", ".parquet")
 _WIDE = [f"{view}{end}" for view in ("frontal", "lateral") for end in ("", "_image", "_path")]
 _WIDE += [f"image_{number}" for number in range(10)]
 _TRUTH = TRUTH | dict.fromkeys(("t", "y", "normal"), True) | dict.fromkeys(("f", "n", "abnormal"), False)
+
+_NAME_THEM = (
+    "Name your own columns with `columns: {image: NAME, report: NAME}` in params.yaml, "
+    "or with --column image=NAME --column report=NAME."
+)
 
 _Row = tuple[int, dict[str, Any]]
 
@@ -54,7 +66,15 @@ def locate(files: list[Path]) -> Path | None:
 
 
 def read(path: Path, source: Source) -> Reading:
-    table = _Table(path, _read(path, source), source)
+    return read_frame(path, _read(path, source), source)
+
+
+def read_frame(path: Path, frame: pd.DataFrame, source: Source) -> Reading:
+    """The studies in a table that has been read from `path`."""
+    if missing := [names for names in _expected(source) if not find_column(frame, names)]:
+        found = ", ".join(map(repr, frame.columns))
+        raise MedreportError(f"{path} has no column named {missing[0][0]!r}, only {found}. {_NAME_THEM}")
+    table = _Table(path, frame, source)
     if "patient" not in table.columns:
         log.warning(
             "%s has no column that is known to name the patient, so each study counts as its own and one "
@@ -71,12 +91,40 @@ def read_images(path: Path, source: Source, also: Sequence[str] = ()) -> Reading
     usual = [NAMES["id"], NAMES["image"], NAMES["view"]]
     names = [*usual, *([name] for name in (*source.columns.values(), *_WIDE))]
     wanted = {find_column(frame, each) for each in names}
+    if "indication" in also:
+        indications = _indications(frame, source)
+        frame = frame.assign(indication=[indications(row) for row in frame.to_dict("records")])
     frame = frame[[column for column in frame if column in wanted or column in also]].assign(report="")
-    return _Table(path, frame, source).reading()
+    columns = {role: name for role, name in source.columns.items() if role != "indication"}
+    return _Table(path, frame, replace(source, columns=columns)).reading()
+
+
+def stacked(frames: Sequence[tuple[pd.DataFrame, str]]) -> pd.DataFrame:
+    """One table of several, each given with the split that its file's name states. Rows are counted on."""
+    parts = [f.assign(split=split) if split and not find_column(f, ["split"]) else f for f, split in frames]
+    whole = pd.concat(parts).astype(object).fillna("")
+    return whole.set_axis(range(1, len(whole) + 1))
+
+
+def _indications(frame: pd.DataFrame, source: Source) -> Callable[[dict[str, Any]], str]:
+    """What gives a row's indication: its first filled column for one, or else its report's section."""
+    named = {str(role): find_column(frame, [name]) for role, name in source.columns.items()}
+    free = frame.head(0).drop(columns=list(named.values()))
+    found = (
+        [named["indication"]]
+        if "indication" in named
+        else [find_column(free, [n]) for n in NAMES["indication"]]
+    )
+    if "indication" in free and "indication" not in named:
+        return lambda row: _joined(row["indication"])
+    if columns := list(filter(None, found)):
+        return lambda row: indication_of(*(_joined(row[column]) for column in columns))
+    report = named.get("report") or find_column(free, NAMES["report"])
+    return lambda row: indication_of(*map(parse_indication, _texts(row[report]))) if report else ""
 
 
 def _is_output(path: Path) -> bool:
-    return path.name.endswith((".skipped.csv", ".problems.csv")) or is_studies(path)
+    return path.name.endswith((".skipped.csv", ".problems.csv", "dataset_infos.json")) or is_studies(path)
 
 
 def _has_reports(path: Path) -> bool:
@@ -87,24 +135,25 @@ def _has_reports(path: Path) -> bool:
     return True
 
 
-def _read(path: Path, source: Source, *, reports: bool = True) -> pd.DataFrame:
-    expect: list[Any] = [[name] for name in source.columns.values()]
+def _expected(source: Source, *, reports: bool = True) -> list[list[str]]:
+    expect = [[name] for name in source.columns.values()]
     if "image" not in source.columns:
         expect.append([*NAMES["image"], *_WIDE])
-    if reports and source.columns.keys().isdisjoint(("report", "findings", "impression")):
+    if reports and source.columns.keys().isdisjoint(TEXT_ROLES):
         expect.append(NAMES["report"] + NAMES["findings"] + NAMES["impression"])
+    return expect
+
+
+def _read(path: Path, source: Source, *, reports: bool = True) -> pd.DataFrame:
     try:
-        frame = read_table(path, expect=expect, encoding=source.encoding)
+        frame = read_table(path, expect=_expected(source, reports=reports), encoding=source.encoding)
         if "image" not in source.columns and _views_pass_for_images(frame):
             raise MissingColumnError(f"{path} names views, but has no column named 'image' or the like.")
         return frame
     except MissingColumnError as error:
         if not reports:
             raise MedreportError(f"{error} Name your own column with --column image=NAME.") from None
-        raise MedreportError(
-            f"{error} Name your own columns with `columns: {{image: NAME, report: NAME}}` in params.yaml, "
-            "or with --column image=NAME --column report=NAME."
-        ) from None
+        raise MedreportError(f"{error} {_NAME_THEM}") from None
 
 
 def _views_pass_for_images(frame: pd.DataFrame) -> bool:
@@ -144,26 +193,29 @@ class _Table:
 
         roles = ["id", "patient", "view", "split", "normal", "labels", "report", *wanted]
         used = {self.columns.get(role) for role in roles} | set(self.image_columns)
-        self.extra = {
-            name: f"source_{name}" if name in COLUMNS else name for name in frame if name not in used
-        }
+        filled = [role for role in ("indication", "prior") if role in named]
+        used |= {role for role in filled if named[role] == role}
+        taken = (*COLUMNS, *filled)
+        self.extra = {name: f"source_{name}" if name in taken else name for name in frame if name not in used}
+        self.indication = _indications(frame, source)
 
     def reading(self) -> Reading:
         groups: dict[str, list[_Row]] = defaultdict(list)
         for number, cells in zip(self.frame.index.tolist(), self.frame.to_numpy().tolist(), strict=True):
             row = dict(zip(self.frame.columns, cells, strict=True))
-            groups[self.study_id(row) or f"\0{number}"].append((number, row))
-        return Reading([self.study(rows) for rows in groups.values()], [self.path.parent], self.sections)
+            groups[self.study_id(number, row) or f"\0{number}"].append((number, row))
+        studies = [self.study(rows) for rows in groups.values()]
+        return Reading(studies, [self.path.parent], self.sections, states_priors="prior" in self.columns)
 
-    def study_id(self, row: dict[str, Any]) -> str:
+    def study_id(self, number: int, row: dict[str, Any]) -> str:
         if "id" in self.columns:
-            return self._text(row, "id")
+            return self._id(number, row, "id")
         return next((without_suffix(name.replace("\\", "/")) for name in self._images(row)), "")
 
     def study(self, rows: list[_Row]) -> Study:
         number, first = rows[0]
-        name = self.study_id(first)
-        patient = self._agreed("patient", [(n, self._text(row, "patient")) for n, row in rows])
+        name = self.study_id(number, first)
+        patient = self._agreed("patient", [(n, self._id(n, row, "patient")) for n, row in rows])
         study = Study(name, patient or name, number)
         if not name and "id" not in self.columns:
             study.skip = "no image"
@@ -171,7 +223,10 @@ class _Table:
             study.skip = "no patient"
         splits = [(n, checked_split(self._text(row, "split"), self.path, n)) for n, row in rows]
         study.split = self._agreed("split", splits)
-        study.date = _first(rows, self.columns.get("date"))
+        study.date, study.time, order = (_first(rows, self.columns.get(r)) for r in ("date", "time", "order"))
+        study.order = float(order) if re.fullmatch(r"\d+(\.\d+)?", order) else None
+        study.prior = next(filter(None, (self._id(n, row, "prior") for n, row in rows)), "")
+        study.indication = next(filter(None, (self.indication(row) for _, row in rows)), "")
         study.extra = {key: _first(rows, column) for column, key in self.extra.items()}
         study.reports = self._study_reports(rows)
         for _, row in rows:
@@ -189,6 +244,9 @@ class _Table:
 
     def _text(self, row: dict[str, Any], role: str) -> str:
         return _joined(row[self.columns[role]]) if role in self.columns else ""
+
+    def _id(self, number: int, row: dict[str, Any], role: str) -> str:
+        return real_id(self._text(row, role), self.path, number)
 
     def _agreed(self, role: str, values: list[tuple[int, str]]) -> str:
         rows = {value: number for number, value in reversed(values) if value}
@@ -213,8 +271,7 @@ class _Table:
     def _row_reports(self, row: dict[str, Any]) -> list[str]:
         if self.sections != "report" and not self.parse:
             return pick(self.sections, *(real_text(self._text(row, r)) for r in ("findings", "impression")))
-        cell = row[self.columns["report"]]
-        texts = [real_text(_joined(text)) for text in (cell if isinstance(cell, list) else [cell])]
+        texts = _texts(row[self.columns["report"]])
         if self.parse:
             return [part for text in texts for part in pick(self.sections, *parse_sections(text))]
         return [text for text in texts if text]
@@ -234,6 +291,10 @@ class _Table:
 
 def _joined(cell: Any) -> str:
     return ";".join(map(_joined, cell)) if isinstance(cell, list) else cell.strip()
+
+
+def _texts(cell: Any) -> list[str]:
+    return [real_text(_joined(text)) for text in (cell if isinstance(cell, list) else [cell])]
 
 
 def _first(rows: list[_Row], column: str | None) -> str:

@@ -1,0 +1,102 @@
+"""`indication` and `prior`, from a user's own table."""
+
+import layouts
+import pytest
+
+from medreport.data.studies import COLUMNS
+from medreport.inference.listing import list_studies
+
+
+@pytest.fixture
+def table(raw, read):
+    """Ingests studies named a, b, c and so on, of one training patient unless a row says otherwise."""
+
+    def run(*rows, **more):
+        whole = []
+        for number, row in enumerate(rows):
+            layouts.write_image(raw / f"{number}.png", number)
+            usual = {"id": chr(97 + number), "patient": "p", "image": f"{number}.png", "report": "Clear."}
+            whole.append(usual | {"split": "train"} | row)
+        layouts.write_csv(raw / "t.csv", whole)
+        return read({"path": str(raw / "t.csv")}, **{"shares": (0.8, 0, 0.2)} | more)
+
+    return run
+
+
+def test_a_table_with_neither_gains_no_column(table):
+    assert list(table({}, {}).columns) == list(COLUMNS)
+
+
+@pytest.mark.parametrize(
+    ("row", "columns", "expected"),
+    [
+        ({"Indication": " Cough,\r\n fever "}, {}, "Cough, fever"),
+        ({"Clinical history": "None.", "History": "Fall."}, {}, "Fall."),
+        ({"report": "INDICATION: Cough.\nFINDINGS: Clear."}, {}, "Cough."),
+        ({"Anlass": "Husten", "indication": "other"}, {"indication": "Anlass"}, "Husten"),
+        ({"indication": "N/A", "History": "Fall."}, {}, "N/A"),
+    ],
+)
+def test_ingest_and_generate_read_the_same_indication(row, columns, expected, table, raw):
+    studies = table(row, columns=columns)
+    assert studies.indication.tolist() == [expected]
+    assert all(name in studies for name in row if name != "report")
+    assert ("source_indication" in studies) == bool(columns)
+    (listed,) = list_studies(raw / "t.csv", columns=columns, context=["indication"])
+    assert listed.context == {"indication": expected}
+
+
+@pytest.mark.parametrize(
+    ("dates", "priors"),
+    [
+        (["2024-03-01", "2023-12-31", "2024/1/9", "", "NULL"], "c-b--"),
+        (["2024-01-01", "2024-01-02", "2024-01-02", "2024-01-03"], "-aac"),  # one day has no order
+        (["2024-01-01 10:00", "2024-01-01 9:30", "2024-01-01", "2024-01-01T10:00:00"], "b--b"),
+        (["2024-01-01 1:00 PM", "2024-01-01 11:00 AM", "2024-01-01 12:10 AM"], "bc-"),
+        (["2024-10-27T02:10:00+01:00", "2024-10-27T02:50:00+02:00"], "b-"),  # the clocks went back
+    ],
+)
+def test_the_prior_is_the_latest_study_that_is_surely_earlier(dates, priors, table):
+    stranger = {"date": "2000-01-01", "patient": "q"}
+    studies = table(*({"date": date} for date in dates), stranger)
+    assert "".join(prior or "-" for prior in studies.prior) == f"{priors}-"
+
+
+@pytest.mark.parametrize("times", [("101500", "093000"), ("10:15", "9:30"), ("1500.5", "930.25")])
+def test_a_column_of_times_orders_one_day(times, table):
+    assert table(*({"date": "20240101", "Study Time": time} for time in times)).prior.tolist() == ["b", ""]
+
+
+def test_no_date_format_is_guessed(table, caplog):
+    rows = [{"date": "01/02/2024"}, {"date": "02/01/2024"}]
+    assert "prior" not in table(*rows)
+    assert all(text in caplog.text for text in ("left empty", "Row 2", "date_format"))
+    assert table(*rows, date_format="%d/%m/%Y").prior.tolist() == ["b", ""]
+    assert table(*rows, date_format="%m/%d/%Y").prior.tolist() == ["", "a"]
+
+
+def test_a_skipped_prior_is_named_and_no_older_one_takes_its_place(table):
+    studies = table({"date": "20240101"}, {"date": "20240102", "report": ""}, {"date": "20240103"})
+    assert studies[["id", "prior"]].values.tolist() == [["a", ""], ["c", "b"]]
+
+
+def test_a_stated_prior_never_points_forwards_across_a_split_or_to_a_stranger(table, caplog):
+    rows = [
+        {"date": "20240101", "Previous study id": "b"},
+        {"date": "20240102", "Previous study id": "a"},
+        {"date": "20240103", "Previous study id": "c"},
+        {"date": "20240104", "Previous study id": "a", "patient": "q"},
+        {"date": "20240105", "Previous study id": "a", "patient": "e", "split": "test"},
+        {"date": "20240106", "Previous study id": "elsewhere"},
+        {"date": "20240107", "Previous study id": "NULL"},
+    ]
+    assert table(*rows).prior.tolist() == ["", "a", "", "", "", "elsewhere", ""]
+    assert "same patient and split: 4" in caplog.text
+
+
+def test_a_column_called_prior_keeps_its_values_unless_it_is_named_as_ids(table, caplog):
+    rows = [{"date": "20240101", "prior": "b"}, {"date": "20240102", "prior": "yes"}]
+    rows.append({"date": "20240103", "prior": ""})
+    assert table(*rows).prior.tolist() == ["b", "yes", ""]
+    assert "`columns: {prior: prior}`" in caplog.text
+    assert table(*rows, columns={"prior": "prior"}).prior.tolist() == ["", "yes", ""]
