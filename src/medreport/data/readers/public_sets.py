@@ -145,8 +145,8 @@ def _padchest_rows(path: Path, source: Source, unpacked: Path) -> pd.DataFrame:
         normal=[str(not study) for study in abnormal],
         view="frontal",
     )
-    master = _padchest_master(path, source, unpacked)
-    return rows.join(master.drop_duplicates().set_index("ImageID"), on="ImageID", lsuffix="_json").fillna("")
+    master = _padchest_master(path, source, unpacked).drop_duplicates().set_index("ImageID")
+    return rows.drop(columns=master.columns, errors="ignore").join(master, on="ImageID").fillna("")
 
 
 def _padchest_master(path: Path, source: Source, unpacked: Path) -> pd.DataFrame:

@@ -14,7 +14,7 @@ import pandas as pd
 from medreport.data.finder import IMAGE_SUFFIXES, without_suffix
 from medreport.data.readers.base import Reading, Study, chosen_sections, indication_of, pick, view_of
 from medreport.data.sections import parse_indication, parse_sections
-from medreport.data.source import Source
+from medreport.data.source import Role, Source
 from medreport.data.splits import checked_split
 from medreport.data.studies import COLUMNS, is_studies
 from medreport.data.tables import TRUTH, MissingColumnError, find_column, read_table, real_id, real_text
@@ -95,7 +95,7 @@ def read_images(path: Path, source: Source, also: Sequence[str] = ()) -> Reading
         indications = _indications(frame, source)
         frame = frame.assign(indication=[indications(row) for row in frame.to_dict("records")])
     frame = frame[[column for column in frame if column in wanted or column in also]].assign(report="")
-    columns = {role: name for role, name in source.columns.items() if role != "indication"}
+    columns: dict[Role, str] = {role: name for role, name in source.columns.items() if role != "indication"}
     return _Table(path, frame, replace(source, columns=columns)).reading()
 
 
