@@ -68,7 +68,8 @@ def test_the_real_forms_of_iu_give_the_standard_split_and_agree(shared_data, rea
     assert kaggle.split.value_counts().to_dict() == {"train": 2069, "val": 296, "test": 590}
     assert kaggle[kaggle.split == "train"].normal.sum() == 682  # JIMA's Table 1: 32.96%
     assert kaggle.normal.equals(openi.normal)
-    assert kaggle.indication.equals(openi.indication)
+    # A spreadsheet took three of Kaggle's, such as +PPD, for formulas.
+    assert kaggle.indication[kaggle.indication != openi.indication].tolist() == [""] * 3
     for other in (openi, r2gen):
         assert other.split.equals(kaggle.split)
         assert other.reports.tolist() == kaggle.reports.tolist()
