@@ -67,6 +67,11 @@ def test_a_column_of_times_orders_one_day(times, table):
     assert table(*({"date": "20240101", "Study Time": time} for time in times)).prior.tolist() == ["b", ""]
 
 
+def test_an_order_replaces_the_dates_and_is_never_compared_with_one(table):
+    rows = [{"rank": rank, "date": f"2024010{n}"} for n, rank in enumerate(["1E+01", "9", ""], 1)]
+    assert table(*rows, columns={"order": "rank"}).prior.tolist() == ["b", "", ""]
+
+
 def test_no_date_format_is_guessed(table, caplog):
     rows = [{"date": "01/02/2024"}, {"date": "02/01/2024"}]
     assert "prior" not in table(*rows)

@@ -21,8 +21,6 @@ _DAY = 86_400  # seconds
 _CLOCK = re.compile(r"\d\d?:\d\d.*")
 _HHMMSS = re.compile(r"\d{5,6}|\d{1,6}\.\d+")  # as in DICOM; MIMIC-CXR drops the leading zeros
 
-_Span = tuple[float, float]  # the earliest and the latest that a study can have been made
-
 
 def link_priors(studies: Sequence[Study], date_format: str | None, *, stated: bool) -> list[Study]:
     """Fill `prior`, unless the source has `stated` it. Returns the studies whose stated one is impossible.
@@ -33,11 +31,11 @@ def link_priors(studies: Sequence[Study], date_format: str | None, *, stated: bo
     for study in studies:
         if study.id and study.skip != "id already used":
             patients[study.patient].append(study)
+    placed = [study for own in patients.values() if stated or len(own) > 1 for study in own]
+    spans = {id(study): (study.order, study.order) for study in placed if study.order is not None}
     try:
-        dated = (study for own in patients.values() if stated or len(own) > 1 for study in own)
-        spans = {id(study): span for study in dated if (span := _span(study, date_format))}
+        spans = spans or {id(study): _span(study, date_format) for study in placed if real_text(study.date)}
     except MedreportError as error:
-        spans = {}
         log.warning("Dates are not used for `prior`%s. %s", "" if stated else ", which is left empty", error)
     for own in () if stated else patients.values():
         ends = sorted((spans[id(study)][1], study.id) for study in own if id(study) in spans)
@@ -59,11 +57,8 @@ def link_priors(studies: Sequence[Study], date_format: str | None, *, stated: bo
     return wrong
 
 
-def _span(study: Study, date_format: str | None) -> _Span | None:
-    if study.order is not None:
-        return study.order, study.order
-    if not real_text(study.date):
-        return None
+def _span(study: Study, date_format: str | None) -> tuple[float, float]:
+    """The earliest and the latest that the study can have been made."""
     day = study_day(study, date_format)
     midnight = (day - datetime.date(1970, 1, 1)).days * _DAY
     if _HHMMSS.fullmatch(study.time):

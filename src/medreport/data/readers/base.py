@@ -73,7 +73,9 @@ def pick(sections: str, findings: str, impression: str) -> list[str]:
 
 def indication_of(*texts: str) -> str:
     """The first of `texts` that says anything, on one line."""
-    lines = (unicodedata.normalize("NFC", " ".join(real_text(text).split())) for text in texts)
+    lines = (
+        unicodedata.normalize("NFC", " ".join(real_text(text).replace("\0", "").split())) for text in texts
+    )
     return next((line for line in lines if not re.fullmatch(r"(?i)[\W_]*(none[\W_]*)?", line)), "")
 
 

@@ -99,9 +99,9 @@ def _is_rexgradient(path: Path) -> bool:
 
 def _rexgradient_rows(path: Path, source: Source, unpacked: Path) -> pd.DataFrame:
     files = [path] if path == Path(source.path or "") else beside(path)
-    frames = []
-    for file in filter(_is_rexgradient, files):
-        if file.with_stem(f"{file.stem}_view_position") not in files:  # the same studies, with their views
+    found, frames = {file.stem.lower(): file for file in files if _is_rexgradient(file)}, []
+    for stem, file in found.items():
+        if f"{stem}_view_position" not in found:  # which has the same studies, with their views
             frame = _table(file, source, "id", "PatientID", "ImagePath", "Findings", "Impression")
             frames.append((frame, split_in(file.stem)))
     rows = table.stacked(frames)

@@ -224,7 +224,7 @@ class _Table:
         splits = [(n, checked_split(self._text(row, "split"), self.path, n)) for n, row in rows]
         study.split = self._agreed("split", splits)
         study.date, study.time, order = (_first(rows, self.columns.get(r)) for r in ("date", "time", "order"))
-        study.order = float(order) if re.fullmatch(r"\d+(\.\d+)?", order) else None
+        study.order = float(order) if re.fullmatch(r"-?\d+(\.\d+)?([eE]\+?\d+)?", order) else None
         study.prior = next(filter(None, (self._id(n, row, "prior") for n, row in rows)), "")
         study.indication = next(filter(None, (self.indication(row) for _, row in rows)), "")
         study.extra = {key: _first(rows, column) for column, key in self.extra.items()}
