@@ -16,7 +16,7 @@ from medreport.data.readers import table
 from medreport.data.readers.base import Reading, beside, head, levels, table_with
 from medreport.data.readers.chexpert_labels import add_labels
 from medreport.data.source import Role, Source
-from medreport.data.splits import split_in, split_name
+from medreport.data.splits import checked_split, split_in, split_name
 from medreport.data.tables import find_column, read_table, real_id, real_text
 from medreport.errors import MedreportError
 
@@ -164,6 +164,7 @@ def _padchest_master(path: Path, source: Source, unpacked: Path) -> pd.DataFrame
     master = _table(file, source, "ImageID", "PatientID", "split")
     master["ImageID"] = master["ImageID"].str.strip()
     master["PatientID"] = [real_id(cell, file, row) for row, cell in master["PatientID"].items()]
+    master["split"] = [checked_split(cell, file, row) for row, cell in master["split"].items()]
     date = find_column(master, ["StudyDate"])
     return master[["ImageID", "PatientID", "split", *filter(None, [date])]]
 

@@ -48,6 +48,8 @@ _WIDE = [f"{view}{end}" for view in ("frontal", "lateral") for end in ("", "_ima
 _WIDE += [f"image_{number}" for number in range(10)]
 _TRUTH = TRUTH | dict.fromkeys(("t", "y", "normal"), True) | dict.fromkeys(("f", "n", "abnormal"), False)
 
+# A comma can be part of a name, so it separates only after an image's extension.
+_BETWEEN_IMAGES = "|".join([r"[;|\r\n]", *(rf",(?<=(?i:\{suffix}),)" for suffix in IMAGE_SUFFIXES)])
 _NAME_THEM = (
     "Name your own columns with `columns: {image: NAME, report: NAME}` in params.yaml, "
     "or with --column image=NAME --column report=NAME."
@@ -315,6 +317,4 @@ def _items(cell: Any, separators: str) -> list[str]:
 
 
 def _image_names(cell: Any) -> list[str]:
-    # A comma can be part of a name, so it separates only after an image's extension.
-    commas = "|".join(rf"(?<=(?i:\{suffix}))," for suffix in IMAGE_SUFFIXES)
-    return [name for name in _items(cell, rf"[;|\r\n]|{commas}") if name]
+    return [name for name in _items(cell, _BETWEEN_IMAGES) if name]
