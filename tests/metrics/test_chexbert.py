@@ -81,6 +81,7 @@ def test_a_padded_batch_is_labelled_as_each_report_is_by_hand(stored):
     assert len({row.tobytes() for row in labels}) == len(labels)
     assert np.isnan(labels[-1]).all()
     assert labeller([]).shape == (0, 14)
+    np.testing.assert_array_equal(labeller("No  EDEMA."), labels[:1])
 
 
 def test_without_a_path_both_files_come_from_the_hub(stored, tmp_path, monkeypatch):

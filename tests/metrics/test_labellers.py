@@ -3,6 +3,7 @@ import pytest
 
 from medreport.errors import MedreportError
 from medreport.metrics.labellers import check_labeller_name, check_recognises, get_labeller
+from medreport.metrics.labels import Labels
 
 CHEST = ["Both lungs look clear.", "No acute cardiopulmonary disease seen.", "Small effusion."]
 CELLS = "The nuclei vary a little. Polarity is normal. Mitoses are few. Nucleoli are faint."
@@ -82,6 +83,18 @@ def test_the_bladder_grade_comes_from_the_conclusion(stop, conclusion, expected)
 
 def test_a_normal_feature_is_no_conclusion():
     assert np.isnan(get_labeller("bladder")(["the nuclei are small polarity is normal", ""])).all()
+
+
+@pytest.mark.parametrize(
+    ("name", "report", "found"),
+    [("rules", "Mild edema.", "Edema"), ("bladder", "High grade.", "High grade"), (None, "a tear", "Tear")],
+)
+def test_a_bare_string_is_one_report(own, name, report, found):
+    labeller = get_labeller(name or own())
+    expected = [[each == found for each in labeller.classes]]
+    assert (labeller(report) == 1).tolist() == expected
+    assert Labels(labeller)(report).tolist() == expected
+    check_recognises(labeller, report if name != "rules" else CHEST[0])
 
 
 def test_a_users_labeller_is_run_checked_and_signed_with_its_code(own):

@@ -1,6 +1,8 @@
 """The sentences and their labels were written for these tests (model-labelled), not taken from reports."""
 
 import re
+import textwrap
+import time
 
 import numpy as np
 import pytest
@@ -128,10 +130,74 @@ CASES = {
     "Pneumonia should be ruled out.": "?pneumonia",
     "No mass with cavitation or effusion.": "-lesion -effusion",
     "Interstitial markings are within normal limits.": "-opacity",
+    "Infection cannot, however, be entirely excluded.": "?pneumonia",
+    "It is unclear whether there is an effusion.": "?effusion",
+    "No further displacement of the rib fractures.": "+fracture",
+    "Neither the effusion nor the edema has changed.": "+effusion +edema",
+    "Complete resolution of the pneumothorax and the effusion.": "-ptx -effusion",
+    "The edema has all but resolved.": "+edema",
+    "No fracture, as was suspected clinically.": "-fracture",
+    "No edema, atelectasis at the left base.": "-edema +atelectasis",
+    "No pneumothorax accompanies the rib fractures.": "-ptx +fracture",
+    "Left effusion (no pneumothorax) and cardiomegaly.": "+effusion -ptx +heart",
+    "Removal of the ETT, NG tube, and right chest drain.": "-device",
+    "The ETT has been withdrawn by 2 cm.": "+device",
+    "The tip of the NG tube is not seen.": "+device",
+    "The patient has been extubated.": "-device",
+    # Abbreviations and British wording
+    "LLL atx w/o PNA. No pl. eff.": "+atelectasis -pneumonia -effusion",
+    "Nil consolidation. Basal shadowing ?infection.": "-consolidation +opacity ?pneumonia",
+    "CTR 17/30.": "+heart",
+    "The cardiothoracic ratio is 0.45.": "-heart",
+    "Heart size is mildly increased.": "+heart",
+    "Heart size is stable with increased lung markings.": "+opacity",
+    # Outside the lung
+    "A rounded lesion in the right scapula.": "",
+    "A nodule projects over the left fifth rib.": "+lesion",
+    "Left breast mass. Edema of the soft tissues.": "",
+    "The density at the left base is a nipple shadow.": "",
+    "The pacemaker lead is fractured.": "+device",
+    # History and advice
+    "Hx of CHF, COPD, and pneumonia.": "",
+    "Previous pneumonia in 2019.": "",
+    "Small effusions are easily missed on AP films.": "",
+    "Evaluation of the lungs shows consolidation.": "+consolidation",
+    "Recommend follow-up of the nodule.": "+lesion",
     # What models write
     "no effusion the heart is enlarged": "-effusion +heart",
     "no <unk> effusion or xxxx pneumothorax . xxxx opacity in the <unk> base .": "-effusion -ptx +opacity",
 }
+
+
+LAYOUTS = [
+    "No edema\nEffusion\nCardiomegaly",
+    "no edema\neffusion\ncardiomegaly",
+    "NO EDEMA\r\nEFFUSION\r\nCARDIOMEGALY",
+    "* no edema\n* effusion\n* cardiomegaly",
+    "• No edema • Effusion • Cardiomegaly",
+    "(1) No edema (2) Effusion (3) Cardiomegaly",
+    "1. **No edema**\n2. **Effusion**\n3. **Cardiomegaly**",
+    "No edema - effusion - cardiomegaly",
+    "No edema<br/>Effusion&lt;br&gt;Cardiomegaly",
+    r"No edema\nEffusion\.br\Cardiomegaly",
+    "<ul><li>no edema</li><li>effusion</li></ul><p>cardiomegaly</p>",
+    "No ede\xadma. Eﬀusion. Cardio-\nmegaly.",
+    "Edema: No\nEffusion: Yes\nHeart: Enlarged",
+    "Edema: No Effusion: Yes Heart size: Increased",
+    "Edema: no, effusion: small, cardiomegaly: present",
+    "Edema? No. Effusion? Yes. Cardiomegaly? Yes.",
+    "Edema\tNo\nEffusion\tYes\nCardiomegaly\tYes",
+    "- **Edema:** Not seen\n- **Effusion:** Left\n- **Heart:** Enlarged\n- **Pneumothorax:**",
+    "### Edema\nNo edema is seen.\n### Effusion\nSmall.\n### Heart\nEnlarged.",
+    "Edema:\n- Right: none\n- Left: none\nEffusion:\n- Right: none\n- Left: small\nCardiomegaly",
+    "No sign of:\n- edema\nSeen:\n- effusion\n- cardiomegaly",
+    "| Finding | Seen |\n|---|---|\n| Edema | No |\n| Effusion | Yes |\n| Heart | Enlarged |",
+    "<table><tr><td>Edema</td><td>No</td></tr><tr><td>Effusion</td><td>Yes</td></tr></table>Cardiomegaly",
+    '{"edema": false, "pleural_effusion": true, "cardiomegaly": 1}',
+    "[ ] Edema\n[x] Effusion\n[x] Cardiomegaly",
+    "## Clinical history\nFall. Fracture\n## Findings\nNo edema\nEffusion\nCardiomegaly",
+    "Indication: pneumonia\nEdema: no\nEffusion: yes\nImpression: cardiomegaly",
+]
 
 
 def read(report):
@@ -144,6 +210,30 @@ def test_reads_findings_with_the_scope_of_their_cues(report, expected):
     found = read(report)
     found.pop("No Finding", None)
     assert found == {SHORT[each[1:]]: SIGNS[each[0]] for each in expected.split()}
+
+
+@pytest.mark.parametrize("report", LAYOUTS)
+def test_lists_and_templates_read_as_their_sentences(report):
+    assert read(report) == {"Edema": 0, "Pleural Effusion": 1, "Cardiomegaly": 1}
+
+
+@pytest.mark.parametrize("case", [str, str.upper, str.lower])
+@pytest.mark.parametrize("width", [30, 45, 79])
+def test_a_wrapped_sentence_stays_one_sentence(width, case):
+    for report in (each for each in CASES if each.endswith(".") and ":" not in each):
+        for shift in range(0, width - 10, 4):
+            text = case(f"Film {'x' * shift}. {report}")
+            assert read(textwrap.fill(text, width)) == read(text), textwrap.fill(text, width)
+
+
+@pytest.mark.parametrize(
+    "piece",
+    ["a", " ", ".", "*", "(", "1", "\n", "<b ", "a-\n", "no edema, ", "edema: ", "heart: ", "no\n", "- x:\n"],
+)
+def test_a_long_repetitive_report_takes_little_time(piece):
+    start = time.process_time()
+    read("Edema " + piece * (20_000 // len(piece)) + "!")
+    assert time.process_time() - start < 2
 
 
 @pytest.mark.parametrize(
@@ -162,19 +252,21 @@ def test_no_finding_needs_words_and_allows_only_devices(report, normal):
     assert read(report).get("No Finding") == (1 if normal else None)
 
 
-PIECES = sorted({piece for report in CASES for piece in re.findall(r"\w+|\S", report)})
-REPORTS = st.lists(st.sampled_from(list(CASES)), max_size=4).map(" ".join) | st.lists(
+# The spaces around these carry meaning: "top-normal", "edema - none"; "?edema", "edema? no".
+PROSE = [report for report in CASES if not re.search(r"[-?<]", report)]
+PIECES = sorted({piece for report in PROSE for piece in re.findall(r"\w+|\S", report)})
+REPORTS = st.lists(st.sampled_from(PROSE), max_size=4).map(" ".join) | st.lists(
     st.sampled_from(PIECES), max_size=30
 ).map(" ".join)
 
 
 @settings(derandomize=True, deadline=None, max_examples=400, database=None)
 @given(REPORTS, st.randoms(use_true_random=True))
-def test_case_spacing_and_a_final_full_stop_never_change_the_verdict(report, random):
+def test_case_spaces_and_a_final_full_stop_never_change_the_verdict_on_a_line(report, random):
     pieces = re.findall(r"\w+|\S", report.rstrip(". "))
     changed = random.choice(["", " \n"])
     for piece, following in zip(pieces, [*pieces[1:], "."], strict=False):
-        gaps = [" ", "   ", "\n", "\r\n ", "\n\n", "\t", "\u00a0"]
+        gaps = [" ", "   ", "\u00a0"]
         if not re.fullmatch(r"\w\w", piece[-1] + following[0]):
             gaps += [""] * 5
         changed += "".join(random.choice([c.upper(), c.lower()]) for c in piece) + random.choice(gaps)

@@ -29,7 +29,7 @@ class Labeller(Protocol):
     normal_class: str | None
 
     def __call__(self, reports: Sequence[str]) -> np.ndarray:
-        """Reports × classes: 1 present, 0 absent, -1 uncertain, NaN unmentioned."""
+        """Reports × classes: 1 present, 0 absent, -1 uncertain, NaN unmentioned. A string is one report."""
 
 
 def get_labeller(name: str) -> Labeller | None:
@@ -64,6 +64,7 @@ def check_labeller_name(name: str) -> None:
 
 def check_recognises(labeller: Labeller, references: Sequence[str]) -> None:
     """Refuse a labeller that recognises under a fifth of the references: it would call them all normal."""
+    references = [references] if isinstance(references, str) else references
     written = [text for text in references if text.strip()]
     if not written:
         return
@@ -118,6 +119,7 @@ class _UserLabeller:
             self.recognises = self._inner.recognises
 
     def __call__(self, reports: Sequence[str]) -> np.ndarray:
+        reports = [reports] if isinstance(reports, str) else reports
         shape = (len(reports), len(self.classes))
         if not len(reports):
             return np.empty(shape)

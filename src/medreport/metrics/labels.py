@@ -19,6 +19,7 @@ class Labels:
         self._known: dict[str, np.ndarray] = {}
 
     def __call__(self, reports: Sequence[str]) -> np.ndarray:
+        reports = [reports] if isinstance(reports, str) else reports
         if len(self._known) > _REMEMBERED:
             self._known.clear()
         if new := [report for report in dict.fromkeys(reports) if report not in self._known]:

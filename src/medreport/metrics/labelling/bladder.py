@@ -25,6 +25,7 @@ class BladderLabeller:
     normal_class: str | None = "Normal"
 
     def __call__(self, reports: Sequence[str]) -> np.ndarray:
+        reports = [reports] if isinstance(reports, str) else reports
         labels = np.full((len(reports), len(self.classes)), np.nan)
         for row, report in zip(labels, reports, strict=True):
             if grade := _grade(_words(report)):

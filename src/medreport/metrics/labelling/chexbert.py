@@ -40,6 +40,7 @@ class CheXbert:
 
     @torch.inference_mode()
     def __call__(self, reports: Sequence[str]) -> np.ndarray:
+        reports = [reports] if isinstance(reports, str) else reports
         texts = [" ".join(report.split()) for report in reports]
         distinct = sorted(set(texts) - {""}, key=lambda text: (len(text), text))  # little padding
         columns = [_HEADS.index(name) for name in self.classes]

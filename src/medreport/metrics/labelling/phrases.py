@@ -7,19 +7,33 @@ from typing import Any, Generic, TypeVar
 
 T = TypeVar("T")
 
-_TOKEN = re.compile(r"[^\W\d_]+|\d+|[.,;:!?/()]")
+_TOKEN = re.compile(r"[^\W\d_]+|\d+|[.,;:!?/()|&]|(?<!\S)-|-(?!\S)")
+_DASH = re.compile(r"[–—=→]|--+|->")
+_OVER = re.compile(r" > ?(?=\d)")
 _CONTRACTION = re.compile(r"n ?['’] ?t\b")
 # These run on tokens joined by single spaces, so that a report's own spacing cannot matter.
-_NO_SENTENCE_END = re.compile(r"(?<=\d) \.(?= \d)|(?:(?<=\bvs)|(?<=\bdr)|(?<=\bapprox)|(?<=\b[ei])) \.")
-_ABBREVIATION = re.compile(r"\b(e g|i) \.")
+_NO_SENTENCE_END = re.compile(
+    r"\b(\d+(?= \. \d)|vs|dr|approx|e \. g|[ei]|pl|pulm|poss|susp|sig|evid|mod|neg(?= \. for)"
+    r"|(?<!the )(?<!on )(?:[lr]t?|bilat)(?= \. (?:pl|eff|ptx|pn|rib|bas|api))) \."
+)
+_NUMBERED = re.compile(r"(\( [^()]{4,200} \))|(?:\( )?\b(?:\d\d?|[a-e]|i+) \)")
+_ASIDE = re.compile(
+    r"\b(cannot|not|may|might|could|exclude|rule out) , [a-z ]{1,30} ,| , (?:however|though) ,(?= (?:is|are|has|can|may))"
+)
+_LONGEST = 12  # words in a phrase, with its fillers
 _GROUP = re.compile(r"\(([^()\[\]]*)\)|\[([^()\[\]]*)\]")
 
 
 def sentences(report: str) -> list[str]:
     """Lower-case sentences, their words and punctuation parted by single spaces."""
     text = " ".join(unicodedata.normalize("NFKC", report).casefold().split())
-    text = " ".join(_TOKEN.findall(_CONTRACTION.sub(" not", text)))
-    text = _ABBREVIATION.sub(r"\1", _NO_SENTENCE_END.sub("", text))
+    text = _OVER.sub(" over ", text)
+    text = " ".join(_TOKEN.findall(_DASH.sub(" - ", _CONTRACTION.sub(" not", text))))
+    text = _NO_SENTENCE_END.sub(lambda word: word[1].replace(" .", ""), text)
+    if ")" in text:  # "2)" opens an item, unless it closes a bracket
+        text = _NUMBERED.sub(lambda number: number[1] or ".", text)
+    if "," in text:
+        text = _ASIDE.sub(r"\1", text)
     return [sentence for part in re.split(r"[.!]", text) if (sentence := part.strip())]
 
 
@@ -34,9 +48,10 @@ def _spellings(pattern: str) -> Iterator[str]:
 
 
 class Phrases(Generic[T]):
-    """A tree of phrases, word by word, each with a meaning."""
+    """A tree of phrases, word by word, each with a meaning. `fillers` may stand inside one."""
 
-    def __init__(self, lists: Iterable[tuple[T, Iterable[str]]]) -> None:
+    def __init__(self, lists: Iterable[tuple[T, Iterable[str]]], fillers: Iterable[str] = ()) -> None:
+        self._fillers = frozenset(fillers)
         self._root: dict[str, Any] = {}
         for meaning, patterns in lists:
             for phrase in {phrase for pattern in patterns for phrase in _spellings(pattern)}:
@@ -50,12 +65,15 @@ class Phrases(Generic[T]):
         """The meaning of the longest phrase at each place, left to right; None for a word in no phrase."""
         start = 0
         while start < len(words):
-            node, meaning, end = self._root, None, start + 1
-            for at in range(start, len(words)):
-                if words[at] not in node:
-                    break
-                node = node[words[at]]
-                if "" in node:
-                    meaning, end = node[""], at + 1
+            meaning, end = None, start + 1
+            nodes = [self._root[words[start]]] if words[start] in self._root else []
+            reached, at = nodes, end
+            while nodes:
+                for node in reached:
+                    if "" in node:
+                        meaning, end = node[""], at
+                word = words[at] if at < min(len(words), start + _LONGEST) else " "
+                reached = [node[word] for node in nodes if word in node]
+                nodes, at = reached + nodes if word in self._fillers else reached, at + 1
             yield meaning
             start = end

@@ -1,16 +1,23 @@
 """The rule labeller: CheXpert's 14 observations from chest X-ray reports in English, with no download."""
 
+import re
 import tomllib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 from importlib.resources import files
+from itertools import chain
 from typing import Any
 
 import numpy as np
 
 from medreport.files import digest
+from medreport.metrics.labelling.fields import statements
+from medreport.metrics.labelling.layout import lines
 from medreport.metrics.labelling.phrases import Phrases, sentences
-from medreport.metrics.labelling.scope import ABSENT, DEVICES, PRESENT, UNCERTAIN, Term, verdicts
+from medreport.metrics.labelling.places import placed
+from medreport.metrics.labelling.scope import ABSENT, PRESENT, UNCERTAIN, verdicts
+from medreport.metrics.labelling.sizes import ratio_in_words
+from medreport.metrics.labelling.terms import DEVICES, Term
 
 # In the order of CheXpert's own files.
 OBSERVATIONS = (
@@ -29,9 +36,11 @@ OBSERVATIONS = (
     "Fracture",
     DEVICES,
 )
-_VERSION = 1  # raise it when a change of code changes labels; the phrase lists sign themselves
+_VERSION = 2  # raise it when a change of code changes labels; the phrase lists sign themselves
 _STRENGTH = {None: 0, ABSENT: 1, UNCERTAIN: 2, PRESENT: 3}
 _WORD = Term("word")
+_MARKED = re.compile("[:|-]")
+_HYPHENATED = re.compile(r"\b([A-Za-z]{2,20})- ?\r?\n ?([A-Za-z]+)")
 
 
 class RuleLabeller:
@@ -42,7 +51,9 @@ class RuleLabeller:
         self.name = f"rules-{_VERSION}-{digest([_lists('findings'), _lists('cues')])[:8]}"
 
     def __call__(self, reports: Sequence[str]) -> np.ndarray:
-        rows = {report: _label(report) for report in set(reports)}
+        reports = [reports] if isinstance(reports, str) else reports
+        read = cache(lambda sentence: list(_read(sentence)))  # reports share most of their sentences
+        rows = {report: _label(report, read) for report in set(reports)}
         return np.array([rows[report] for report in reports], dtype=float).reshape(-1, len(OBSERVATIONS))
 
     def recognises(self, report: str) -> bool:
@@ -50,23 +61,33 @@ class RuleLabeller:
 
 
 def is_chest_english(report: str) -> bool:
-    return any(_chest_phrases().find(" . ".join(sentences(report)).split()))
+    return any(_chest_phrases().find(" . ".join(sentences(" ".join(lines(report)))).split()))
 
 
-def _label(report: str) -> list[float]:
-    read = _without_history(sentences(report))
+def _label(report: str, read: Callable[[str], list[tuple[str, int]]]) -> list[float]:
+    report = _HYPHENATED.sub(_mended, report)
+    kept = _without_history([sentences(line) for line in lines(report, _header)])
     found: dict[str, int] = {}
-    for sentence in read:
-        for finding, verdict in _read(sentence):
+    for sentence in kept:
+        for finding, verdict in read(sentence):
             if _STRENGTH[verdict] > _STRENGTH[found.get(finding)]:
                 found[finding] = verdict
-    if read and all(verdict == ABSENT or finding == DEVICES for finding, verdict in found.items()):
+    if kept and all(verdict == ABSENT or finding == DEVICES for finding, verdict in found.items()):
         found["No Finding"] = PRESENT
     return [found.get(name, np.nan) for name in OBSERVATIONS]
 
 
+def _mended(word: re.Match[str]) -> str:
+    """A word cut at the margin, made whole if that gives a known one."""
+    whole = word[1] + word[2]
+    return whole if next(_terms().find([whole.lower()])) else word[0]
+
+
 def _read(sentence: str) -> Iterator[tuple[str, int]]:
-    for finding, verdict in verdicts([term or _WORD for term in _terms().find(sentence.split())]):
+    terms = [term or _WORD for term in _terms().find(ratio_in_words(sentence).split())]
+    if not any(term.finding for term in terms):
+        return
+    for finding, verdict in chain.from_iterable(map(verdicts, statements(placed(terms)))):
         if finding != "heart failure":
             yield from ((name, verdict) for name in finding.split(" + "))
             continue
@@ -75,30 +96,50 @@ def _read(sentence: str) -> Iterator[tuple[str, int]]:
             yield "Cardiomegaly", UNCERTAIN
 
 
-def _without_history(report: list[str]) -> list[str]:
-    """Drop each indication or history: up to the next header or, where none follows, its first sentence."""
+def _without_history(report: list[list[str]]) -> list[str]:
+    """Drop each indication or history, up to the next header or field.
+
+    Where none follows, only its first line goes or, if that is the last line, its first sentence.
+    """
     kept: list[str] = []
-    held: list[str] | None = None
-    for sentence in report:
-        for header, text in _sections(sentence):
+    held: list[tuple[int, str]] | None = None
+    for number, line in enumerate(report):
+        for header, text in chain.from_iterable(map(_sections, line)):
             if header:
                 held = [] if header == "skipped" else None
-            if text:
-                (kept if held is None else held).append(text)
-    return kept + (held or [])[1:]
+            if text and held is None:
+                kept.append(text)
+            elif text and held is not None:
+                held.append((number, text))
+    if held:
+        kept += [text for number, text in held if number > held[0][0]] or [text for _, text in held[1:]]
+    return kept
 
 
 def _sections(sentence: str) -> Iterator[tuple[str | None, str]]:
     """A sentence cut at its headers, each part with the kind of the header that opens it."""
-    if ":" not in sentence:
+    if not _MARKED.search(sentence):
         yield None, sentence
         return
-    words, header, start = sentence.split(), None, 0
+    words, start = sentence.split(), 0
+    header = "field" if ":" in words[1:4] else None
     for at, word in enumerate(words):
-        if word == ":" and (kind := list(_headers().find(words[max(at - 3, 0) : at + 1]))[-1]):
+        if word == ":":
+            kind = list(_headers().find(words[max(at - 4, 0) : at + 1]))[-1]
+        elif word in "-|" and at < 5:
+            kind = _header(" ".join(words[:at]))
+        else:
+            continue
+        if kind in ("skipped", "read"):
             yield header, " ".join(words[start:at])
             header, start = kind, at + 1
     yield header, " ".join(words[start:])
+
+
+def _header(line: str) -> str | None:
+    """The kind of header that a line is, if it holds nothing else."""
+    kind, *more = _headers().find([*re.findall(r"[a-z]+|[/&.]", line.lower()), ":"])
+    return None if more else kind
 
 
 @cache
@@ -110,13 +151,16 @@ def _lists(name: str) -> dict[str, Any]:
 def _terms() -> Phrases[Term]:
     lists = _lists("findings")
     findings = lists["findings"] | {"other": lists["other"], "heart failure": lists["heart_failure"]}
+    kinds = lists["sizes"] | lists["places"] | _lists("cues")["cues"]
     return Phrases(
         [
             (_WORD, lists["unrelated"]),
             *((Term("finding", name), patterns) for name, patterns in findings.items()),
             *((Term("structure", name), patterns) for name, patterns in lists["structures"].items()),
-            *((Term(kind), patterns) for kind, patterns in (lists["sizes"] | _lists("cues")["cues"]).items()),
-        ]
+            (Term("extubated", DEVICES), lists["extubated"]),
+            *((Term(kind), patterns) for kind, patterns in kinds.items()),
+        ],
+        _lists("cues")["fillers"].split(),
     )
 
 

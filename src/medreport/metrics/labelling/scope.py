@@ -1,64 +1,90 @@
 """Decides, for one sentence, which findings it affirms, denies or doubts.
 
-A sentence arrives as one `Term` per phrase or unlisted word; the kinds are the lists of cues.toml. It is cut
-into clauses, and no cue reaches out of its clause.
+The sentence is cut into clauses, and no cue reaches out of its clause.
 """
 
 from collections.abc import Iterator
-from typing import NamedTuple
+
+from medreport.metrics.labelling.sizes import is_size, measured
+from medreport.metrics.labelling.terms import (
+    BACKWARD,
+    DEVICES,
+    FORWARD,
+    JOINS,
+    NOUNS,
+    PLACES,
+    REACH,
+    VERBS,
+    Term,
+    until,
+)
 
 PRESENT, ABSENT, UNCERTAIN = 1, 0, -1
-DEVICES = "Support Devices"
 
-
-class Term(NamedTuple):
-    kind: str
-    finding: str = ""
-
-
-_JOINS = {"comma", "and"}
-_VERBS = {"verb", "stays", "there"}
 _SIZES = {"large": PRESENT, "borderline": UNCERTAIN, "normal": ABSENT}
-_FORWARD = {"denies", "removes", "doubts", "supposes", "affirms"}
-_BACKWARD = {"denied", "removed", "doubted"}
-_NOUNS = {"finding", "structure"}
-# Bounds the look around each term, so that text without full stops costs linear time.
-_REACH = 40
+_GROWTH = {"increased": ("large", "still"), "unincreased": ("normal", "neutral")}
+_TURNED = {"denied": "denies", "removed": "removes", "doubted": "doubts"}
+_SUBJECTS = NOUNS | PLACES
+_OPENERS = {
+    "the",
+    "opener",
+    "likely",
+    "still",
+    "increased",
+    "article",
+    "structure",
+    "verb",
+    "normal",
+    "borderline",
+}
+_MODIFIERS = {"word", "the", "opener", "still", "side", "large", *PLACES}
 
 
 def verdicts(sentence: list[Term]) -> Iterator[tuple[str, int]]:
     """Each finding that the sentence mentions, with PRESENT, ABSENT or UNCERTAIN."""
     for clause in _clauses(sentence):
+        if not any(term.finding for term in clause):
+            continue
         kinds = _directed([term.kind for term in clause])
         cues = _forward_cues(kinds)
         for at, kind in enumerate(kinds):
-            if kind == "finding":
-                found, stated = [clause[at].finding], PRESENT
+            if kind in ("finding", "extubated"):
+                found, stated = [clause[at].finding], PRESENT if kind == "finding" else ABSENT
             elif kind in _SIZES:
-                found, stated = [clause[each].finding for each in _measured(kinds, at)], _SIZES[kind]
+                found, stated = [clause[each].finding for each in measured(kinds, at)], _SIZES[kind]
             else:
                 continue
             for finding in filter(None, found):
-                verdict = _verdict(kinds, at, cues[at], stated, device=finding == DEVICES)
+                verdict = _verdict(kinds, at, cues[at], stated, finding)
                 if verdict is not None:
                     yield finding, verdict
 
 
-def _verdict(kinds: list[str], at: int, before: str, stated: int, *, device: bool) -> int | None:
-    after = _backward_cue(kinds, at)
-    if before == "supposes":
-        return None
+def _verdict(kinds: list[str], at: int, before: str, stated: int, finding: str) -> int | None:
+    after, device = _backward_cue(kinds, at), finding == DEVICES
+    if before == "supposes" and not _is_definite(kinds, at):
+        return ABSENT if after == "denied" and stated == PRESENT else None
     if stated == ABSENT:
         return PRESENT if kinds[max(at - 2, 0) : at] == ["verb", "denies"] else ABSENT
+    if before == "denies" and not _is_presupposed(kinds, at):
+        return ABSENT
+    if device and after == "denied" and "tip" in kinds[max(at - 4, 0) : at + 2]:
+        return PRESENT
+    if after == "supposed":
+        return None
     if after == "doubted":
         return UNCERTAIN
-    if before == "denies" or after == "denied" or (device and (before == "removes" or after == "removed")):
+    if before == "ended" or after == "denied" or (device and (before == "removes" or after == "removed")):
         return ABSENT
+    if finding in ("Pneumonia", "Pneumothorax") and _is_past(kinds, at):
+        return None
     if kinds[at] == "finding" and _is_called_normal(kinds, at):
         return ABSENT
     if kinds[at - 1 : at + 1] == ["borderline", "finding"]:
         return UNCERTAIN
-    if before == "doubts" or (before != "affirms" and not device and _is_alternative(kinds, at)):
+    if before == "doubts" or (
+        before not in ("affirms", "denies") and not device and _is_alternative(kinds, at)
+    ):
         return UNCERTAIN
     return stated
 
@@ -67,27 +93,27 @@ def _clauses(sentence: list[Term]) -> Iterator[list[Term]]:
     kinds = [term.kind for term in sentence]
     start, has_verb = 0, False
     for at, kind in enumerate(kinds):
-        if kind in ("stop", "there") or (kind in _JOINS and _starts_clause(kinds, at, has_verb)):
-            if kind == "there" and "supposes" in kinds[max(at - 1, 0) : at]:  # "if there is"
-                continue
+        if kind in ("stop", "there") or (kind in JOINS and _starts_clause(kinds, at, has_verb)):
+            if kind == "there" and {"supposes", "doubts"}.intersection(kinds[max(at - 1, 0) : at]):
+                continue  # "if there is"
             yield sentence[start:at]
             start, has_verb = at + 1, False
-        has_verb |= kind in _VERBS
+        has_verb |= kind in VERBS
     yield sentence[start:]
 
 
 def _starts_clause(kinds: list[str], join: int, has_verb: bool) -> bool:
     """Whether a comma or "and" is followed by a subject with its own verb, and not by more of a list."""
-    denial = "denies" in kinds[max(join - _REACH, 0) : join]
+    denial = not {"denies", "ended", "removes"}.isdisjoint(kinds[max(join - REACH, 0) : join])
     subject = False
-    for kind in kinds[join + 1 : join + _REACH]:
-        if kind in ("verb", "stays"):
-            return subject and (has_verb or (kind == "stays" and denial))
+    for kind in kinds[join + 1 : join + REACH]:
+        if kind in ("verb", "stays", "doubted"):
+            return subject and (has_verb or (kind != "verb" and denial))
         if kind in ("or", "stop", "there", "relative") or (kind == "comma" and not has_verb):
             return False
-        if kind in _JOINS and denial:
+        if kind in JOINS and denial:
             return False  # the list goes on, and a later join may start the clause
-        subject |= kind in _NOUNS
+        subject |= kind in _SUBJECTS
     return False
 
 
@@ -96,113 +122,145 @@ def _directed(kinds: list[str]) -> list[str]:
     kinds = list(kinds)
     for at, kind in enumerate(kinds):
         if kind in ("gone", "doubtful"):
-            ahead = _until(kinds[at + 1 : at + _REACH], {"with", "relative", "verb", *_JOINS})
+            ahead = until(kinds[at + 1 : at + REACH], {"with", "relative", "verb", "close", *JOINS})
             after_verb = "verb" in kinds[max(at - 2, 0) : at] and "opener" not in kinds[at - 1 : at]
-            forwards = bool(_NOUNS.intersection(ahead)) or not (after_verb or not ahead)
+            forwards = bool(NOUNS.intersection(ahead)) or not (
+                after_verb or "finding" in kinds[at - 1 : at] or not ahead
+            )
             if kind == "gone":
-                kinds[at] = "denies" if forwards and not after_verb else "denied"
+                kinds[at] = "ended" if forwards and not after_verb else "denied"
             else:
                 kinds[at] = "doubts" if forwards else "doubted"
-        elif kind == "denies" and kinds[at - 1 : at + 2] == ["colon", "denies"]:
-            kinds[at] = "denied"  # "effusion: no"
+        elif kind in _GROWTH:
+            kinds[at] = _GROWTH[kind][not is_size(kinds, at)]
+        elif kind in _TURNED and kinds[at + 1 : at + 2] == ["colon"]:
+            kinds[at] = _TURNED[kind]  # "not seen: edema"
+        elif kind == "denies" and at == len(kinds) - 1 and kinds[at - 1] in ("finding", "verb"):
+            kinds[at] = "denied"  # "effusion no", "effusion is not"
     return kinds
 
 
 def _forward_cues(kinds: list[str]) -> list[str]:
     """The cue that governs each term from its left, or ""."""
-    cues, cue = [], ""
+    cues, cue, outside, start = [], "", "", 0
     for at, kind in enumerate(kinds):
-        if kind in _FORWARD:
+        if kind in FORWARD:
             # A doubt inside a denial or a question is part of it: "no opacity to suggest pneumonia".
-            inside = cue in ("denies", "supposes") and kinds[at - 1] not in _JOINS
-            if not (inside and (kind == "doubts" or cue == "supposes")):
-                cue = kind
-        elif cue and _ends_scope(kinds, at, cue):
+            inside = cue in ("denies", "ended", "supposes") and kinds[at - 1] not in JOINS
+            if cue == "denies" and kind in ("ended", "removes") and at - start == 1:
+                cue = "affirms"  # "no sign of resolution of the edema"
+            elif not (
+                inside
+                and (kind == "doubts" or cue == kind == "supposes" or kind == "ended" != cue == "supposes")
+            ):
+                cue, start = kind, at
+        elif kind == "open":
+            outside = cue
+        elif kind == "close":
+            cue = outside
+        elif cue and _ends_scope(kinds, at, cue, kinds[max(start, at - REACH) : at]):
             cue = ""
         cues.append(cue)
     return cues
 
 
-def _ends_scope(kinds: list[str], at: int, cue: str) -> bool:
+def _ends_scope(kinds: list[str], at: int, cue: str, covered: list[str]) -> bool:
     kind = kinds[at]
-    if kinds[at - 1 : at + 3] == ["finding", "opener", "structure", "verb"]:
+    if kinds[at - 1 : at + 3] == ["finding", "the", "structure", "verb"]:
         return True  # a lost full stop: "no effusion the heart is enlarged"
     if kind == "relative":
         return cue != "denies" or kinds[at - 1] == "comma"
-    if kind != "with" and kind not in _JOINS:
+    if cue == "supposes" and kind in ("verb", "near"):  # "evaluation of the lungs shows edema"
+        return not _SUBJECTS.isdisjoint(covered)
+    if kind != "with" and kind not in JOINS:
         return False
-    rest = _until(kinds[at + 1 : at + _REACH], {"with", "relative", *_FORWARD})
-    in_list = "or" in rest
-    opens = bool(rest) and rest[0] in ("opener", "article", "structure", "verb", "normal", "borderline")
+    rest = until(kinds[at + 1 : at + REACH], {"with", "relative", "neutral", "likely", *FORWARD})
+    item, in_list = until(rest, JOINS), "or" in rest
+    first = kinds[at + 1] if at + 1 < len(kinds) else ""
+    opens = first in _OPENERS or (first in PLACES and "finding" not in item)
     if kind == "with":  # "no mass with cavitation or effusion" is still one denial
         return opens or not (in_list and cue == "denies")
-    return not in_list and (kind == "comma" if cue == "supposes" else opens)
+    if in_list:
+        return False
+    if cue == "supposes":
+        return kind == "comma" and (opens or "and" not in rest or "verb" in rest)
+    if "still" in item:
+        return True
+    if cue in ("ended", "removes") and "and" in (kind, *rest):  # "removal of the drain and the tube"
+        return "structure" in item or "article" in item
+    # "No effusion, left basal atelectasis" is two statements, but a longer list is one.
+    described = not {"side", "zone", "large", "yes"}.isdisjoint(item) and "comma" not in rest
+    return opens or (
+        described and (kind == "comma" or "verb" in item) and ("comma" not in covered or first == "side")
+    )
 
 
 def _backward_cue(kinds: list[str], at: int) -> str:
     """The cue that governs a term from its right, or ""."""
     comma = nouns = False
-    for kind in kinds[at + 1 : at + _REACH]:
-        if kind in _BACKWARD:
+    for place, kind in enumerate(kinds[at + 1 : at + REACH], at + 1):
+        if kind in BACKWARD:
             # Past a comma, a cue has its own subject unless "and" or "or" closed a list.
             return "" if comma and nouns else kind
-        if kind in _FORWARD or kind in ("with", "stays"):
+        if kind in FORWARD or kind in ("with", "stays"):
             return ""
+        if kind == "and" and "still" in kinds[max(at - 2, 0) : place] and "the" in kinds[place : place + 2]:
+            return ""  # "stable cardiomegaly and the edema has resolved"
         if kind == "comma":
             comma, nouns = True, False
         elif kind in ("and", "or"):
             comma = False
-        nouns |= kind == "finding"
+        nouns |= kind in ("finding", "aspect", "abnormality")
     return ""
+
+
+def _modifiers(kinds: list[str], at: int) -> int:
+    """Where the words that describe a finding start."""
+    start = at
+    while start > max(at - 8, 0) and kinds[start - 1] in _MODIFIERS:
+        start -= 1
+    return start
+
+
+def _is_presupposed(kinds: list[str], at: int) -> bool:
+    """As in "no growth of the nodule", which denies only the growth."""
+    start = _modifiers(kinds, at)
+    if "changed" in kinds[at : at + 8]:
+        return True
+    if kinds[at] != "finding" or not _is_definite(kinds, at):
+        return False
+    denied = until(kinds[max(start - REACH, 0) : start][::-1], {"denies"})
+    return denied[:1] != ["or"] and (len(denied) > 1 if denied[:1] == ["definite"] else "finding" in denied)
+
+
+def _is_definite(kinds: list[str], at: int) -> bool:
+    """Whether a finding is "the effusion", and so taken to exist."""
+    words = until(kinds[max(at - 6, 0) : at][::-1], {"the", "definite"})
+    return len(words) < min(at, 6) and _MODIFIERS.issuperset(words) and words.count("word") < 2
+
+
+def _is_past(kinds: list[str], at: int) -> bool:
+    """As in "previous pneumonia", where nothing says that it is still there."""
+    start, rest = _modifiers(kinds, at), kinds[at : at + 6]
+    dated = kinds[start - 1 : start] == ["past"] or "ago" in rest
+    return dated and {"still", "increased", "near", *VERBS}.isdisjoint(kinds[start:at] + rest)
 
 
 def _is_called_normal(kinds: list[str], at: int) -> bool:
     """As in "the interstitial markings are within normal limits"."""
-    rest = _until(kinds[at + 1 : at + 7], {"with", *_JOINS, *_FORWARD})
-    return rest[:1] == ["verb"] and "normal" in rest and not _NOUNS.intersection(rest)
+    rest = until(kinds[at + 1 : at + 7], {"with", *JOINS, *FORWARD})
+    return rest[:1] == ["verb"] and "normal" in rest and NOUNS.isdisjoint(rest)
 
 
 def _is_alternative(kinds: list[str], at: int) -> bool:
     """Whether a finding is one side of "atelectasis or scarring"."""
-    ends = {"with", "relative", "finding", "neutral", "large", *_JOINS, *_VERBS, *_FORWARD}
+    ends = {"with", "relative", "finding", "neutral", "large", *JOINS, *VERBS, *FORWARD}
     left, right = kinds[max(at - 4, 0) : at][::-1], kinds[at + 1 : at + 3]
-    if "versus" in _until(left, ends) or "versus" in _until(right, ends):
+    if "versus" in until(left, ends) or "versus" in until(right, ends):
         return True
     return kinds[at] == "finding" and (right[:1] == ["or"] or _follows_or(left))
 
 
 def _follows_or(left: list[str]) -> bool:
-    near = _until(left, {"finding", *_JOINS, *_VERBS})
+    near = until(left, {"finding", *JOINS, *VERBS})
     return "or" in near and left[len(near) : len(near) + 1] == ["finding"] and near[-1] == "or"
-
-
-def _measured(kinds: list[str], size: int) -> list[int]:
-    """The places of the structures that a size word describes."""
-    ahead = _until(kinds[size + 1 : size + 7], {"with", "relative", *_JOINS, *_VERBS, *_FORWARD, *_SIZES})
-    nouns = [at for at, kind in enumerate(ahead, size + 1) if kind in _NOUNS]
-    if nouns:  # "enlarged heart and mediastinum"
-        if "finding" in kinds[nouns[0] : nouns[0] + 2]:  # "large mediastinal mass"
-            return []
-        rest = _until(kinds[nouns[0] + 1 : nouns[0] + 5], {"with", "finding", "comma", *_FORWARD})
-        if rest[:1] == ["and"] and "structure" in rest[:3] and not {*_VERBS, *_SIZES}.intersection(rest):
-            return [nouns[0], nouns[0] + 1 + rest.index("structure")]
-        return nouns[:1]
-    if ahead[:1] == ["word"] and {"article", "with"}.intersection(kinds[max(size - 2, 0) : size]):
-        return []  # "displaced by a large goiter"
-    found: list[int] = []  # "the heart and mediastinum are enlarged"
-    for at in range(size - 1, max(size - _REACH, -1), -1):
-        kind = kinds[at]
-        if kind == "finding" or (found and (kind in _SIZES or kind in _VERBS or kind == "with")):
-            break
-        if kind == "structure":
-            if found and not {"or", *_JOINS}.intersection(kinds[at : found[-1]]):
-                continue  # "mediastinal vessels are prominent" is about the vessels
-            found.append(at)
-    return found
-
-
-def _until(kinds: list[str], ends: set[str]) -> list[str]:
-    for at, kind in enumerate(kinds):
-        if kind in ends:
-            return kinds[:at]
-    return kinds
