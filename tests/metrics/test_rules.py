@@ -200,8 +200,11 @@ LAYOUTS = [
 ]
 
 
+LABELLER = RuleLabeller()
+
+
 def read(report):
-    row = RuleLabeller()([report])[0]
+    row = LABELLER([report])[0]
     return {name: value for name, value in zip(RuleLabeller.classes, row, strict=True) if not np.isnan(value)}
 
 
@@ -228,7 +231,23 @@ def test_a_wrapped_sentence_stays_one_sentence(width, case):
 
 @pytest.mark.parametrize(
     "piece",
-    ["a", " ", ".", "*", "(", "1", "\n", "<b ", "a-\n", "no edema, ", "edema: ", "heart: ", "no\n", "- x:\n"],
+    [
+        "a",
+        " ",
+        ".",
+        "*",
+        "_",
+        "(",
+        "1",
+        "\n",
+        "<b ",
+        "a-\n",
+        "no edema, ",
+        "edema: ",
+        "heart: ",
+        "no\n",
+        "- x:\n",
+    ],
 )
 def test_a_long_repetitive_report_takes_little_time(piece):
     start = time.process_time()
@@ -246,6 +265,7 @@ def test_a_long_repetitive_report_takes_little_time(piece):
         ("Possible pneumonia.", False),
         ("", False),
         (" . ", False),
+        ("17", False),
     ],
 )
 def test_no_finding_needs_words_and_allows_only_devices(report, normal):

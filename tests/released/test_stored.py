@@ -124,7 +124,9 @@ def test_results_read_whole_and_draw_tables():
 def test_stored_predictions_get_their_scores_and_signatures():
     def results():
         key = ["experiment", "seed", "split", "protocol", "subset", "class", "metric"]
-        return read_results(REPORTS / "results.csv").set_index(key)
+        frame = read_results(REPORTS / "results.csv").set_index(key)
+        # The rule labeller's version moves with its rules. Its scores must not.
+        return frame.replace({"signature": {r"labeller:rules-\d+-\w{8}": "labeller:rules"}}, regex=True)
 
     stored = results()
     (REPORTS / "results.csv").unlink()

@@ -12,19 +12,19 @@ _MARKUP = [
     for pattern, plain in (
         (r"\xad[ \r]{0,2}\n ?|[\xad\u200b-\u200f\u2060\ufeff\ufe0f]", ""),
         (r"<br ?/?>|\\\.br\\|(?:\\r)?\\n|_x000d_\n?|\r\n?", "\n"),
-        (
-            r"</?(?:b|i|u|em|strong|span|font|t[dh])(?: [^<>]{0,200})?>",
-            lambda tag: "|" * ("/t" in tag[0][:3]),
-        ),
-        (r"<li(?: [^<>]{0,200})?>|[•◦▪●○■‣·►➢\uf0b7]|(?<=\w) \*(?= \w)", "\n- "),
+        (r"</t[dh]>", " | "),
+        (r"</?(?:b|i|u|em|strong|span|font|t[dh])(?: [^<>]{0,200})?>", ""),
+        (r"<li(?: [^<>]{0,200})?>|[•◦▪●○■‣►➢\uf0b7]|·(?!\d)|(?<=\w) \*(?= \w)", "\n- "),
         (r"<h\d(?: [^<>]{0,200})?>", "\n# "),
         (r"</?(?:p|div|[uod]l|li|d[td]|tr|table|thead|tbody|h\d)(?: [^<>]{0,200})?>", "\n\n"),
+        # Tick boxes, and answers written as signs
         (rf"(?:\[ ?\]|☐) ?{_ANSWER}\b", ""),
         (r"\[ ?\]|[☐✗✘❌]", " no "),
         (r"\( ?[-−] ?\)|(?<!\w)-ve\b", " negative "),
         (r"\[x\]|[☑☒✓✔✅]", " yes "),
         (rf"(?:\?|\.{{3,80}}|(?<=\w)\t)(?=[\s*]{{0,4}}{_ANSWER}\b(?! \w))", ":"),
         (r"(?<=[:|=])[ \"*]{0,4}(?:0(?:\.0)?|n|-|false)(?=[ \"*]{0,4}(?:[|,;}]|\.?$|\. ))", " no"),
+        # A question ends its sentence; "[2]" and "#2" open an item; "rib #" is a fracture
         (r"(?<=\w)\?(?=\s)", "?."),
         (r"\[\d\d?\]|#\d\d?\b(?! ?(?:st|nd|rd|th))", "\n- "),
         (r"(?<=\brib) ?#|#(?= ?(?:rib|clavic|left|right))(?<=\w #)", " fracture "),
@@ -35,7 +35,7 @@ _MARK = re.compile(
     r"\s*(?:[-–—+>]+|\*(?=\s|[^*]*$)|#+|\||\(?\d{1,2}(?:[.):](?!\d)|-(?= ))|\(?(?:[a-hA-H]|[ivx]+)[.)] )"
 )
 _HEADING = re.compile(r"\s*#.*|[^a-zA-Z]{0,8}\*\*[^*]+\*\*\s*")
-_FIELD = re.compile(r"[*_\"]*[^\W\d][\w /&(),-]{0,40}[*_\"]*(?::(?!\d\d)| [|=] )")
+_FIELD = re.compile(r"[*_\"]{0,3}[^\W\d][\w /&(),-]{0,40}[*_\"]{0,3}(?::(?!\d\d)| [|=] )")
 _ANSWERED = re.compile(rf"(?i)\W*(?:{_ANSWER}|(?:none|not) \w+|enlarged|widened|normal|resolved|removed)\W*")
 _CAPITAL = re.compile(r"[*_\"]*(?!Swan|Kerley|Port\b|Dob|Hickman|Pleur[xX])(?:[A-Z][a-z]|A [a-z])")
 _STOP = re.compile(r"\.(?!\d)")
@@ -45,8 +45,8 @@ _UNFINISHED = re.compile(
     r"|from|than|is|are|was|were|be|been|has|have|may|might|could|can|cannot|any|but|vs|versus|longer))$"
 )
 _ADJECTIVE = re.compile(
-    r"(?i)\b(?!normal|clear|bilaterally)(?:\w+(?:al|ar|ic|ac|ary|ous|ive|ly)|acute|large|small|new|rib|chest|overt"
-    r"|definite|significant|displaced|airspace|sided|(?<!on the )(?:left|right))$"
+    r"(?i)\b(?!normal|clear|bilaterally)(?:\w+(?:al|ar|ic|ac|ary|ous|ive|ly)|acute|large|small|new|rib"
+    r"|chest|overt|definite|significant|displaced|airspace|sided|(?<!on the )(?:left|right))$"
 )
 _CONTINUES = re.compile(
     r"(?i)(?:and|n?or|of|for|to|in|on|at|with|is|are|was|were|be|been|has|have|may|can|cannot|which|that|seen"
@@ -58,7 +58,7 @@ _NARROWEST, _WRAPPED = 30, 60  # characters: the least margin, and a line that a
 
 
 def lines(report: str, is_header: Callable[[str], object] = lambda _: False) -> list[str]:
-    """The lines that no sentence runs across. A heading, or "No sign of:", is put before each of its items."""
+    """The lines that no sentence runs across. A heading or "No sign of:" is put before each of its items."""
     text = unicodedata.normalize("NFKC", html.unescape(report))
     if _PLAIN.fullmatch(text) and ".." not in text:
         return [text]
@@ -76,12 +76,8 @@ def lines(report: str, is_header: Callable[[str], object] = lambda _: False) -> 
         if not (line := row[marked.end() if marked else 0 :].strip()):
             continue
         heading = _HEADING.fullmatch(row)
-        if (
-            lead
-            and item_mark is None
-            and not heading
-            and (mark != lead_mark if mark else not _FIELD.match(line))
-        ):
+        beneath = not heading and (mark != lead_mark if mark else not _FIELD.match(line))
+        if lead and item_mark is None and beneath:  # the first item under a heading
             item_mark = mark
             found[-1] += f" {line}"
         elif last and not mark and _ANSWERED.fullmatch(line) and not _STOP.search(last[-1]):
@@ -96,12 +92,12 @@ def lines(report: str, is_header: Callable[[str], object] = lambda _: False) -> 
             found.append(line)
             lead, item_mark = "", None
         last = line
-        if len(line) < _WRAPPED:
-            colon = line.rstrip("*_ ").endswith(":")
-            if end := "" if colon else ":" if is_header(line) else " |" if heading else None:
-                found[-1] += end
-            if colon or end:
-                lead, lead_mark, item_mark = line + (end or ""), mark, None
+        colon = line.rstrip("*_ ").endswith(":")
+        if len(line) < _WRAPPED and (colon or heading or is_header(line)):
+            # A bar, unlike a colon, leaves "**Cardiomegaly**" a finding where no answer follows.
+            end = "" if colon else ":" if is_header(line) else " |"
+            found[-1] += end
+            lead, lead_mark, item_mark = line + end, mark, None
     return found
 
 

@@ -17,8 +17,10 @@ _NO_SENTENCE_END = re.compile(
     r"|(?<!the )(?<!on )(?:[lr]t?|bilat)(?= \. (?:pl|eff|ptx|pn|rib|bas|api))) \."
 )
 _NUMBERED = re.compile(r"(\( [^()]{4,200} \))|(?:\( )?\b(?:\d\d?|[a-e]|i+) \)")
+# "cannot, however, be excluded"
 _ASIDE = re.compile(
-    r"\b(cannot|not|may|might|could|exclude|rule out) , [a-z ]{1,30} ,| , (?:however|though) ,(?= (?:is|are|has|can|may))"
+    r"\b(cannot|not|may|might|could|exclude|rule out) , [a-z ]{1,30} ,"
+    r"| , (?:however|though) ,(?= (?:is|are|has|can|may))"
 )
 _LONGEST = 12  # words in a phrase, with its fillers
 _GROUP = re.compile(r"\(([^()\[\]]*)\)|\[([^()\[\]]*)\]")

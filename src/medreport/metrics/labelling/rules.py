@@ -72,7 +72,8 @@ def _label(report: str, read: Callable[[str], list[tuple[str, int]]]) -> list[fl
         for finding, verdict in read(sentence):
             if _STRENGTH[verdict] > _STRENGTH[found.get(finding)]:
                 found[finding] = verdict
-    if kept and all(verdict == ABSENT or finding == DEVICES for finding, verdict in found.items()):
+    worded = any(map(str.isalpha, "".join(kept)))
+    if worded and all(verdict == ABSENT or finding == DEVICES for finding, verdict in found.items()):
         found["No Finding"] = PRESENT
     return [found.get(name, np.nan) for name in OBSERVATIONS]
 

@@ -184,7 +184,7 @@ def _ends_scope(kinds: list[str], at: int, cue: str, covered: list[str]) -> bool
         return False
     if cue == "supposes":
         return kind == "comma" and (opens or "and" not in rest or "verb" in rest)
-    if "still" in item:
+    if "still" in item or (kind == "comma" and first == "and" and "or" in covered):
         return True
     if cue in ("ended", "removes") and "and" in (kind, *rest):  # "removal of the drain and the tube"
         return "structure" in item or "article" in item

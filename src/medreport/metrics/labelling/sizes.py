@@ -8,8 +8,9 @@ _SIZES = {"large", "borderline", "normal"}
 _THINGS = {"structure", *PLACES} - {"zone"}
 # On words parted by single spaces, where 0.62 is "0 62".
 _RATIO = re.compile(
-    r"\b(?:ctr|cardio ?thoracic (?:ratio|index))(?: (?:is|of|at|measures|measuring|about|approximately|[:(|-]))*"
-    r" (?:(?P<heart>\d{2,3})(?: \d)? / (?P<chest>\d{2,3})|(?:0 )?(?P<share>[3-8]\d?))\b"
+    r"\b(?:ctr|cardio ?thoracic (?:ratio|index))"
+    r"(?: (?:is|of|at|measures|measuring|about|approximately|[:(|-]))*"
+    r" (?:(?P<heart>\d{2,3})(?: \d)? [/:] (?P<chest>\d{2,3})|(?:0 )?(?P<share>[3-8]\d?))\b"
 )
 
 

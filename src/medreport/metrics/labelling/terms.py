@@ -1,4 +1,4 @@
-"""What a sentence is made of: one `Term` per phrase or unlisted word. The kinds are the lists of cues.toml."""
+"""What a sentence is made of: one `Term` per phrase or unlisted word. Kinds are the lists of cues.toml."""
 
 from collections.abc import Container
 from typing import NamedTuple
