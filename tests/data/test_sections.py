@@ -115,6 +115,7 @@ def test_prose_opens_no_section(text):
         (" INDICATION: Cough and\n fever.\n COMPARISON: None.\n FINDINGS: One.", "Cough and fever."),
         ("Clinical History: Cough. Reason for exam: Pain. Findings: One.", "Cough. Pain."),
         (" HISTORY:\n\n Cough.\n \n The heart is large.\n\n IMPRESSION: Two.", "Cough."),
+        ("History: Cough. The heart is large. Impression: Two.", "Cough."),
         ("FINDINGS: One.\nHISTORY: Of the effusion above.", ""),
     ],
 )

@@ -9,15 +9,14 @@ from medreport.project.in_process import run_pipeline
 
 pytestmark = pytest.mark.integration
 MARKER = "zqxmarker"
+LAYOUTS = layouts.LAYOUTS | layouts.DESCRIBED
 
 
-@pytest.mark.parametrize("layout", layouts.LAYOUTS)
+@pytest.mark.parametrize("layout", LAYOUTS)
 def test_every_layout_goes_through_the_pipeline(layout, tmp_path, monkeypatch, capfd, caplog, recwarn):
-    dataset = {"iu": "iu_xray", "mimic": "mimic_cxr", "bladder": "bladder", "own": "mine"}[
-        layout.split("_")[0]
-    ]
+    dataset = {"iu": "iu_xray", "mimic": "mimic_cxr", "bladder": "bladder"}.get(layout.split("_")[0], "mine")
     (tmp_path / "raw").mkdir()
-    source = layouts.LAYOUTS[layout](tmp_path / "raw", MARKER) | {"min_count": 1}
+    source = LAYOUTS[layout](tmp_path / "raw", MARKER) | {"min_count": 1}
     project = Project(tmp_path / "project")
     project.keep("nearest_neighbour")
     project.edit(

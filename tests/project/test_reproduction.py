@@ -87,6 +87,10 @@ def test_comparing(change, same, message):
     assert re.search(message, text)
     assert compare(recorded, recorded[:2], partial=True)[0]
     assert not compare(recorded, recorded[:3], partial=True)[0]
+    then, now = (recorded.assign(signature=f"labeller:rules-{n}|version:1") for n in ("1-a", "2-b"))
+    verdict, text = compare(then, change(now))
+    assert verdict == same
+    assert ("rules-1-a, and today's rules-2-b" in text) == ("Other studies" not in message)
 
 
 def test_a_short_record_gains_what_dvc_reads_and_loses_a_baseline_that_is_left_out(tmp_path):

@@ -22,7 +22,7 @@ from medreport.data.readers.formats import read_source
 from medreport.data.readers.split_file import impose_split
 from medreport.data.source import Source
 from medreport.data.studies import SPLITS, is_studies, write_studies
-from medreport.errors import MedreportError
+from medreport.errors import MedreportError, printable
 from medreport.files import replacing
 
 log = logging.getLogger(__name__)
@@ -51,15 +51,14 @@ class Summary:
     def __str__(self) -> str:
         sizes = ", ".join(f"{split} {count:,}" for split, count in self.kept.items())
         listed = f", listed in {self.skipped_file}:" if self.skipped else "."
-        return "\n".join(
-            [
-                f"Read {self.read:,} studies (format: {self.format}; text: {self.sections}).",
-                f"Kept {sum(self.kept.values()):,} with {self.images:,} images: {sizes} ({self.split_by}).",
-                *(f"{count:>9,}  have their {name}" for name, count in self.context.items()),
-                f"Skipped {sum(self.skipped.values()):,}{listed}",
-                *(f"{count:>9,}  {reason}" for reason, count in self.skipped.items()),
-            ]
-        )
+        lines = [
+            f"Read {self.read:,} studies (format: {self.format}; text: {self.sections}).",
+            f"Kept {sum(self.kept.values()):,} with {self.images:,} images: {sizes} ({self.split_by}).",
+            *(f"{count:>9,}  have their {name}" for name, count in self.context.items()),
+            f"Skipped {sum(self.skipped.values()):,}{listed}",
+            *(f"{count:>9,}  {reason}" for reason, count in self.skipped.items()),
+        ]
+        return printable("\n".join(lines))
 
 
 def ingest(source: Source, out: Path, *, restricted: bool = True) -> Summary:

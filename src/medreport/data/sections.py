@@ -3,7 +3,7 @@
 import difflib
 import functools
 import re
-from collections.abc import Iterator
+from itertools import takewhile
 
 _ALIASES = {
     "findings": ("FINDINGS", "FINDING", "REPORT"),
@@ -51,6 +51,7 @@ _SIGNED_OFF = re.compile(  # a last line that is only a name, after a whole sent
 )
 _BREAK = re.compile(r"(?i)<br ?/?>|</?(?:p|div|h\d|li)>")
 _BOLD = re.compile(r"(?i)(?<!\[)\*\*(?!\])|</?(?:b|strong|u)>|(?<!\w)__(?=[a-z])|(?<=[a-z:])__(?!\w)")
+_PARAGRAPH, _SENTENCE = re.compile(r"\n\s*\n"), re.compile(r"(?<=[.?])\s")
 _FINAL = re.compile(r"FINAL REPORT[ \t]*[\r\n]")
 _RULE = re.compile(r"\s*(?:_{20}|(?:-{3,}|={3,}|\*{3,})\s*$)")
 
@@ -68,21 +69,24 @@ def parse_sections(report: str) -> tuple[str, str]:
 def parse_indication(report: str) -> str:
     """Why the study was asked for. A model may read it, so it must hold none of the report itself.
 
-    Only what comes before the findings counts, and only its first paragraph: findings may have no header.
+    Only what comes before the findings counts. They may have no header, so it ends with its paragraph or,
+    if the report has neither paragraphs nor findings, with its first sentence.
     """
-    parts = []
-    for section, text in _sections(report):
-        if section in ("findings", "impression"):
-            break
+    sections, parts = _sections(report), []
+    headed = any(section in ("findings", "view") for section, _ in sections)
+    for section, text in takewhile(lambda each: each[0] not in _ALIASES, sections):
         if section == "indication":
-            parts.append(" ".join(re.split(r"\n\s*\n", text.strip())[0].split()))
+            end = _PARAGRAPH if headed or _PARAGRAPH.search(text.lstrip()) else _SENTENCE
+            parts.append(" ".join(end.split(text.strip())[0].split()))
     return " ".join(dict.fromkeys(parts))
 
 
-def _sections(report: str) -> Iterator[tuple[str, str]]:
+@functools.lru_cache(maxsize=1)  # a reader asks for the sections, and then for the indication
+def _sections(report: str) -> list[tuple[str, str]]:
     """Each section that has text, in order."""
     section, in_findings = "other", False
     body: list[str] = []
+    found = []
     final = _FINAL.split(report)[-1]  # addenda come first
     lines = _SIGNED_OFF.sub("", _BOLD.sub("", _BREAK.sub("\n", final))).splitlines()
     for line in [*lines, "_" * 20]:  # which closes the last section
@@ -97,10 +101,11 @@ def _sections(report: str) -> Iterator[tuple[str, str]]:
             if text.strip():
                 if (header["loose"] and opens == section) or (in_findings and _divides(section, opens, name)):
                     continue
-                yield section, text
+                found.append((section, text))
             in_findings = opens == "findings" or (in_findings and opens == "view")
             section, body, start = opens, [], header.end()
         body.append(line[start:])
+    return found
 
 
 def _divides(section: str, opens: str, header: str) -> bool:

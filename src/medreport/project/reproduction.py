@@ -19,6 +19,7 @@ MARK = ".reproduction"  # in a project whose params.yaml may be written over
 TOLERANCE = 1e-6
 _READ_BY_DVC: Values = {"experiments": {}, "continued": [], "repeat": {"experiments": [], "seeds": []}}
 _KEYS = [name for name in COLUMNS if name not in ("value", "low", "high")]
+_RULES = r"(?<=labeller:)(rules-[\w-]+)"  # they improve from release to release
 _SHOWN = ("bleu4", "cider", "clinical_f1_macro")
 
 
@@ -76,6 +77,14 @@ def compare(then: pd.DataFrame, now: pd.DataFrame, *, partial: bool = False) -> 
         then = then[then["experiment"].isin(now["experiment"])]
         if not now["metric"].str.endswith("_p_vs_baseline").any():
             then = then[~then["metric"].str.endswith("_p_vs_baseline")]
+    labellers = [set(each["signature"].str.extract(_RULES)[0].dropna()) for each in (then, now)]
+    if all(labellers) and labellers[0] != labellers[1]:
+        alike = (
+            each.assign(signature=each["signature"].str.replace(_RULES, "", regex=True))
+            for each in (then, now)
+        )
+        equal, message = compare(*alike)
+        return equal, "{}\nThe record's labeller is {}, and today's {}.".format(message, *map(min, labellers))
     if unlike := set(now["signature"]) - set(then["signature"]):
         recorded = "\n  ".join(sorted(set(then["signature"])))
         return False, f"Other studies or rules were scored:\n  {min(unlike)}\nThe record has:\n  {recorded}"

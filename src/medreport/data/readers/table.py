@@ -93,6 +93,7 @@ def read_images(path: Path, source: Source, also: Sequence[str] = ()) -> Reading
     usual = [NAMES["id"], NAMES["image"], NAMES["view"]]
     names = [*usual, *([name] for name in (*source.columns.values(), *_WIDE))]
     wanted = {find_column(frame, each) for each in names}
+    frame = frame.assign(**{name: frame[column] for name in also if (column := find_column(frame, [name]))})
     if "indication" in also:
         indications = _indications(frame, source)
         frame = frame.assign(indication=[indications(row) for row in frame.to_dict("records")])

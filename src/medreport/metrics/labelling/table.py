@@ -11,6 +11,7 @@ from medreport.data.tables import find_column, real_text
 from medreport.errors import MedreportError
 from medreport.files import write_text
 from medreport.metrics.labellers import Labeller, check_labeller_name, check_recognises, get_labeller
+from medreport.metrics.labelling.layout import lines
 from medreport.metrics.labelling.rules import RuleLabeller
 from medreport.metrics.texts import ID_NAMES, Role, TextFile
 
@@ -65,8 +66,9 @@ def label_file(
 
 
 def warn_if_unpunctuated(labeller: Labeller | None, reports: Sequence[str], what: str) -> None:
-    long = [text for text in reports if len(text.split()) > _LONG_SENTENCE]
-    if isinstance(labeller, RuleLabeller) and long and not any("." in text for text in reports):
+    if not isinstance(labeller, RuleLabeller) or any("." in text for text in reports):
+        return
+    if any(len(line.split()) > _LONG_SENTENCE for text in reports for line in lines(text)):
         log.warning(
             "The %s have no full stops, so a denial can run on into later sentences and hide their "
             "findings. Use the text as it was before its punctuation was removed.",
