@@ -100,3 +100,11 @@ def test_images_past_the_limit_are_refused_and_leave_nothing(repeats, raw, tmp_p
     with pytest.raises(MedreportError, match="more than the limit"):
         read(write(raw / "train.parquet", [{"image": image, "text": "Clear."}] * repeats))
     assert not [path for path in (tmp_path / "out").rglob("*") if path.is_file()]
+
+
+def test_a_column_for_each_view_is_read_and_another_is_announced(raw, read, caplog):
+    row = {"image_lateral": embedded(0), "image_frontal": embedded(1), "mask": embedded(2), "text": "Clear."}
+    studies = read(write(raw / "all.parquet", [row]))
+    assert contents(studies) == [[embedded(seed)["bytes"] for seed in (0, 1)]]
+    assert studies.views.tolist() == [["lateral", "frontal"]]
+    assert "not read: 'mask'" in caplog.text

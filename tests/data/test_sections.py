@@ -61,6 +61,7 @@ def test_headers(report, findings, impression):
         "Findings: One.\nImpression/Plan: Two.",
         "FINDINGS: One.\nFINAL IMPRESSION: Two.\nSUMMARY: 4-POSSIBLY SIGNIFICANT",
         "CLINICAL IMPRESSION: Pain.\nFINDINGS: One.\nIMPRESSION: Two.",
+        "Findings: One. Impression: Two.\nReport: Final\nSECOND OPINION: none",
         "Accession No. 7\nDictated by X\nFINDINGS: One.\nIMPRESSION: Two.",
     ],
 )
@@ -87,7 +88,9 @@ def test_a_signature_is_no_part_of_the_impression(gap, ending):
     assert parse_sections(f"IMPRESSION: Two.{gap}{ending}") == ("", "Two.")
 
 
-@pytest.mark.parametrize("ending", ["Dr A Example, Consultant Radiologist", "A. Example, M.D."])
+@pytest.mark.parametrize(
+    "ending", ["Dr A Example, Consultant Radiologist", "A. Example, M.D.", "Dr A Example\nRadiologist\nGMC 1"]
+)
 def test_a_name_on_a_line_of_its_own_is_a_signature(ending):
     assert parse_sections(f"IMPRESSION: Two.\n{ending}") == ("", "Two.")
 
@@ -102,6 +105,10 @@ def test_a_name_on_a_line_of_its_own_is_a_signature(ending):
         "As in the earlier\nreport: clear. In my opinion: stable.",
         "Findings were discussed with\nA. Example, M.D.\nA drain is in place.",
         "Seen by [**Name**] on ___ at\n___ and stable.",
+        "I have reviewed the prior CT. The heart is large.",
+        "AS DICTATED BY NEED, AND IN THE STUDY DICTATED ON ___, NO EFFUSION.",
+        "Clear.\nSurgical History: wires. In Summary: no change.",
+        "- Lungs: clear.\n- Comparison: no change.\n- Heart: large.",
         "Lungs: clear.\nChest wall: intact.\nNoted again: a clip.",
     ],
 )
@@ -115,6 +122,9 @@ def test_prose_opens_no_section(text):
         (" INDICATION: Cough and\n fever.\n COMPARISON: None.\n FINDINGS: One.", "Cough and fever."),
         ("Clinical History: Cough. Reason for exam: Pain. Findings: One.", "Cough. Pain."),
         (" HISTORY:\n\n Cough.\n \n The heart is large.\n\n IMPRESSION: Two.", "Cough."),
+        ("History: Cough ?LRTI\nThe heart is large.\n\nReported by: X", "Cough ?LRTI"),
+        ("**Indication:** cough\n**Lungs:** dense\n\n**Findings:** One.", "cough"),
+        ("indication : cough findings : one . impression : two .", "cough"),
         ("History: Cough. The heart is large. Impression: Two.", "Cough."),
         ("FINDINGS: One.\nHISTORY: Of the effusion above.", ""),
     ],

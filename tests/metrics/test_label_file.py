@@ -134,3 +134,12 @@ def test_the_command_takes_a_column_with_or_without_its_role(cli, tmp_path):
     for column in ("1", "report=1"):
         done = cli("label", tmp_path / "in.csv", "--no-header", "--column", column, "--column", "id=2")
         assert done.stdout == HEADER + "a\\x1b[2J,,,,,,1,,,,,,,,\n"
+
+
+@pytest.mark.parametrize("odd", ["Findings; heart is normal; no edema.", "In short, impression, no edema."])
+@pytest.mark.parametrize("place", [0, 1])
+def test_a_line_with_a_columns_name_in_it_is_no_header(tmp_path, odd, place):
+    reports = ["Left effusion; no pneumothorax.", "Clear, sharp, normal, and no mass."]
+    reports.insert(place, odd)
+    (tmp_path / "reports.txt").write_text("\n".join(reports))
+    assert label_file(tmp_path / "reports.txt")["Edema"].notna().tolist() == [n == place for n in range(3)]

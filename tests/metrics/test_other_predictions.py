@@ -40,6 +40,15 @@ FORMS = {
     "fenced": ("csv", f"```csv\n{csv(pred=SAID)}```\n", "sep=,\n" + csv(False, a=TRUE)),
     "a column each": ("csv", csv(pred=SAID), csv(gt=TRUE)),
     "an index": ("csv", csv(index=True, pred=SAID), csv(False, a=TRUE)),
+    "pandas' header": ("csv", csv(**{"0": SAID}), csv(index=True, **{"0": TRUE})),
+    "one shared id": ("csv", csv(study_id=IDS, pred=SAID), csv(id=IDS[::-1], study_id=IDS, report=TRUE)),
+    "pycocoevalcap": ("json", *(keyed([{"caption": text}] for text in each) for each in (SAID, TRUE))),
+    "a list to a column": ("json", json.dumps({"predictions": SAID, "references": TRUE}), None),
+    "llava-med": (
+        "json",
+        json.dumps(records(question_id=IDS, text=SAID)),
+        json.dumps(records(question_id=IDS, text="Describe it.", gpt4_answer=TRUE)),
+    ),
     "lists by id": ("json", keyed([text] for text in SAID), keyed([text] for text in TRUE)),
     "lists": ("json", json.dumps(SAID), json.dumps(TRUE)),
     "coco": ("json", json.dumps(records(image_id=IDS, caption=SAID)), json.dumps(COCO)),
@@ -97,7 +106,12 @@ def test_every_form_gives_the_same_pairs(form, read):
             "'Ausgabe'.*--no-header",
             {"prediction": "Ausgabe", "reference": "Befund"},
         ),
-        (csv(**{"0": SAID}), csv(**{"0": TRUE}), "'0'.*--no-header", {"prediction": "0", "reference": "0"}),
+        (
+            csv(id=IDS, study_id=IDS, pred=SAID),
+            csv(id=IDS, study_id=IDS[::-1], gt=TRUE[::-1]),
+            "'id' and 'study_id' pair the rows",
+            {"id": "study_id"},
+        ),
         (
             json.dumps(records(gt=TRUE, out=[{"a": x} for x in SAID])),
             None,
@@ -121,6 +135,12 @@ def test_ids_in_files_without_a_header_are_never_scored_as_text(read, suffix, be
     assert found == [[["Film 1."], "Film 1."], [["Film 2."], "Film 2."]]
 
 
+def test_a_parquet_files_shuffled_index_is_not_paired_in_order(write, tmp_path):
+    pd.DataFrame({"pred": SAID}).iloc[[2, 0, 3, 1]].to_parquet(tmp_path / "p.parquet")
+    with pytest.raises(MedreportError, match="may hold ids"):
+        read_predictions(tmp_path / "p.parquet", references=write("r.txt", lines(TRUE)))
+
+
 def test_a_short_first_row_is_data_if_the_other_file_or_the_user_says_so(read):
     assert read("normal\nb\n", "Clear lungs.\nb\n")[0] == [["Clear lungs."], "normal"]
     with pytest.raises(MedreportError, match="--no-header"):
@@ -135,6 +155,7 @@ def test_a_short_first_row_is_data_if_the_other_file_or_the_user_says_so(read):
         (csv(False, a=TRUE), csv(False, a=TRUE[:3]), {}, "differ: 4 in .* 3 in"),
         (csv(False, a=SAID), csv(id=list("1234"), report=TRUE), {}, "only if no file has ids"),
         ("One.\nTwo.\nSix.\n", "One.\n\nSix.\n", {}, "row 2: the reference is empty"),
+        (csv(who=list("2211"), pred=SAID), csv(who=list("1122"), gt=TRUE), {}, "'who' may hold ids"),
         (TRUTH, None, {}, "--references"),
         (TRUTH, None, {"reference": "report", "prediction": "report"}, "cannot have two roles"),
         (csv(gt=TRUE, pred=SAID), None, {"prediction": "prod"}, "no column named 'prod'"),

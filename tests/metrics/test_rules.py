@@ -306,3 +306,17 @@ def test_a_denial_reaches_through_a_looping_report():
 def test_a_phrase_with_two_meanings_is_refused():
     with pytest.raises(ValueError, match="listed as both"):
         Phrases([("a", ["(left|right) lung"]), ("b", ["[left] lung"])])
+
+
+@pytest.mark.parametrize(
+    ("report", "observation", "expected"),
+    [
+        ("No sign of pneumonia, effusion\n \n or pneumothorax.", "Pneumothorax", 0),
+        ("No focal consolidation\npleural effusion\nor pneumothorax", "Pleural Effusion", 0),
+        ("the heart is large the pulmonary vessels are engorged .", "Cardiomegaly", 1),
+        ("the heart is enlarged pulmonary vascularity is normal .", "Cardiomegaly", 1),
+    ],
+)
+def test_text_that_has_lost_its_commas_or_gained_blank_lines(report, observation, expected):
+    labeller = RuleLabeller()
+    assert labeller(report)[0, labeller.classes.index(observation)] == expected

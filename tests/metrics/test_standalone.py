@@ -150,7 +150,7 @@ def test_published_scores_of_a_collapsed_model(shared_data, cli):
     [
         (HEADER + "1,a b,x\n2,#N/A,x\n3,nan,x\n", "rows 3, 4: the reference is empty"),
         ('{"id": 1, "reference": ["a", "b", "c", "d", "."], "prediction": "a b"}', "a list of words"),
-        ('{"id": [1, 2], "reference": ["a b", "c d"], "prediction": ["x", "x"]}', "the id is a list"),
+        ('{"id": [1, 2], "reference": ["a b", "c d"], "prediction": "x"}', "the id is a list"),
     ],
 )
 def test_what_only_looks_like_references_is_refused(write, text, message):

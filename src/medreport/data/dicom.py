@@ -20,7 +20,7 @@ def decompress(dataset: Any) -> None:
     from imagecodecs import jpeg8_decode, jpegls_decode
 
     frame = next(encaps.generate_frames(dataset.PixelData, number_of_frames=1))
-    if b"\xff\xd9" not in frame[-64:]:
+    if b"\xff\xd9" not in frame.rstrip(b"\0")[-64:]:
         raise ValueError("The stream has no end, and a decoder would make up the rest.")
     decode: Any = jpegls_decode if syntax in uid.JPEGLSTransferSyntaxes else jpeg8_decode
     shape = (dataset.Rows, dataset.Columns, *[3] * (dataset.SamplesPerPixel == 3))

@@ -61,8 +61,8 @@ def _span(study: Study, date_format: str | None) -> tuple[float, float]:
     """The earliest and the latest that the study can have been made."""
     day = study_day(study, date_format)
     midnight = (day - datetime.date(1970, 1, 1)).days * _DAY
-    if _HHMMSS.fullmatch(study.time):
-        minutes, seconds = divmod(float(study.time), 100)
+    if _HHMMSS.fullmatch(time := re.sub(r"^\d{4}$", r"\g<0>00", study.time)):
+        minutes, seconds = divmod(float(time), 100)
         moment = midnight + minutes // 100 * 3600 + minutes % 100 * 60 + seconds
         return moment, moment
     if clock := _CLOCK.search(study.time or study.date):

@@ -80,10 +80,17 @@ def _inner(pairs: list[tuple[str, Any]], path: Path, fit: _Fit) -> list[Any]:
         value for value in whole.values() if isinstance(value, list) and value and isinstance(value[0], dict)
     ]
     if fits := [fit([*value[0], *dotted_names(value[0])]) for value in lists]:
+        if len(lists) == len(whole) and any(map(str.isdigit, "".join(whole))):  # ids, as pycocoevalcap takes
+            return [item | {"id": key} for key, items in pairs for item in items if isinstance(item, dict)]
         if max(fits) > own and fits.count(max(fits)) > 1:
             raise MedreportError(f"{path} holds several lists of records. Save the one to read by itself.")
         if max(fits) > own or not own:
             return lists[fits.index(max(fits))]
+    lengths = {len(value) if isinstance(value, list) else 0 for value in whole.values()}
+    if (
+        own and len(lengths) == 1 and min(lengths) > 1 and path.suffix.lower() != ".jsonl"
+    ):  # a list to a column
+        return [dict(zip(whole, cells, strict=True)) for cells in zip(*whole.values(), strict=True)]
     if own or "id" in whole:
         return []
     if all(isinstance(value, dict) for _, value in pairs):

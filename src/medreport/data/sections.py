@@ -31,27 +31,29 @@ _LINE = r"^[ \t]*+(?:#++ *+|[-*•] ++|\d\d?[.)] ++){0,3}"  # with any marks of 
 _SIGNATURE = (
     r"(?=[A-Z])(?i:(?:(?:this|the) (?:\w+ ){1,2}(?:was|has been) |report )?"
     r"(?:(?:electronically|digitally) (?:signed|verified|approved|authenticated)"
-    r"|(?:e-?)?(?:signed|dictated|transcribed|authori[sz]ed|finali[sz]ed|authenticated)(?: by\b| on\b| ?:))"
+    r"|(?:e-?)?(?:signed|dictated|transcribed|authori[sz]ed|finali[sz]ed|authenticated)(?: by\b| ?:))"
     r"|(?:reported|read|verified|approved|reviewed|interpreted) by ?:"
     r"|(?:(?:reporting|attending|reading|consultant) )?radiologist ?:|signature ?:"
     r"|(?:accession|mrn\b|gmc\b) ?(?:number|no\b|#|:|\d)|end of (?:report|impression)"
-    r"|i(?:, .{1,60},)? have (?:personally )?reviewed)"
+    r"|i(?:, .{1,60},)? have (?:personally reviewed the (?:images|exam|study)|reviewed .{1,60} agree))"
 )
 _HEADER = re.compile(
     r"(?:^|(?=[*A-Z])|(?<=[.!?])|(?<=\. ))"  # spares most places the rest
-    rf"(?:(?:^|(?<=[\s.]))\**+[ ]?(?P<signature>{_SIGNATURE})"
+    rf"(?:(?:^|(?<=\.)|(?<=\s)(?=(?i:electronically|accession)))[\s*]*+(?P<signature>{_SIGNATURE})"
     r"|^[ \t]*+(?:#++ *+)?([A-Z][A-Z ()/,&-]{1,60}):"  # any capitals at the start of a line
     rf"|(?:{_LINE}|(?<=[.] )[ ]{{0,3}}|(?<=[.!?]))({_NAME}|{_PLAIN}) ?:"
     rf"|{_LINE}({_NAME})(?:[ \t]*$| +[-–—] )"
     rf"|(?:{_LINE}|(?<=[.] ))(FINDINGS|IMPRESSION|CONCLUSION) +(?=[A-Z][a-z]|1[.)] )"
     rf"|(?<=\s)(?!Report|REPORT)(?P<loose>{_NAME}) ?:)"
 )
-_SIGNED_OFF = re.compile(  # a last line that is only a name, after a whole sentence
-    r"(?<=\.)[ \r]*\n\s*+(?:[A-Z][\w.-]* ){1,3}[A-Z][\w-]*, (?:M\.?D\.?|(?:\w+ )?Radiologist)\s*\Z"
+_SIGNED_OFF = re.compile(  # a name and title that end the report, after a whole sentence
+    r"(?<=\.)[ \r]*\n\s*+(?:[A-Z][\w.-]* ){1,3}[A-Z][\w-]*[,\r\n]\s*+"
+    r"(?:M\.?D\.?|(?:\w+ )?Radiologist)\s*(?:GMC.*\s*)?\Z"
 )
 _BREAK = re.compile(r"(?i)<br ?/?>|</?(?:p|div|h\d|li)>")
 _BOLD = re.compile(r"(?i)(?<!\[)\*\*(?!\])|</?(?:b|strong|u)>|(?<!\w)__(?=[a-z])|(?<=[a-z:])__(?!\w)")
-_PARAGRAPH, _SENTENCE = re.compile(r"\n\s*\n"), re.compile(r"(?<=[.?])\s")
+_PARAGRAPH = rf"\n\s*\n|\n[ \t]*(?:#|(?:[-*•] )?[A-Za-z][\w ]{{0,30}}:)|\b(?i:{_MAIN}) ?:"  # or a field
+_SENTENCE = r"(?<=\w[.?])\s|\n\s*(?=[A-Z#*•-][^A-Z])"
 _FINAL = re.compile(r"FINAL REPORT[ \t]*[\r\n]")
 _RULE = re.compile(r"\s*(?:_{20}|(?:-{3,}|={3,}|\*{3,})\s*$)")
 
@@ -63,21 +65,22 @@ def parse_sections(report: str) -> tuple[str, str]:
     impression, a view's title stands for FINDINGS, misspellings count, and the last repeat wins.
     """
     found = {section: " ".join(text.split()) for section, text in _sections(report)}
-    return found.get("findings") or found.get("view", ""), found.get("impression") or found.get("summary", "")
+    summary = re.sub(r"^\d-.*", "", found.get("summary", ""))  # CheXpert Plus's is a code
+    return found.get("findings") or found.get("view", ""), found.get("impression") or summary
 
 
 def parse_indication(report: str) -> str:
     """Why the study was asked for. A model may read it, so it must hold none of the report itself.
 
     Only what comes before the findings counts. They may have no header, so it ends with its paragraph or,
-    if the report has neither paragraphs nor findings, with its first sentence.
+    if the report has no findings, with its first sentence.
     """
     sections, parts = _sections(report), []
     headed = any(section in ("findings", "view") for section, _ in sections)
     for section, text in takewhile(lambda each: each[0] not in _ALIASES, sections):
         if section == "indication":
-            end = _PARAGRAPH if headed or _PARAGRAPH.search(text.lstrip()) else _SENTENCE
-            parts.append(" ".join(end.split(text.strip())[0].split()))
+            end = _PARAGRAPH if headed else f"{_PARAGRAPH}|{_SENTENCE}"
+            parts.append(" ".join(re.split(end, text.strip())[0].split()))
     return " ".join(dict.fromkeys(parts))
 
 
@@ -86,7 +89,7 @@ def _sections(report: str) -> list[tuple[str, str]]:
     """Each section that has text, in order."""
     section, in_findings = "other", False
     body: list[str] = []
-    found = []
+    found: list[tuple[str, str]] = []
     final = _FINAL.split(report)[-1]  # addenda come first
     lines = _SIGNED_OFF.sub("", _BOLD.sub("", _BREAK.sub("\n", final))).splitlines()
     for line in [*lines, "_" * 20]:  # which closes the last section
@@ -99,13 +102,23 @@ def _sections(report: str) -> list[tuple[str, str]]:
                 continue
             text = "\n".join([*body, line[start : header.start()]])
             if text.strip():
-                if (header["loose"] and opens == section) or (in_findings and _divides(section, opens, name)):
+                if _is_text(header, section, opens) or (in_findings and _divides(section, opens, name)):
                     continue
                 found.append((section, text))
+            if name.upper().endswith(("REPORT", "OPINION")) and opens in dict(found):
+                opens = "other"  # as in "Report: final" or "Second opinion"
             in_findings = opens == "findings" or (in_findings and opens == "view")
             section, body, start = opens, [], header.end()
         body.append(line[start:])
     return found
+
+
+def _is_text(header: re.Match[str], section: str, opens: str) -> bool:
+    """Inside the report itself, a name in mid-sentence or after a bullet seldom opens a section."""
+    if header["signature"] or not (header["loose"] or header[0].lstrip().startswith(("- ", "* ", "• "))):
+        return False
+    shouted = (header["loose"] or "").isupper()
+    return opens == section or (section in _ALIASES and opens != "impression" and not shouted)
 
 
 def _divides(section: str, opens: str, header: str) -> bool:

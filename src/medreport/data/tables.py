@@ -28,6 +28,7 @@ MAX_TABLE_BYTES = 2**30  # after unpacking
 TRUTH = dict.fromkeys(("1", "1.0", "true", "yes"), True) | dict.fromkeys(("0", "0.0", "false", "no"), False)
 _HEADER_WITHIN = 30  # rows
 _NAME = re.compile(r"0|(?!.*\d{3})(?:[^\W\d][\w./()-]{0,59})(?: [\w/()-]{1,20}){0,3}(?<!\.)")
+_INDEX = "__index_level_0__"
 _MOST_NAMES = 40  # listed in a message
 _PLACEHOLDER = re.compile(r"nan|null|<na>|\\N|#?n/a|#(name\?|(value|ref|null|num|div/0)!)", re.IGNORECASE)
 _EXPONENT = re.compile(r"\d(?:[.,]\d+e\+?|e\+)\d{1,3}", re.IGNORECASE)  # not 12e45678, which is hexadecimal
@@ -57,7 +58,7 @@ def read_table(
     """
     data, wanted = read_bytes(path), [*expect, *optional]
     if data.startswith(b"PAR1"):
-        return _from_records(_parquet_records(data, path), expect, wanted, path)
+        return _from_records(_parquet_records(data, path, indexed=in_order), expect, wanted, path)
     if data.startswith(b"\xd0\xcf\x11\xe0"):
         raise MedreportError(f"{path} is an old or password-protected Excel file. Save it as .xlsx or .csv.")
     if data.startswith(b"PK\x03\x04"):
@@ -266,12 +267,16 @@ def _from_rows(rows: list[Row], top: Row, path: Path) -> pd.DataFrame:
     return _frame(columns, [number for number, _ in body])
 
 
-def _parquet_records(data: bytes, path: Path) -> list[tuple[int, Any]]:
+def _parquet_records(data: bytes, path: Path, *, indexed: bool) -> list[tuple[int, Any]]:
+    """With `indexed`, pandas' unnamed index is kept, since it shows rows that are out of order."""
     import pyarrow as pa
     import pyarrow.parquet as pq
 
     try:
-        return list(enumerate(pq.ParquetFile(pa.BufferReader(data)).read().to_pylist(), 1))
+        table = pq.ParquetFile(pa.BufferReader(data)).read()
+        if indexed and _INDEX in table.column_names:
+            table = table.rename_columns({_INDEX: "unnamed index"})
+        return list(enumerate(table.to_pylist(), 1))
     except (pa.ArrowException, OSError) as error:
         raise MedreportError(f"{path} is a damaged Parquet file. Copy or write it again.") from error
 
@@ -284,7 +289,7 @@ def _from_records(
     for number, record in records:
         if not isinstance(record, dict):
             raise MedreportError(f'{path}, row {number}: expected an object, as in {{"id": ...}}.')
-    names = dict.fromkeys(key for _, record in records for key in record if key != "__index_level_0__")
+    names = dict.fromkeys(key for _, record in records for key in record if key != _INDEX)
     for dotted in (name for accepted in wanted for name in accepted if "." in name and name not in names):
         if any(dotted.lower() in map(str.lower, dotted_names(record)) for _, record in records):
             names = {dotted: None} | names

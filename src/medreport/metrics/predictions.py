@@ -16,7 +16,7 @@ from medreport.data.readers import r2gen
 from medreport.data.tables import TRUTH, find_column, read_table, real_text
 from medreport.errors import MedreportError
 from medreport.files import digest
-from medreport.metrics.texts import ID_NAMES, Role, TextFile, check_aligned
+from medreport.metrics.texts import ID_NAMES, Role, TextFile, check_aligned, share_ids
 from medreport.settings import unknown
 
 log = logging.getLogger(__name__)
@@ -28,7 +28,10 @@ _ROLES = ("id", "reference", "prediction")
 _REFERENCE = ("reference", "references", "ground_truth", "target")
 _PREDICTION = ("prediction", "predictions", "hypothesis", "generated")
 _REPORT = ("reports", "report")
-_OTHER_REFERENCE = "ref refs gt gts gt_report ground_truths ground_truth_report reference_report true_report"
+_OTHER_REFERENCE = (
+    "ref refs gt gts gt_report ground_truths ground_truth_report reference_report true_report "
+    "gt_answer gpt4_answer"
+)
 _OTHER_PREDICTION = (
     "model_prediction pred preds hyp hyps hypotheses candidate predicted predicted_report pred_report "
     "generated_report generated_text"
@@ -83,6 +86,8 @@ def read_together(
         readers = [file for file in files if role == "id" or role in file.columns]
         if not any(find_column(file.table, [name]) for file in readers):
             raise MedreportError(f"{readers[0].path} has no column named {name!r}. {readers[0].listed()}")
+    if "id" not in columns and not any("caption" in file.columns.values() for file in files):
+        share_ids(files)
     for file in files:
         _settle_columns(file, columns)
     check_aligned(files)

@@ -83,18 +83,26 @@ class TextFile:
         path, names = self.path, [role.names for role in roles]
         if not header:
             return read_table(path, optional=[*names, ids], header=False, in_order=True)
+        flags = " ".join(f"--column {role.name}=NAME" for role in roles)
+        other = ", or a file of references with --references" * (len(roles) > 1)
+        advice = f"Name your own with {flags}{other}. If the first row is data, add --no-header."
         try:
-            return read_table(path, expect=names, optional=[ids], in_order=True)
+            table = read_table(path, expect=names, optional=[ids], in_order=True)
+            if find_column(table, ids) or not any(" " in name and name.endswith(_STOPS) for name in table):
+                return table
+            doubt = MedreportError(f"{path} has a sentence where its header should be. {advice}")
         except MissingColumnError as error:
-            flags = " ".join(f"--column {role.name}=NAME" for role in roles)
-            other = ", or a file of references with --references" * (len(roles) > 1)
-            doubt = MissingColumnError(
-                f"{error} Name your own with {flags}{other}. If the first row is data, add --no-header."
-            )
+            doubt = MissingColumnError(f"{error} {advice}")
+        except MedreportError as error:
+            if path.suffix.lower() != ".txt":  # there, a report with "impression" in it can pass for a header
+                raise
+            doubt = error
         try:
             table = read_table(path, header=False, in_order=True)
         except MedreportError:
             raise doubt from None
+        if len(roles) == 1 and table.head(1).to_numpy().tolist() in ([["0"]], [["", "0"]]):  # pandas' header
+            return table.iloc[1:].set_axis(["unnamed index", roles[0].usual[0]][-table.shape[1] :], axis=1)
         if len(roles) > 1 or list(table) != ["1"] or not any(table["1"]):
             raise doubt
         if _may_be_header([str(cell) for cell in table["1"] if cell], path):
@@ -144,7 +152,7 @@ def check_aligned(files: Sequence[TextFile]) -> None:
             "Give each study one row, and an empty prediction an empty one."
         )
     for file in files:
-        for name, cells in _possible_ids(file).items():
+        for name, cells in (_possible_ids(file) | _reordered(file, last)).items():
             if any(cells not in other.table.to_dict("list").values() for other in files):
                 raise MedreportError(
                     f"{file.path}: the column {name!r} may hold ids, so rows are not paired in order. "
@@ -164,6 +172,36 @@ def _possible_ids(file: TextFile) -> dict[str, list[str]]:
         and len(set(cells)) > max(1, len(cells) / 2)
         and cells not in counts
     }
+
+
+def _reordered(file: TextFile, other: TextFile) -> dict[str, list[str]]:
+    """Other columns that both files have, with the same values in another order."""
+    ours, theirs = (
+        each.table.drop(columns=list(each.columns.values())).to_dict("list") for each in (file, other)
+    )
+    return {
+        name: cells
+        for name, cells in ours.items()
+        if cells != theirs.get(name) and sorted(map(str, cells)) == sorted(map(str, theirs.get(name, ())))
+    }
+
+
+def share_ids(files: Sequence[TextFile]) -> None:
+    """A name for ids that every file has comes before each file's own first. Two such must agree."""
+    found = [[find_column(file.table, [name]) for file in files] for name in dict.fromkeys(ID_NAMES)]
+    shared = [columns for columns in found if all(columns)]
+    for file, column in zip(files, next(iter(shared), ()), strict=False):
+        file.id_column = column
+    for columns in shared[1:]:
+        cells = (
+            file.table[[file.id_column, column]].map(str) for file, column in zip(files, columns, strict=True)
+        )
+        first, *others = (each.groupby(each.columns[0])[each.columns[1]].agg(frozenset) for each in cells)
+        if any(not ids & other.get(key, ids) for other in others for key, ids in first.items()):
+            raise MedreportError(
+                f"The columns {shared[0][0]!r} and {columns[0]!r} pair the rows of {files[0].path} and "
+                f"{files[-1].path} differently. Name the study's id with --column id=NAME."
+            )
 
 
 def _may_be_header(texts: Sequence[str], path: Path) -> bool:

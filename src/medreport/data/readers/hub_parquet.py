@@ -6,6 +6,7 @@ import logging
 import re
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 from typing import IO, Any
 
@@ -15,7 +16,7 @@ import pyarrow.parquet as pq
 
 from medreport.data.archives import check_unpacked_size, unpack
 from medreport.data.readers import table
-from medreport.data.readers.base import Reading
+from medreport.data.readers.base import Reading, view_of
 from medreport.data.source import Source
 from medreport.data.splits import split_in
 from medreport.data.tables import MAX_TABLE_BYTES, find_column, read_table
@@ -60,12 +61,25 @@ def read(shards: list[Path], source: Source, unpacked: Path) -> Reading:
         frames.append((frame, _split(path)))
     _warn_of_missing(shards)
     embedded = _image_columns(shards[0])
-    usual = find_column(pd.DataFrame(columns=embedded), table.NAMES["image"])
-    if image := embedded[0] if len(embedded) == 1 else usual:
-        source = replace(source, columns={"image": image} | source.columns)  # type: ignore[arg-type]
-    reading = table.read_frame(shards[0] if len(shards) == 1 else home, table.stacked(frames), source)
+    rows, usual = table.stacked(frames), find_column(pd.DataFrame(columns=embedded), table.NAMES["image"])
+    views = [name for name in embedded if len(embedded) == 1 or name == usual or _is_view(name)]
+    if views and "image" not in source.columns:
+        if len(views) > 1:
+            if not find_column(rows, table.NAMES["view"]):
+                cells = rows[views].to_dict("records")
+                rows["view"] = [[view_of(name) for name in views for _ in each[name]] for each in cells]
+            rows[views[0]] = [list(chain(*each)) for each in rows[views].to_numpy()]
+        if others := [name for name in embedded if name not in views]:
+            log.warning("Columns of images that are not read: %s.", ", ".join(map(repr, others)))
+        source = replace(source, columns=source.columns | {"image": views[0]})
+        rows = rows.drop(columns=views[1:])
+    reading = table.read_frame(shards[0] if len(shards) == 1 else home, rows, source)
     reading.images = list(dict.fromkeys([shards[0].parent, home, Path(source.path or home)]))
     return reading
+
+
+def _is_view(column: str) -> bool:
+    return bool(view_of(column) or re.fullmatch(r"(?i)(image|img)_?\d", column))
 
 
 def _home(path: Path) -> Path:

@@ -93,10 +93,10 @@ def read_images(path: Path, source: Source, also: Sequence[str] = ()) -> Reading
     usual = [NAMES["id"], NAMES["image"], NAMES["view"]]
     names = [*usual, *([name] for name in (*source.columns.values(), *_WIDE))]
     wanted = {find_column(frame, each) for each in names}
-    frame = frame.assign(**{name: frame[column] for name in also if (column := find_column(frame, [name]))})
     if "indication" in also:
         indications = _indications(frame, source)
         frame = frame.assign(indication=[indications(row) for row in frame.to_dict("records")])
+    frame = frame.assign(**{name: frame[column] for name in also if (column := find_column(frame, [name]))})
     frame = frame[[column for column in frame if column in wanted or column in also]].assign(report="")
     columns: dict[Role, str] = {role: name for role, name in source.columns.items() if role != "indication"}
     return _Table(path, frame, replace(source, columns=columns)).reading()
@@ -228,7 +228,12 @@ class _Table:
         study.split = self._agreed("split", splits)
         study.date, study.time, order = (_first(rows, self.columns.get(r)) for r in ("date", "time", "order"))
         study.order = float(order) if re.fullmatch(r"-?\d+(\.\d+)?([eE]\+?\d+)?", order) else None
-        study.prior = next(filter(None, (self._id(n, row, "prior") for n, row in rows)), "")
+        try:
+            study.prior = next(filter(None, (self._id(n, row, "prior") for n, row in rows)), "")
+        except MedreportError:
+            log.warning(
+                "%s: a spreadsheet has rounded the ids of some priors, which are left empty.", self.path
+            )
         study.indication = next(filter(None, (self.indication(row) for _, row in rows)), "")
         study.extra = {key: _first(rows, column) for column, key in self.extra.items()}
         study.reports = self._study_reports(rows)

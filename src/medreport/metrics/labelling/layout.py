@@ -52,6 +52,7 @@ _CONTINUES = re.compile(
     r"(?i)(?:and|n?or|of|for|to|in|on|at|with|is|are|was|were|be|been|has|have|may|can|cannot|which|that|seen"
     r"|noted|identified|suggest\w*|concerning|suspicious|worrisome|consistent|compatible|versus|vs)\b"
 )
+_LIST_END = re.compile(r"\s*n?or ")
 _OPENS = re.compile(r"(?i)(?:there|small|large|mild|moderate|severe|stable|left|right|bilateral)\b")
 _SEEN = re.compile(r"(?i)(?<!ly )\b(?:seen|identified|evident)$")
 _NARROWEST, _WRAPPED = 30, 60  # characters: the least margin, and a line that any margin may have cut
@@ -82,7 +83,7 @@ def lines(report: str, is_header: Callable[[str], object] = lambda _: False) -> 
             found[-1] += f" {line}"
         elif last and not mark and _ANSWERED.fullmatch(line) and not _STOP.search(last[-1]):
             found[-1] += f" {line}"
-        elif last and not mark and not heading and _wraps(last, line, rows[at - 1], margin):
+        elif last and not mark and not heading and _wraps(last, line, rows[at - 1 : at + 2], margin):
             found[-1] += f" {line}"
             last = line
             continue
@@ -101,12 +102,13 @@ def lines(report: str, is_header: Callable[[str], object] = lambda _: False) -> 
     return found
 
 
-def _wraps(last: str, line: str, above: str, margin: int) -> bool:
+def _wraps(last: str, line: str, around: list[str], margin: int) -> bool:
     """Whether `line` carries on the sentence of `last`."""
     end, capital = last[-30:], _CAPITAL.match(line)
     if _FIELD.match(line) and (capital or ":" in last or not line[0].islower()):
         return False
-    if _UNFINISHED.search(end):
+    above, in_list = around[0], any(map(_LIST_END.match, around[1:]))
+    if _UNFINISHED.search(end) or (in_list and line[0].islower()):
         return True
     if capital or not above.strip():
         return False

@@ -6,6 +6,7 @@ from medreport.metrics.labelling.terms import FORWARD, JOINS, NOUNS, PLACES, REA
 
 _SIZES = {"large", "borderline", "normal"}
 _THINGS = {"structure", *PLACES} - {"zone"}
+_ANOTHER = {"word", "in", "the", "lung"}  # after "the heart is large", a comma has been lost
 # On words parted by single spaces, where 0.62 is "0 62".
 _RATIO = re.compile(
     r"\b(?:ctr|cardio ?thoracic (?:ratio|index))"
@@ -36,7 +37,7 @@ def measured(kinds: list[str], size: int) -> list[int]:
     """The places of the structures that a size word describes."""
     ahead = until(kinds[size + 1 : size + 7], {"with", "relative", "near", *JOINS, *VERBS, *FORWARD, *_SIZES})
     if "verb" in kinds[max(size - 2, 0) : size] and ahead[:1] not in (["structure"], ["definite"]):
-        ahead = until(ahead, {"word", "in"}) if "structure" in kinds[max(size - 4, 0) : size] else ahead
+        ahead = until(ahead, _ANOTHER) if "structure" in kinds[max(size - 4, 0) : size] else ahead
     if nouns := [at for at, kind in enumerate(ahead, size + 1) if kind in _THINGS or kind == "finding"]:
         if "finding" in kinds[nouns[0] : nouns[0] + 2]:  # "large mediastinal mass"
             return []
