@@ -10,7 +10,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from medreport.data.source import Source
-from medreport.data.tables import real_text
 from medreport.errors import MedreportError
 
 MAX_REPORT_CHARACTERS = 20_000
@@ -69,14 +68,6 @@ def pick(sections: str, findings: str, impression: str) -> list[str]:
     if len(texts) == 2 and texts[0][-1].isalnum():
         texts[0] += "."
     return [" ".join(texts)] if texts else []
-
-
-def indication_of(*texts: str) -> str:
-    """The first of `texts` that says anything, on one line."""
-    lines = (
-        unicodedata.normalize("NFC", " ".join(real_text(text).replace("\0", "").split())) for text in texts
-    )
-    return next((line for line in lines if not re.fullmatch(r"(?i)[\W_]*(none[\W_]*)?", line)), "")
 
 
 def view_of(text: str) -> str:

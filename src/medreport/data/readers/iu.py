@@ -3,7 +3,8 @@
 import re
 import unicodedata
 
-from medreport.data.readers.base import Study, indication_of, pick
+from medreport.data.readers.base import Study, pick
+from medreport.data.readers.table import indication_of
 
 
 def study_id(name: str) -> str:

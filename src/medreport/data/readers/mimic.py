@@ -17,13 +17,13 @@ from medreport.data.readers.base import (
     beside,
     check_report_size,
     chosen_sections,
-    indication_of,
     levels,
     pick,
     table_with,
     view_of,
 )
 from medreport.data.readers.chexpert_labels import add_labels
+from medreport.data.readers.table import indication_of
 from medreport.data.sections import parse_indication, parse_sections
 from medreport.data.source import Source
 from medreport.data.splits import checked_split

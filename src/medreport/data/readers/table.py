@@ -3,6 +3,7 @@
 import ast
 import logging
 import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -12,7 +13,7 @@ from typing import Any
 import pandas as pd
 
 from medreport.data.finder import IMAGE_SUFFIXES, without_suffix
-from medreport.data.readers.base import Reading, Study, chosen_sections, indication_of, pick, view_of
+from medreport.data.readers.base import Reading, Study, chosen_sections, pick, view_of
 from medreport.data.sections import parse_indication, parse_sections
 from medreport.data.source import Role, Source
 from medreport.data.splits import checked_split
@@ -107,6 +108,14 @@ def stacked(frames: Sequence[tuple[pd.DataFrame, str]]) -> pd.DataFrame:
     parts = [f.assign(split=split) if split and not find_column(f, ["split"]) else f for f, split in frames]
     whole = pd.concat(parts).astype(object).fillna("")
     return whole.set_axis(range(1, len(whole) + 1))
+
+
+def indication_of(*texts: str) -> str:
+    """The first of `texts` that says anything, on one line."""
+    lines = (
+        unicodedata.normalize("NFC", " ".join(real_text(text).replace("\0", "").split())) for text in texts
+    )
+    return next((line for line in lines if not re.fullmatch(r"(?i)[\W_]*(none[\W_]*)?", line)), "")
 
 
 def _indications(frame: pd.DataFrame, source: Source) -> Callable[[dict[str, Any]], str]:
