@@ -19,6 +19,9 @@ Step = Callable[[State, Tensor], Tensor]
 class Search:
     beam: Count = 3  # 1 is greedy
     length_penalty: NonNegative = 0.0  # the winner has the best log-probability / length ** this
+    image_weight: NonNegative = (
+        0.0  # of log p(word | image) - log p(word | no image), added to a word's score
+    )
 
 
 def beam_search(

@@ -79,7 +79,7 @@ def evaluate(folder: Path, source: Path, options: EvaluateOptions, cache: Path |
         if model.reads_report(recipe.model):
             notes.append("model: it reads the true report and no image, so its scores are a ceiling.")
         arguments = scored, recipe.train.views, recipe.train.search, cache, floors.BATCH
-        own = predict(model.to(device), *arguments)
+        own = predict(model.to(device), *arguments, likelihood=scoring.needs_likelihoods)
         if warning := collapse_warning(list(own["prediction"]), list(own["reference"])):
             log.warning("%s", warning)
 

@@ -12,7 +12,8 @@ from medreport.data.ranks import batch_mean
 from medreport.data.samples import Batch, Loader, Sample
 from medreport.data.tokenizer import Tokenizer
 from medreport.data.vocabulary import PAD, Vocabulary
-from medreport.decoding.search import Search, beam_search
+from medreport.decoding.contrast import Contrast
+from medreport.decoding.search import Search, Step, beam_search
 from medreport.errors import MedreportError
 from medreport.nn.layers import Dimensions
 from medreport.nn.state import State
@@ -164,8 +165,15 @@ class Method(nn.Module):
 
 
 def best_tokens(model: Method, batch: Batch, search: Search) -> list[list[int]]:
-    tokenizer, studies = model.vocabulary, len(batch.rows)
-    return beam_search(model, model.start(batch), studies, search, tokenizer.max_length, tokenizer=tokenizer)
+    tokenizer, state = model.vocabulary, model.start(batch)
+    step: Step = model
+    guide = None
+    if search.image_weight:
+        with model.vision.register_forward_hook(lambda _, images, features: features * 0):
+            state.twin = model.start(batch)
+        contrast = Contrast(model, search.image_weight, tokenizer.never_written)
+        step, guide = contrast.step, contrast.guide
+    return beam_search(step, state, len(batch.rows), search, tokenizer.max_length, guide, tokenizer)
 
 
 def word_vocabulary(model: Method) -> Vocabulary:

@@ -42,6 +42,7 @@ class Metric:
     as_written: ClassVar[bool] = False  # it reads texts that no protocol has touched
     needs_labeller: ClassVar[bool] = False  # it calls `labels`
     additive: ClassVar[bool] = True  # shuffles may be averaged as statistics, which is quicker than as scores
+    columns: ClassVar[tuple[str, ...]] = ()  # of the predictions, that it scores in place of their text
 
     def __init__(self, device: Any = "cpu", labels: Any = None) -> None:
         """`labels` takes reports, and gives (reports, classes) truth values."""
@@ -107,6 +108,7 @@ class Measure:
     additive: bool = True
     names: tuple[str, ...] = ()
     direction: int = 1
+    columns: tuple[str, ...] = ()  # if any, `statistics` takes their cells
 
     def headline(self, statistics: np.ndarray, weights: np.ndarray) -> Scores:
         """`formula`, for the scores that have a title."""

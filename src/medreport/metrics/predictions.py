@@ -16,6 +16,7 @@ from medreport.data.readers import r2gen
 from medreport.data.tables import TRUTH, find_column, read_table, real_text
 from medreport.errors import MedreportError
 from medreport.files import digest
+from medreport.metrics import likelihood
 from medreport.metrics.texts import ID_NAMES, Role, TextFile, check_aligned, share_ids
 from medreport.settings import unknown
 
@@ -131,6 +132,7 @@ def _joined(own: "_Studies", other: "_Studies", by: Sequence[str]) -> pd.DataFra
         columns["teacher_forced"] = own.texts("teacher_forced")
     if own.has("cut_off"):
         columns["cut_off"] = [bool(flag) for flag in own.flags("cut_off")]
+    columns |= {name: own.numbers(name) for name in likelihood.COLUMNS if name in own.table}
     if holder := next((each for each in (own, other) if each.has("normal")), None):
         columns["normal"] = pd.array(holder.flags("normal"), dtype="boolean")
     for name in by:
@@ -234,6 +236,12 @@ class _Studies:
                 )
             values.append(found.pop())
         return values
+
+    def numbers(self, name: str) -> list[float]:
+        values = pd.to_numeric(pd.Series(self.texts(name)), errors="coerce")
+        if odd := self.rows_where(values.isna()):
+            raise MedreportError(f"{self.path}, {_rows(odd)}: `{name}` must be a number.")
+        return values.tolist()
 
     def flags(self, name: str) -> list[bool | None]:
         words = [text.lower() for text in self.texts(name)]

@@ -7,6 +7,7 @@ from medreport.errors import MedreportError
 from medreport.metrics.base import Metric, snake_case
 from medreport.metrics.bertscore import BertScore
 from medreport.metrics.clinical import Clinical
+from medreport.metrics.likelihood import ImageGain, ImageMatch, Nll
 from medreport.metrics.meteor import MeteorScore
 from medreport.metrics.overlap import Bleu, Cider, RougeL, TokenF1
 from medreport.metrics.radgraph import RadGraphF1
@@ -22,6 +23,9 @@ METRICS: dict[str, type[Metric]] = {
     "token_f1": TokenF1,
     "bertscore": BertScore,
     "radgraph": RadGraphF1,
+    "nll": Nll,
+    "image_gain": ImageGain,
+    "image_match": ImageMatch,
 }
 DEFAULT = ("bleu", "meteor", "rouge_l", "cider", "clinical", "token_f1")
 ALWAYS = ("distinct", "repetitive", "cut_off", "studies")  # these describe the reports, whatever is scored

@@ -49,5 +49,9 @@ class Scoring:
             )
 
     @property
+    def needs_likelihoods(self) -> bool:
+        return any(get_metric(name).columns for name in self.metrics)
+
+    @property
     def needs_labeller(self) -> bool:
         return any(get_metric(name).needs_labeller for name in self.metrics)

@@ -22,6 +22,10 @@ class Objective:
         self.name, metric = score_name(name), get_metric(name)
         if metric.needs_labeller and labels is None:
             raise MedreportError(f"The score {name} needs a labeller, and the data set has none.")
+        if metric.columns:
+            raise MedreportError(
+                f"The score {name} comes from a model, and not from the texts that it wrote."
+            )
         self.metric = metric(device, labels)
 
     def whole(self, predictions: Sequence[str], references: References) -> float:

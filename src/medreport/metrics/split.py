@@ -116,9 +116,13 @@ class Split:
         measures = [measure for _, measure in self._measures()]
         measures += self._meteor.values() if aligner.finish() else []
         for measure in measures:
-            ours, theirs = (measure.statistics(self._predictions[run]) for run in (first, second))
-            for key, difference in self._resampler.difference(measure.headline, ours, theirs).items():
-                yield key[0], *difference
+            if {first, second} <= (found := self._statistics(measure)).keys():
+                for key, gap in self._resampler.difference(
+                    measure.headline, found[first], found[second]
+                ).items():
+                    yield key[0], *gap
+            elif found:
+                log.warning("%s is left out, since only one of the two files has it.", measure.names[0])
 
     def _measures(self) -> Iterator[tuple[list[str], Measure]]:
         """Each with the protocols that it holds for. One that reads texts as written holds for all."""
@@ -128,8 +132,20 @@ class Split:
                 if measure := self._prepared[protocols[0]].measure(metric):
                     yield protocols, measure
 
+    def _statistics(self, measure: Measure) -> dict[Run, np.ndarray]:
+        """Of the runs that have what it reads. A floor has no likelihoods."""
+        if not (columns := list(measure.columns)):
+            return {run: measure.statistics(texts) for run, texts in self._predictions.items()}
+        found = {run: frame[columns] for run, frame in self._runs.items() if set(columns) <= set(frame)}
+        if not found:
+            log.warning(
+                "%s is left out: it needs the likelihoods of a model that writes word by word.",
+                *measure.names,
+            )
+        return {run: measure.statistics(cells) for run, cells in found.items()}
+
     def _score(self, measure: Measure, shuffles: Sequence[np.ndarray]) -> Iterator[tuple[Run, Score]]:
-        statistics = {run: measure.statistics(texts) for run, texts in self._predictions.items()}
+        statistics = self._statistics(measure)
         for run, own in statistics.items():
             whole = self._resampler.bootstrap(measure.formula, own)
             scores = list(_with_intervals(whole))
@@ -137,7 +153,7 @@ class Split:
                 for subset, members in self._subsets.items():
                     part = self._resampler.bootstrap(measure.headline, own[members])
                     scores += _with_intervals(part, subset)
-                scores += self._against_shuffles(measure, run, own, shuffles)
+                scores += self._against_shuffles(measure, run, own, () if measure.columns else shuffles)
                 scores += self._exposure_bias(measure, run, whole)
                 baseline = (self._scoring.baseline or "", run[1])
                 if self._scoring.baseline and baseline in statistics and baseline != run:

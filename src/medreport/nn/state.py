@@ -35,6 +35,7 @@ class State:
     position: int = 0  # tokens read so far
     tree: Tree | None = None  # see `stepping`
     _copies: dict[Hashable, Tensor] = field(default_factory=dict)  # which nobody else holds
+    twin: "State | None" = field(default=None, kw_only=True)  # is reordered along with this one
 
     @contextmanager
     def stepping(self) -> Iterator[None]:
@@ -43,13 +44,15 @@ class State:
         Inside, `Attention.causal` keeps its keys in `tree`, and a hypothesis must stay with its study.
         """
         self.tree = Tree()
-        with torch.no_grad(), fixed_weights():
+        with torch.no_grad(), self.twin.stepping() if self.twin else fixed_weights():
             yield
 
     def keep_hypotheses(self, rows: Tensor) -> None:
         self.own = {key: value.index_select(0, rows) for key, value in self.own.items()}
         if self.tree:
             self.tree.keep_hypotheses(rows)
+        if self.twin:
+            self.twin.keep_hypotheses(rows)
 
     def keep_studies(self, rows: Tensor) -> None:
         self.shared = {
@@ -59,3 +62,5 @@ class State:
         if self.tree:
             self.tree.keep_studies(rows)
             self._copies = dict(self.shared)
+        if self.twin:
+            self.twin.keep_studies(rows)

@@ -192,6 +192,9 @@ def _check_layout(recipe: Recipe, source: Recipe) -> None:
 def _check_training(params: Params, recipe: Recipe, *, started: bool) -> None:
     train, method = recipe.train, get_method(recipe.method)
     check_rewards(train.scores)
+    for name in [*train.rewards, *[train.select] * (train.select not in ("nll", "reward"))]:
+        if get_metric(name).columns:
+            raise MedreportError(f"training cannot aim at {name}. Of the likelihoods, it can select on nll.")
     if train.rewards and not started:
         raise MedreportError("train.rewards fine-tune a trained model. Use `continued` or init_from.")
     if train.rewards and not searches_plainly(method):

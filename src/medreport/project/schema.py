@@ -87,7 +87,7 @@ class Params:
     continued_groups: tuple[tuple[Experiment, ...], ...] = ()
     trunk: Values | None = None
     train: Values | None = None
-    decode: dict[Literal["beam", "length_penalty"], Any] = field(default_factory=dict)
+    decode: dict[Literal["beam", "length_penalty", "image_weight"], Any] = field(default_factory=dict)
     scoring: Scoring = field(default_factory=Scoring)
     tables: Tables = field(default_factory=Tables)
     page: Page = field(default_factory=Page)

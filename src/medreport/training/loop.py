@@ -18,6 +18,7 @@ from medreport.errors import NonFiniteLossError
 from medreport.methods.base import Course, Epoch, Method
 from medreport.metrics.diversity import diversity
 from medreport.training.checkpoints import History, Progress, changing_weights, plain
+from medreport.training.likelihood import nats, words
 from medreport.training.optimiser import rate_factor
 from medreport.training.recipe import Training
 from medreport.training.rewards import make_reward
@@ -115,9 +116,7 @@ class Trainer:
     def _beats_best(self, score: float) -> bool:
         """An undefined score is the worst."""
         best = self.progress.history[self.progress.best_epoch - 1][self.train.watched]
-        return math.isfinite(score) and (
-            not math.isfinite(best) or self.course.direction * (score - best) > 0
-        )
+        return math.isfinite(score) and (not math.isfinite(best) or self.train.direction * (score - best) > 0)
 
     def _epoch(self, number: int, total: int, pretraining: bool) -> dict[str, float]:
         # All chance in an epoch comes from the seed and the epoch's number, so a resume repeats it exactly.
@@ -169,7 +168,12 @@ class Trainer:
         texts = [report.text for report in reports]
         if self.reward:
             row["val_reward"] = float(self.reward(reports, course.validation.samples).mean())
-        if self.train.select != "reward":
+        if self.train.select == "nll":
+            loader = course.validation
+            row["val_nll"] = float(
+                nats(model, loader, course.decode_batch).sum() / words(model, loader).sum()
+            )
+        elif self.train.select != "reward":
             row[self.train.watched] = course.score(texts)
         shares = diversity(texts, [report.cut_off for report in reports])
         row.update({f"val_{name}": share for name, share in shares.items()})

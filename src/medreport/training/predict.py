@@ -11,14 +11,23 @@ from medreport.data.samples import Batch, Views
 from medreport.decoding.search import Search
 from medreport.methods.base import Method
 from medreport.training.inputs import loader_for
+from medreport.training.likelihood import likelihoods
 
 
 @torch.no_grad()
 def predict(
-    model: Method, studies: pd.DataFrame, views: Views, search: Search, cache: Path, batch_size: int
+    model: Method,
+    studies: pd.DataFrame,
+    views: Views,
+    search: Search,
+    cache: Path,
+    batch_size: int,
+    *,
+    likelihood: bool = False,
 ) -> pd.DataFrame:
     """`id`, `reference`, `prediction`, `cut_off` and, if the model `searches_plainly`, `teacher_forced`.
 
+    With `likelihood`, such a model's table also has the columns of the likelihood metrics.
     `attrs["seconds"]` is the time that writing took, from features or pixels in memory.
     """
     batches = loader_for(model.eval(), studies, views, cache, batch_size, training=False)
@@ -33,6 +42,8 @@ def predict(
     table = pd.DataFrame(reports, columns=["prediction", "cut_off"])
     table.insert(0, "id", list(studies["id"]))
     table.insert(1, "reference", [list(sample.references) for sample in batches.samples])
+    if likelihood and word_by_word:
+        table = table.join(likelihoods(model, batches, list(studies["id"]), list(studies["patient"])))
     table.attrs["seconds"] = seconds
     return table.assign(teacher_forced=forced) if word_by_word else table
 

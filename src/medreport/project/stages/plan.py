@@ -40,7 +40,7 @@ def run() -> None:
 
     used = (score for name in params.experiments for score in params.recipe(name).train.scores)
     for metric in dict.fromkeys(map(get_metric, [*used, *params.scoring.metrics])):
-        if not metric.needs_labeller and metric is not MeteorScore:  # now, and not after hours of training
+        if not (metric.needs_labeller or metric.columns or metric is MeteorScore):  # now, not after training
             texts = ["no effusion", "a small effusion"]
             measure = metric().measure(References([[text] for text in texts], texts))
             measure.formula(measure.statistics(texts), np.ones((1, len(texts))))
@@ -97,7 +97,8 @@ def _plans(params: Params, layout: Layout) -> dict[str, Values]:
         },
         "vocab": text,
         "features": {"trunks": trunks},
-        "predict": {**runs, "splits": params.scoring.splits, "decode": params.decode},
+        "predict": {**runs, "splits": params.scoring.splits, "decode": params.decode}
+        | {"likelihood": params.scoring.needs_likelihoods},
         "score": {**runs, **text, "labeller": data.labeller, "scoring": asdict(params.scoring)},
         "track": {
             **about,

@@ -23,7 +23,7 @@ def run(layout: Layout) -> None:
         # Only now is the run safely recorded: a kill just after training still finds its checkpoint.
         (layout.checkpoints / record["checkpoint"]).unlink(missing_ok=True)
         weights = file_digest(folder / "model" / "weights.safetensors")
-        key = digest([record["fingerprint"], weights, plan["decode"], plan["code"]])
+        key = digest([record["fingerprint"], weights, plan["decode"], plan["likelihood"], plan["code"]])
         for split in plan["splits"]:
             out = layout.prediction(experiment, seed, split)
             stamp = out.with_suffix(".stamp")
@@ -33,9 +33,8 @@ def run(layout: Layout) -> None:
                 model, recipe = load_model(folder / "model")
             search = replace(recipe.train.search, **plan["decode"])
             part = studies[studies["split"] == split]
-            table = predict(
-                model.to(device), part, recipe.train.views, search, layout.cache, hardware.decode_batch
-            )
+            reading = part, recipe.train.views, search, layout.cache, hardware.decode_batch
+            table = predict(model.to(device), *reading, likelihood=plan["likelihood"])
             cost = {
                 "parameters": sum(p.numel() for p in model.parameters()),
                 "seconds": table.attrs.pop("seconds") / len(table),
