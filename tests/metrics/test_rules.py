@@ -3,8 +3,10 @@
 import re
 import textwrap
 import time
+from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -320,3 +322,12 @@ def test_a_phrase_with_two_meanings_is_refused():
 def test_text_that_has_lost_its_commas_or_gained_blank_lines(report, observation, expected):
     labeller = RuleLabeller()
     assert labeller(report)[0, labeller.classes.index(observation)] == expected
+
+
+def test_nine_in_ten_sentences_that_the_rules_were_not_written_for():
+    """Model-labelled. Once a rule is written for one of them, measure on a fresh set."""
+    rows, labeller = pd.read_csv(Path(__file__).with_name("unseen_sentences.csv")), RuleLabeller()
+    found = labeller(list(rows["report"]))[rows.index, rows["observation"].map(labeller.classes.index)]
+    words = pd.Series(found).map({1: "positive", 0: "negative", -1: "uncertain"}).fillna("absent")
+    right = (words == rows["expected"]) | ((rows["expected"] == "not_positive") & (words != "positive"))
+    assert right.mean() >= 0.9
