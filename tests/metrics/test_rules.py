@@ -315,6 +315,7 @@ def test_a_phrase_with_two_meanings_is_refused():
     [
         ("No sign of pneumonia, effusion\n \n or pneumothorax.", "Pneumothorax", 0),
         ("No focal consolidation\npleural effusion\nor pneumothorax", "Pleural Effusion", 0),
+        ("\x1b[32mPneumothorax: No\x1b[0m", "Pneumothorax", 0),
         ("the heart is large the pulmonary vessels are engorged .", "Cardiomegaly", 1),
         ("the heart is enlarged pulmonary vascularity is normal .", "Cardiomegaly", 1),
     ],

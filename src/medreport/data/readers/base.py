@@ -65,7 +65,7 @@ def pick(sections: str, findings: str, impression: str) -> list[str]:
     """A study's `reports`: its chosen sections as one text, or nothing if they are empty."""
     parts = {"findings": [findings], "impression": [impression], "both": [findings, impression]}[sections]
     texts = [part.strip() for part in parts if part.strip()]
-    if len(texts) == 2 and texts[0][-1].isalnum():
+    if len(texts) == 2 and unicodedata.normalize("NFC", texts[0])[-1].isalnum():
         texts[0] += "."
     return [" ".join(texts)] if texts else []
 

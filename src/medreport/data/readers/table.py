@@ -299,9 +299,12 @@ class _Table:
         if len(rows) == 1:
             return reports[0][1]
         described: dict[str, tuple[int, set[str]]] = {}
+        first: dict[str, str] = {}  # of the texts that differ only in their spacing
         for number, texts, images in reports:
             for text in texts:
-                described.setdefault(text, (number, set()))[1].update(images)
+                described.setdefault(first.setdefault(" ".join(text.split()), text), (number, set()))[
+                    1
+                ].update(images)
         self._agreed("report and image", [(n, "\0".join(sorted(names))) for n, names in described.values()])
         return list(described)
 

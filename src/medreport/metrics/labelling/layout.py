@@ -10,7 +10,7 @@ _ANSWER = r"(?:yes|no|none|nil|absent|present|negative|positive)"
 _MARKUP = [
     (re.compile(pattern, re.IGNORECASE | re.MULTILINE), plain)
     for pattern, plain in (
-        (r"\xad[ \r]{0,2}\n ?|[\xad\u200b-\u200f\u2060\ufeff\ufe0f]", ""),
+        (r"\xad[ \r]{0,2}\n ?|[\xad\u200b-\u200f\u2060\ufeff\ufe0f]|\x1b\[[\d;]{0,20}m", ""),
         (r"<br ?/?>|\\\.br\\|(?:\\r)?\\n|_x000d_\n?|\r\n?", "\n"),
         (r"</t[dh]>", " | "),
         (r"</?(?:b|i|u|em|strong|span|font|t[dh])(?: [^<>]{0,200})?>", ""),
