@@ -7,6 +7,8 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
+from medreport.commands.options import named_values
+
 app = typer.Typer()
 
 _Text = str | None
@@ -44,12 +46,9 @@ def ingest(
     options = dict(locals())
     from medreport.data.ingest import ingest as run
     from medreport.data.source import Source
-    from medreport.errors import MedreportError
     from medreport.settings import build
 
-    if any("=" not in pair for pair in column or ()):
-        raise MedreportError("Write --column as ROLE=NAME, as in --column report=Befund.")
-    columns = dict(pair.split("=", 1) for pair in column or ())
+    columns = named_values(column, "Write --column as ROLE=NAME, as in --column report=Befund.")
     values = options | {"path": source, "format": layout, "columns": columns}
     given = {field.name: values[field.name] for field in fields(Source) if values.get(field.name) is not None}
     print(run(build(Source, given, "ingest"), out))

@@ -11,6 +11,7 @@ import typer
 from typer import Argument, Option
 
 from medreport.commands import scores
+from medreport.commands.options import named_values
 from medreport.errors import MedreportError, printable
 
 if TYPE_CHECKING:
@@ -61,9 +62,8 @@ def generate(
         raise MedreportError(
             "--view is for one study's images, as is --context, and --images and --column are for a table."
         )
-    columns, known = (dict(pair.partition("=")[::2] for pair in each or ()) for each in (column, context))
-    if not all("=" in pair for pair in context or ()):
-        raise MedreportError("Write --context as NAME=TEXT.")
+    columns = dict(pair.partition("=")[::2] for pair in column or ())
+    known = named_values(context, "Write --context as NAME=TEXT.")
     if many:
         studies = list_studies(paths[0], images, columns)
     else:

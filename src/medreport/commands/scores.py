@@ -9,6 +9,7 @@ from typing import Annotated, Any
 
 import typer
 
+from medreport.commands.options import named_values
 from medreport.errors import MedreportError, printable
 
 app = typer.Typer()
@@ -153,9 +154,7 @@ def _options(options: dict[str, Any]) -> Any:
 
 
 def _columns(pairs: Sequence[str] | None) -> dict[str, str]:
-    if any("=" not in pair for pair in pairs or ()):
-        raise MedreportError("Write --column as ROLE=NAME, as in --column prediction=output.")
-    return dict(pair.split("=", 1) for pair in pairs or ())
+    return named_values(pairs, "Write --column as ROLE=NAME, as in --column prediction=output.")
 
 
 def _plain_scores(rows: Sequence[dict[str, Any]], by: Sequence[str]) -> dict[str, float]:

@@ -31,7 +31,8 @@ class Candidate:
         self.settings, self.seed = retrain_settings(values), values["seeds"][0]
         self.uncertain = values["scoring"]["uncertain"]
         self.layout = Layout(values["dataset"])
-        self.about, self.labeller = self.layout.plan("track"), self.layout.plan("check")["labeller"]
+        self.about, self._checked = self.layout.plan("track"), self.layout.plan("check")
+        self.labeller = self._checked["labeller"]
         self.studies = read_studies(self.layout.studies)
         self.registry = Registry(home(), str(self.settings.model))
         self.key = self._key()
@@ -87,7 +88,7 @@ class Candidate:
         layout, names = self.layout, sorted(row["name"] for row in self.about["rows"])
         used = self.studies[self.studies["split"] != "test"].sort_values("id")
         columns = ["id", "patient", "split", "image_digests", "views", "reports", "normal"]
-        columns += [name for name in used if name in self.layout.plan("check")["context"]]
+        columns += [name for name in used if name in self._checked["context"]]
         labeller = labeller_file(self.labeller)
         return digest(
             [
