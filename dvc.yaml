@@ -112,6 +112,7 @@ stages:
       - data/${item.data}/predictions
     outs:
       - reports/${item.data}/results.csv: {cache: false}
+      - reports/${item.data}/gaps.csv: {cache: false}
 
   track:
     matrix: {data: ["${dataset}"]}
@@ -131,7 +132,9 @@ stages:
       - data/${item.data}/runs
       - data/${item.data}/predictions
       - reports/${item.data}/results.csv
+      - reports/${item.data}/gaps.csv
     outs:
+      - reports/${item.data}/claims.csv: {cache: false}
       - reports/${item.data}/tables: {cache: false, persist: true}
       - reports/${item.data}/curves.csv: {cache: false, persist: true}
     metrics:

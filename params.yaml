@@ -3,6 +3,7 @@ dataset: demo  # one of `datasets`
 size: tiny     # one of `sizes`
 seeds: [0]     # always a list; the papers' protocol is [0, 1, 2]
 repeat: {experiments: [], seeds: []}  # further seeds for some experiments only
+folds: 0       # 5 also cross-validates every experiment, outside the test split
 
 datasets:
   demo: {studies: 1000, max_length: 48, labeller: rules}  # synthetic chest phantoms, drawn here
@@ -21,6 +22,7 @@ datasets:
 scoring:
   splits: [val, test]
   protocols: [strict, r2gen]
+  metrics: [bleu, meteor, rouge_l, cider, clinical, token_f1, nll, image_gain, image_match]
   baseline: baseline  # the experiment that the others are tested against
 tables: {split: null, protocol: strict, digits: 3}  # null: test where it is scored
 hardware: {device: auto, threads: null}
@@ -29,18 +31,18 @@ retrain: {experiment: token_mixer, cron: "0 2 * * 0", timezone: UTC}  # `python 
 # These three apply to every experiment, over its size's values.
 trunk: {}   # as in {fine_tune: true}
 train: {}   # as in {epochs: 10, select: cider}
-decode: {}  # as in {beam: 5}; for the scored reports only, so it retrains nothing
+decode: {}  # as in {beam: 5}; for the scored reports and the saved models, and it retrains nothing
 
 sizes:
   tiny:
     trunk: {name: tiny, image_size: 56}
     model: {width: 48, heads: 2, layers: 2, feed_forward: 96, encoder_layers: 1, encoder_feed_forward: 96, dropout: 0.0}
-    train: {epochs: 12, batch_size: 16, lr: 0.003, trunk_lr: 0.001, clip: 1.0, schedule: cosine, patience: 1.0}
+    train: {epochs: 24, batch_size: 16, lr: 0.003, trunk_lr: 0.001, clip: 1.0, schedule: cosine, patience: 1.0, select: nll}
     methods:
       token_mixer: {model: {prompt_dropout: 0.1}}
       jima:
-        model: {pretraining_epochs: 3, alpha: 0.02, max_memory_weights: 0, bottleneck: 32}
-        train: {epochs: 6, lr: 0.004}
+        model: {pretraining_epochs: 6, alpha: 0.02, max_memory_weights: 0, bottleneck: 32}
+        train: {epochs: 18, lr: 0.004}
       grounded: {model: {prompt_dropout: 0.1, penalty: 0.03, guidance: 0.5, word_cost: 1.0}}
       r2gen: {model: {patch_dropout: 0.0}}
       wcl: {model: {projection: 24}, train: {epochs: 3, lr: 0.001}}
@@ -52,11 +54,11 @@ sizes:
   small:
     trunk: {name: facebook/dinov2-small}
     model: {width: 128, heads: 4, layers: 3, feed_forward: 256, encoder_layers: 1, encoder_feed_forward: 256, dropout: 0.1}
-    train: {epochs: 16, batch_size: 32, lr: 0.002, clip: 1.0, schedule: cosine, patience: 1.0, search: {length_penalty: 1.0}}
+    train: {epochs: 16, batch_size: 32, lr: 0.002, clip: 1.0, schedule: cosine, patience: 1.0, select: nll, search: {length_penalty: 1.0}}
     methods:
       jima:
         model: {pretraining_epochs: 6, alpha: 0.003, max_memory_weights: 0, bottleneck: 64}
-        train: {epochs: 6}
+        train: {epochs: 10}
       grounded: {model: {layers: 2}, train: {epochs: 20, lr: 0.003, search: {beam: 6, length_penalty: 0.0}}}
       r2gen: {model: {patch_dropout: 0.1}}
       wcl: {model: {projection: 64}, train: {epochs: 4, lr: 5.0e-4}}
@@ -194,3 +196,22 @@ experiments:
 
 # Runs that start from one of those: *peers_continued, or a list of your own (see docs/peers.md).
 continued: []
+
+# That `a` is better than `b`. Each gets a verdict if both run, with two seeds or more. See docs/experiments.md.
+claims:
+  - &claim
+    table: table4
+    a: token_mixer
+    b: baseline
+    metric: [nll, image_gain, bleu4]
+    margin: {nll: 1%, image_gain: 20%, bleu4: 10%}  # a smaller gain does not matter
+  - {<<: *claim, a: tailored_decoder}
+  - {<<: *claim, a: alternative_training}
+  - {<<: *claim, table: table5, b: tm_v_or_t}
+  - {<<: *claim, table: table5, b: tm_v_plus_t}
+  - {<<: *claim, table: table5, b: tm_mixed_only}
+  - {<<: *claim, table: table5, b: tm_lambda_0}
+  - {<<: *claim, table: table5, b: tm_lambda_100}
+  - {<<: *claim, table: jima, a: jima, b: jima_no_task1}
+  - {<<: *claim, table: jima, a: jima, b: jima_no_task2}
+  - {<<: *claim, table: jima, a: jima, b: jima_no_task3}

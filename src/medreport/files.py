@@ -11,6 +11,8 @@ from typing import Any
 
 from medreport.errors import MedreportError
 
+DECODE = "decode.json"  # in a model folder; it is no part of training, so no fingerprint counts it
+
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:

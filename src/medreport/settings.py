@@ -65,6 +65,15 @@ def build(cls: type[T], values: object, where: str) -> T:
         raise MedreportError(f"{where}: {error}") from None
 
 
+def fits(kind: Any, value: object) -> bool:
+    """Whether a field with this annotation would take the value."""
+    try:
+        _check(kind, value, "")
+    except MedreportError:
+        return False
+    return True
+
+
 def _check(kind: Any, value: Any, where: str) -> Any:
     origin, args = get_origin(kind), get_args(kind)
     if kind is Any:

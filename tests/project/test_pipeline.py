@@ -23,6 +23,7 @@ def project(tmp_path_factory):
     project = Project(tmp_path_factory.mktemp("pipeline") / "my project")
     project.keep("constant", "token_mixer")
     project.edit({"datasets.demo.studies": 48, "scoring": QUICK, "page.cases": 1})
+    project.edit({"sizes.tiny.train.epochs": 12, "sizes.tiny.train.select": "bleu4"})
     for setting in (("user.name", "Test"), ("user.email", "test@example.com")):
         project.run("git", "config", *setting)
     project.run("git", "add", ".")
@@ -102,6 +103,26 @@ def test_an_edit_reruns_one_experiment_and_a_restored_run_appears_once(project):
     assert stages_run(project.repro()) == ["plan", *AFTER_TRAINING]
     (restored,) = project.runs(dataset="demo", experiment="token_mixer", current="true")
     assert (restored.data.metrics["epoch"], len(project.runs(dataset="demo"))) == (12, 3)
+
+
+def test_a_grid_is_trained_and_scored_alone_and_a_further_value_trains_alone(spare):
+    grid = {"method": "token_mixer", "train": {"epochs": 1, "lr": [0.001, 0.002]}}
+    spare.edit({"experiments.sweep": grid, "experiments.token_mixer.train": {"epochs": 2}})
+    results = (spare.folder / "reports/demo/results.csv").read_bytes()
+    output = spare.run("medreport", "train", "sweep")
+    assert stages_run(output) == ["plan", "features", "train sweep 0"]
+    assert "Grid sweep: the winner is train.lr" in output
+    assert set(pd.read_csv(spare.folder / "reports/demo/alone/results.csv")["split"]) == {"val"}
+    assert (spare.folder / "reports/demo/results.csv").read_bytes() == results
+
+    spare.edit({"experiments.sweep.train.lr": [0.001, 0.002, 0.003], "experiments.token_mixer.train": {}})
+    spare.edit({"decode.beam": 1})
+    output = spare.repro()
+    assert stages_run(output) == ["plan", "features", "train sweep 0", *AFTER_TRAINING]
+    assert (output.count("Resuming after epoch 1"), output.count("Training epoch 1 of 1")) == (2, 1)
+    assert len(spare.runs(current="true")) == 5
+    assert '"beam": 1' in (spare.folder / "data/demo/runs/token_mixer/0/model/decode.json").read_text()
+    assert "up to date" in spare.run("dvc", "status")
 
 
 def test_a_killed_run_resumes_to_the_same_weights_as_one_mlflow_run(spare):

@@ -18,6 +18,8 @@ from medreport.data.vocabulary import Vocabulary
 from medreport.errors import MedreportError
 from medreport.metrics.results import read_results
 from medreport.models import load, locate
+from medreport.project.layout import Layout
+from medreport.project.stages import score
 
 pytestmark = pytest.mark.usefixtures("project")
 
@@ -121,7 +123,7 @@ def test_results_read_whole_and_draw_tables():
     assert list(curve["loss"]) == pytest.approx(list(history["loss"]), abs=1e-5)
 
 
-def test_stored_predictions_get_their_scores_and_signatures():
+def test_stored_predictions_get_their_scores_and_signatures(monkeypatch):
     def results():
         key = ["experiment", "seed", "split", "protocol", "subset", "class", "metric"]
         frame = read_results(REPORTS / "results.csv").set_index(key)
@@ -130,6 +132,15 @@ def test_stored_predictions_get_their_scores_and_signatures():
 
     stored = results()
     (REPORTS / "results.csv").unlink()
+    stages("score")
+    scores = stored.loc[
+        ~stored.index.get_level_values("metric").str.contains("_p_vs_"), ["value", "signature"]
+    ]
+    pd.testing.assert_frame_equal(results().loc[scores.index, scores.columns], scores, rtol=1e-6)
+
+    # The release took one patient's studies as independent. Nothing else may move an interval or a p.
+    studies = score.read_studies(Layout("phantoms").studies)
+    monkeypatch.setattr(score, "read_studies", lambda path: studies.assign(patient=studies["id"]))
     stages("score")
     pd.testing.assert_frame_equal(results().loc[stored.index, stored.columns], stored, rtol=1e-6)
 

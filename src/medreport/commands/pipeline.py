@@ -1,4 +1,4 @@
-"""Commands of a project folder: `init`, `ui`, and the stages that `dvc.yaml` calls."""
+"""Commands of a project folder: `init`, `train`, `ui`, and the stages that `dvc.yaml` calls."""
 
 import importlib
 from pathlib import Path
@@ -31,6 +31,14 @@ def init(folder: Annotated[Path, typer.Argument(metavar="DIR")]) -> None:
 
     init_project(folder)
     print(f"Made {folder}. Edit params.yaml there if you like, commit the files, and run `dvc repro`.")
+
+
+@app.command("train")
+def train_alone(experiments: Annotated[list[str], typer.Argument(metavar="EXPERIMENT...")]) -> None:
+    """Train only these experiments of params.yaml, and score them on validation."""
+    from medreport.project.alone import train_alone
+
+    train_alone(experiments)
 
 
 @app.command()

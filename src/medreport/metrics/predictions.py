@@ -29,6 +29,7 @@ _ROLES = ("id", "reference", "prediction")
 _REFERENCE = ("reference", "references", "ground_truth", "target")
 _PREDICTION = ("prediction", "predictions", "hypothesis", "generated")
 _REPORT = ("reports", "report")
+_PATIENT = ("patient", "patient_id", "subject_id")
 _OTHER_REFERENCE = (
     "ref refs gt gts gt_report ground_truths ground_truth_report reference_report true_report "
     "gt_answer gpt4_answer"
@@ -56,7 +57,7 @@ def read_predictions(
 ) -> pd.DataFrame:
     """One row per study, sorted by id: `id`, `file row`, `reference` (a list) and `prediction`.
 
-    `normal`, `cut_off`, `teacher_forced` and the columns `by` come along where a file has them.
+    `patient`, `normal`, `cut_off`, `teacher_forced` and the columns `by` come along where a file has them.
     With `references`, the references are read from that file and joined by id, or by row if neither has ids.
     `columns` gives a file's own name for `id`, `reference` or `prediction`.
     `header=False` says that the first row of each file is data.
@@ -140,6 +141,9 @@ def _joined(own: "_Studies", other: "_Studies", by: Sequence[str]) -> pd.DataFra
         if holder is None:
             raise unknown("column to score by:", name, dict.fromkeys([*own.table, *other.table]))
         columns.setdefault(name, holder.texts(name))
+    for patients in (each.texts(name) for each in (own, other) for name in _PATIENT if each.has(name)):
+        unnamed = (f"\0{study}" for study in columns["id"])  # each is a patient of its own
+        columns.setdefault("patient", [name or lone for name, lone in zip(patients, unnamed, strict=True)])
     if empty := own.rows_where(not text for text in columns["prediction"]):
         count = f"{len(empty)} of {len(own.rows)}"
         log.warning("%s: %s predictions are empty and match nothing (%s).", path, count, _rows(empty))

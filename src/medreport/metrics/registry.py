@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Iterable
 
 from medreport.errors import MedreportError
-from medreport.metrics.base import Metric, snake_case
+from medreport.metrics.base import Metric, direction, snake_case
 from medreport.metrics.bertscore import BertScore
 from medreport.metrics.clinical import Clinical
 from medreport.metrics.likelihood import ImageGain, ImageMatch, Nll
@@ -71,3 +71,9 @@ def titles(names: Iterable[str]) -> dict[str, str]:
     """The headline scores of these metrics: the default ones' first, in the order of the papers' tables."""
     metrics = map(get_metric, sorted(names, key=lambda name: [*DEFAULT, name].index(name)))
     return {score: title for metric in metrics for score, title in metric.titles().items()}
+
+
+def directions(names: Iterable[str]) -> dict[str, int]:
+    """For the headline scores of these metrics, and exposure bias: -1 if lower is better, otherwise 1."""
+    found = {score: direction(metric) for metric in map(get_metric, names) for score in metric.titles()}
+    return found | {"exposure_bias_bleu4": -1, "exposure_bias_cider": -1}

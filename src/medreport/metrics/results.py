@@ -1,6 +1,6 @@
 """Scores every run of a data set into results.csv, from which all tables are drawn."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 
 import pandas as pd
@@ -43,25 +43,40 @@ def score_runs(
 
     Only the splits in `scoring.splits` are scored. The runs of a split must cover the same studies.
     """
+    scored = {key: frame for key, frame in predictions.items() if key[2] in scoring.splits}
+    splits = make_splits(scored, studies, scoring, labeller, r2gen_max_length, r2gen_min_count)
+    return score_splits(splits, scoring)
+
+
+def make_splits(
+    predictions: Mapping[tuple[str, int, str], pd.DataFrame],
+    studies: pd.DataFrame,
+    scoring: Scoring,
+    labeller: str,
+    r2gen_max_length: int,
+    r2gen_min_count: int,
+    keep: Collection[str] = (),
+) -> dict[str, Split]:
+    """One for each split that has predictions, ready to be scored."""
     reports = [report for each in studies.loc[studies["split"] == "train", "reports"] for report in each]
     training = TrainingReports(reports, r2gen_max_length, r2gen_min_count)
     reader = get_labeller(labeller) if scoring.needs_labeller else None
     splits: dict[str, Split] = {}
     references = []
-    for name in scoring.splits:
+    for name in dict.fromkeys([*scoring.splits, *(key[2] for key in predictions)]):
         runs = {key[:2]: _by_id(frame) for key, frame in predictions.items() if key[2] == name and len(frame)}
         if runs:
             scored = _shared_studies(runs, studies, name)
             references += [report for each in scored["reference"] for report in each]
             sections = studies.attrs.get("sections") or "unstated"
-            splits[name] = Split(scored, runs, scoring, reader, training, sections)
+            splits[name] = Split(scored, runs, scoring, reader, training, sections, keep)
     if not splits:
         raise MedreportError(
             f"There are no predictions for the splits to score: {', '.join(scoring.splits)}."
         )
     if reader:
         check_recognises(reader, references)
-    return score_splits(splits, scoring)
+    return splits
 
 
 def score_splits(splits: Mapping[str, Split], scoring: Scoring) -> pd.DataFrame:

@@ -1,9 +1,10 @@
 """Scores every run of one split: subsets, intervals, shuffled floors, paired tests and exposure bias."""
 
 import logging
-from collections.abc import Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import cache, cached_property
-from itertools import chain
+from itertools import chain, product
 from typing import NamedTuple
 
 import numpy as np
@@ -44,7 +45,10 @@ class Score(NamedTuple):
 
 
 class Split:
-    """`studies` has `id`, `reference`, perhaps `normal`, and the `by` columns. Each run is in its order."""
+    """`studies` has `id`, `reference`, perhaps `patient` and `normal`, and the `by` columns.
+
+    Each run is in its order. Scoring fills `draws` with the resampled scores of the metrics in `keep`.
+    """
 
     def __init__(
         self,
@@ -54,7 +58,11 @@ class Split:
         labeller: Labeller | None,
         training: TrainingReports,
         sections: str,
+        keep: Collection[str] = (),
     ) -> None:
+        self._keep = keep
+        # By protocol, subset, class and metric; then by experiment and seed.
+        self.draws: dict[tuple[str, ...], dict[str, dict[int, np.ndarray]]] = defaultdict(dict)
         self._studies, self._runs, self._scoring = studies, runs, scoring
         self._labeller, self._training, self._sections = labeller, training, sections
         self._references = [list(each) for each in studies["reference"]]
@@ -63,7 +71,8 @@ class Split:
             run: list(frame["teacher_forced"]) for run, frame in runs.items() if "teacher_forced" in frame
         }
         self._groups = _groups(studies, scoring.by)
-        self._resampler = Resampler(scoring.resamples, scoring.seed)
+        self._resamplers: dict[str, Resampler] = {}
+        self._resampler = self._resampler_of("all")
         self._shuffles = self._resampler.shuffles(len(studies), scoring.shuffles)
         written = list(chain(*self._predictions.values(), *self._forced.values()))
         self._prepared: dict[str, Prepared] = {
@@ -94,6 +103,17 @@ class Split:
         }
         return "|".join(f"{key}:{str(value).replace('|', '/')}" for key, value in parts.items())
 
+    def patients(self, subset: str = "all") -> np.ndarray:
+        """Each study's, numbered from 0. Without such a column, every study has its own."""
+        known = self._studies.get("patient", self._studies["id"]).to_numpy()
+        return pd.factorize(known if subset == "all" else known[self._subsets[subset]])[0]
+
+    def _resampler_of(self, subset: str) -> Resampler:
+        if subset not in self._resamplers:
+            scoring = self._scoring
+            self._resamplers[subset] = Resampler(scoring.resamples, scoring.seed, self.patients(subset))
+        return self._resamplers[subset]
+
     def request_meteor(self, aligner: Meteor) -> None:
         orders = [range(len(self._studies)), *self._shuffles[:1]]
         arrangements = [[texts[i] for i in order] for texts in self._predictions.values() for order in orders]
@@ -103,13 +123,14 @@ class Split:
     def scores(self) -> Iterator[tuple[Run, str, Score]]:
         """Every score but METEOR, with its run and protocol."""
         for protocols, measure in self._measures():
-            for run, score in self._score(measure, self._shuffles):
+            for run, score in self._score(measure, self._shuffles, protocols):
                 yield from ((run, protocol, score) for protocol in protocols)
         yield from ((run, protocol, score) for run, score in self._diversity() for protocol in self._prepared)
 
     def meteor_scores(self) -> Iterator[tuple[Run, str, Score]]:
         for protocol, measure in self._meteor.items():
-            yield from ((run, protocol, score) for run, score in self._score(measure, self._shuffles[:1]))
+            for run, score in self._score(measure, self._shuffles[:1], [protocol]):
+                yield run, protocol, score
 
     def differences(self, first: Run, second: Run, aligner: Meteor) -> Iterator[tuple[str | float, ...]]:
         """For each headline metric: its name, both scores, their difference, its interval, and p."""
@@ -144,17 +165,25 @@ class Split:
             )
         return {run: measure.statistics(cells) for run, cells in found.items()}
 
-    def _score(self, measure: Measure, shuffles: Sequence[np.ndarray]) -> Iterator[tuple[Run, Score]]:
+    def _score(
+        self, measure: Measure, shuffles: Sequence[np.ndarray], protocols: Sequence[str]
+    ) -> Iterator[tuple[Run, Score]]:
+        def kept(run: Run, scores: Scores, subset: str = "all") -> list[Score]:
+            for protocol, ((metric, cls), draws) in product(protocols, scores.items()):
+                if metric in self._keep:
+                    self.draws[protocol, subset, cls, metric].setdefault(run[0], {})[run[1]] = draws
+            return list(_with_intervals(scores, subset))
+
         statistics = self._statistics(measure)
         for run, own in statistics.items():
             whole = self._resampler.bootstrap(measure.formula, own)
-            scores = list(_with_intervals(whole))
+            scores = kept(run, whole)
             if measure.names:
                 for subset, members in self._subsets.items():
-                    part = self._resampler.bootstrap(measure.headline, own[members])
-                    scores += _with_intervals(part, subset)
+                    part = self._resampler_of(subset).bootstrap(measure.headline, own[members])
+                    scores += kept(run, part, subset)
                 scores += self._against_shuffles(measure, run, own, () if measure.columns else shuffles)
-                scores += self._exposure_bias(measure, run, whole)
+                scores += kept(run, self._exposure_bias(measure, run, whole))
                 baseline = (self._scoring.baseline or "", run[1])
                 if self._scoring.baseline and baseline in statistics and baseline != run:
                     scores += self._test(measure, own, [statistics[baseline]], "baseline")
@@ -181,16 +210,16 @@ class Split:
             tests = self._resampler.paired_test(measure.headline, own, others, direction)
             yield from (Score("all", "", f"{metric}_p_vs_{name}", p) for (metric, _), p in tests.items())
 
-    def _exposure_bias(self, measure: Measure, run: Run, free: Scores) -> Iterator[Score]:
+    def _exposure_bias(self, measure: Measure, run: Run, free: Scores) -> Scores:
+        found: Scores = {}
         for name in _EXPOSURE:
             if run in self._forced and (name, "") in free:
                 statistics = measure.statistics(self._forced[run])
                 forced = self._resampler.bootstrap(measure.formula, statistics)[name, ""]
                 # BLEU without a single 4-gram is not exactly 0, and a ratio to it would be noise.
                 bias = 1 - free[name, ""] / np.where(forced > 1e-4, forced, np.nan)
-                yield from _with_intervals(
-                    {(f"{name}_teacher_forced", ""): forced, (f"exposure_bias_{name}", ""): bias}
-                )
+                found |= {(f"{name}_teacher_forced", ""): forced, (f"exposure_bias_{name}", ""): bias}
+        return found
 
     def _diversity(self) -> Iterator[tuple[Run, Score]]:
         repetitive = cache(is_repetitive)
@@ -203,7 +232,7 @@ class Split:
                 # No interval: a resample repeats studies, so it always looks less distinct.
                 yield run, Score(subset, "", "distinct", distinct_share([texts[i] for i in members]))
                 for name, values in flags.items():
-                    shares = self._resampler.bootstrap(mean_of(name), values[members])
+                    shares = self._resampler_of(subset).bootstrap(mean_of(name), values[members])
                     yield from ((run, score) for score in _with_intervals(shares, subset))
                 yield run, Score(subset, "", "studies", len(members))
 

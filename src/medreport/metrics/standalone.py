@@ -129,6 +129,7 @@ def compare_files(
                 f"The study in row {row} of {a} has another reference in {b}, so their scores cannot be "
                 "compared. Use --references to score both against one file's references."
             )
+    first = first.join(second.filter(["patient"]).drop(columns=first.columns, errors="ignore"))
     split = _split([first, second], options, replace(scoring, shuffles=0))
     with Meteor() as aligner:
         if "meteor" in scoring.metrics:

@@ -7,6 +7,9 @@ from typing import Any
 from medreport.errors import MedreportError
 from medreport.files import read_json
 
+POINT = "@"  # in a name, it parts a grid from one of its points
+CV = "cv"  # the split of the folds' pooled predictions
+
 
 def home() -> Path:
     """Where MLflow's store and the feature cache lie, even while `dvc exp run --temp` works in a copy."""
@@ -30,13 +33,23 @@ class Layout:
         self.results = self.reports / "results.csv"
         self.cache = home() / "data" / "cache"
 
+    @property
+    def gaps(self) -> Path:
+        return self.reports / "gaps.csv"
+
     @staticmethod
     def plans_above(model: Path) -> Path:
         """Where the plans lie, in whichever project, if `model` is in the folder of a `run`."""
         return (model / "../../../../plan").resolve()
 
     def run(self, experiment: str, seed: int) -> Path:
-        return self.data / "runs" / experiment / str(seed)
+        name, _, point = experiment.partition(POINT)
+        return self.data / "runs" / name / str(seed) / point
+
+    @staticmethod
+    def fold(run: Path, number: int) -> Path:
+        """The model that was trained without that fold."""
+        return run / "folds" / str(number) / "model"
 
     def prediction(self, experiment: str, seed: int, split: str) -> Path:
         return self.predictions / experiment / str(seed) / f"{split}.parquet"

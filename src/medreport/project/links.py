@@ -8,7 +8,7 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
-from medreport.files import digest
+from medreport.files import DECODE, digest
 from medreport.syntax import content_digest
 
 UNUSED = "Nothing is watched here.\n"
@@ -35,4 +35,4 @@ def write_links(folder: Path, targets: Mapping[str, Path | None]) -> None:
 
 
 def linked_digest(folder: Path) -> str:
-    return digest({file.name: content_digest(file) for file in folder.iterdir()})
+    return digest({file.name: content_digest(file) for file in folder.iterdir() if file.name != DECODE})

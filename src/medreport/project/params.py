@@ -16,6 +16,8 @@ from medreport.metrics.scoring import Scoring
 from medreport.nn.hub import check_name
 from medreport.nn.layers import Dimensions
 from medreport.nn.trunks import TrunkSettings
+from medreport.project.comparing import check_comparisons
+from medreport.project.grids import points_of
 from medreport.project.layout import Layout, home
 from medreport.project.schema import Experiment, Layer, Params
 from medreport.reporting.rows import GROUPS
@@ -45,12 +47,39 @@ def read_params(path: Path) -> Params:
         _check_layer(size, Dimensions, f"sizes.{name}")
         for method, layer in size.methods.items():
             _check_layer(layer, get_method(method).Settings, f"sizes.{name}.methods.{method}")
-    build(Training, params.train, "train")
-    build(TrunkSettings, params.trunk, "trunk")
-    build(Search, params.decode, "decode")
+    for part, kind in (("train", Training), ("trunk", TrunkSettings), ("decode", Search)):
+        try:
+            build(kind, getattr(params, part), part)
+        except MedreportError as error:
+            listed = any(isinstance(value, list) for value in getattr(params, part).values())
+            raise MedreportError(f"{error}{' A grid goes in one experiment.' * listed}") from None
+    params = replace(params, experiments=_with_points(params))
     for name in params.experiments:
         _check_experiment(params, name)
+    check_comparisons(params)
     return params
+
+
+def _with_points(params: Params) -> dict[str, Experiment]:
+    found: dict[str, Experiment] = {}
+    for name, experiment in params.experiments.items():
+        where = f"experiments.{name}"
+        if not experiment.method:
+            raise MedreportError(
+                f"{where} names no method. An entry here replaces a group's whole, so to change one, edit it "
+                "under `groups`."
+            )
+        try:
+            get_method(experiment.method)
+        except MedreportError as error:
+            raise MedreportError(f"{where}.method: {error}") from None
+        if experiment.start_from and experiment.start_from not in found:
+            raise MedreportError(f"{name} starts from {experiment.start_from}, a grid. Give that one value.")
+        try:
+            found |= points_of(name, experiment)
+        except MedreportError as error:
+            raise MedreportError(f"{where}: {error}") from None
+    return found
 
 
 def _with_starts(params: Params) -> dict[str, Experiment]:
@@ -134,15 +163,8 @@ def _check_seeds(params: Params) -> None:
 
 def _check_experiment(params: Params, name: str) -> None:
     experiment, where = params.experiments[name], f"experiments.{name}"
-    if not experiment.method:
-        raise MedreportError(
-            f"{where} names no method. An entry here replaces a group's whole, so to change one, edit it "
-            "under `groups`."
-        )
-    try:
-        method = get_method(experiment.method)
-    except MedreportError as error:
-        raise MedreportError(f"{where}.method: {error}") from None
+    method = get_method(experiment.method)
+    build(Search, experiment.decode, f"{where}.decode")
     for size, layer in experiment.sizes.items():
         if size not in params.sizes:
             raise unknown(f"size in {where}.sizes:", size, params.sizes)

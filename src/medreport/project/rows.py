@@ -17,7 +17,8 @@ def read_rows(layout: Layout, plan: dict[str, Any], split: str) -> list[Row]:
         if costs := [found for file in files if file.exists() and (found := read_json(file))]:
             cost = {"parameters": costs[0]["parameters"], "seconds": fmean(each["seconds"] for each in costs)}
         note = " ".join(filter(None, [row["note"], _no_gain(layout, row["name"], seeds)]))
-        rows.append(Row(**{**row, "tables": tuple(row["tables"]), "note": note, **cost}))
+        fixed = {"tables": tuple(row["tables"]), "varied": tuple(map(tuple, row.get("varied", ())))}
+        rows.append(Row(**{**row, **fixed, "note": note, **cost}))
     return rows
 
 

@@ -2,17 +2,21 @@
 
 from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 from medreport.data.source import Source
 from medreport.methods.registry import get_method
+from medreport.metrics.claims import Claim
 from medreport.metrics.scoring import Scoring
-from medreport.project.layout import home
+from medreport.project.layout import CV, POINT, home
 from medreport.project.retraining.policy import Retrain
 from medreport.reporting.options import Page, Tables
-from medreport.settings import Count, Natural, Values
+from medreport.settings import Count, Natural, Range, Values
 from medreport.training.model_folder import read_recipe
 from medreport.training.recipe import Hardware, Recipe
+
+Decode = dict[Literal["beam", "length_penalty", "image_weight"], Any]
+Folds = Annotated[int, Range(0, 20)]  # 0: no cross-validation
 
 
 @dataclass(frozen=True)
@@ -54,6 +58,9 @@ class Experiment(Layer):
     # Only in `continued`, which is a list because DVC can read no value of a matrix over a mapping.
     name: str = ""
     start_from: str = ""  # the experiment whose run of the same seed is fine-tuned
+    decode: Decode = field(default_factory=dict)  # over the top level's
+    folds: Folds | None = None  # null: the top level's
+    rank_by: str = ""  # the score that names a grid's winner; by default, that of `train.select`
 
     @property
     def start(self) -> str:
@@ -63,6 +70,14 @@ class Experiment(Layer):
     def folder(self) -> Path | None:
         """That of `init_from`. A relative path leads from the project, also while a trial runs in a copy."""
         return home() / Path(self.init_from).expanduser() if self.init_from else None
+
+
+@dataclass(frozen=True)
+class GridPoint(Experiment):
+    """One combination of a grid's values. `read_params` puts these in the grid's place."""
+
+    grid: str = ""
+    varied: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -87,12 +102,14 @@ class Params:
     continued_groups: tuple[tuple[Experiment, ...], ...] = ()
     trunk: Values | None = None
     train: Values | None = None
-    decode: dict[Literal["beam", "length_penalty", "image_weight"], Any] = field(default_factory=dict)
+    decode: Decode = field(default_factory=dict)
     scoring: Scoring = field(default_factory=Scoring)
     tables: Tables = field(default_factory=Tables)
     page: Page = field(default_factory=Page)
     retrain: Retrain = field(default_factory=Retrain)
     hardware: Hardware = field(default_factory=Hardware)
+    folds: Folds = 0
+    claims: tuple[Claim, ...] = ()
 
     @property
     def data(self) -> DatasetSettings:
@@ -104,7 +121,29 @@ class Params:
         return not is_open if self.data.restricted is None else self.data.restricted
 
     def seeds_of(self, name: str) -> list[int]:
-        return sorted([*self.seeds, *(self.repeat.seeds if name in self.repeat.experiments else ())])
+        repeated = name.partition(POINT)[0] in self.repeat.experiments
+        return sorted([*self.seeds, *(self.repeat.seeds if repeated else ())])
+
+    @property
+    def grids(self) -> dict[str, list[str]]:
+        """Each grid's points."""
+        found: dict[str, list[str]] = {}
+        for name, each in self.experiments.items():
+            if isinstance(each, GridPoint):
+                found.setdefault(each.grid, []).append(name)
+        return found
+
+    def folds_of(self, name: str) -> int:
+        own = self.experiments[name].folds
+        return self.folds if own is None else own
+
+    def splits_of(self, name: str) -> list[str]:
+        """A grid is there to choose from, so it never meets the test split."""
+        splits = ["val"] if POINT in name else self.scoring.splits
+        return [*splits, *[CV] * bool(self.folds_of(name))]
+
+    def decode_of(self, name: str) -> Values:
+        return {str(key): value for key, value in (self.decode | self.experiments[name].decode).items()}
 
     def resolve(self, name: str) -> Values:
         """Later layers win: the size, the method and the experiment at it, the top level, the experiment.
@@ -128,6 +167,12 @@ class Params:
         values: Values = {"method": experiment.method}
         for layer in layers:
             values = _overlay(values, {key: part for key, part in asdict(layer).items() if part})
+        train, asked = values.get("train", {}), "select" in (experiment.train or {})
+        if train.get("select") == "nll" and not asked:  # as a default, it yields where it would make no sense
+            if not get_method(experiment.method).writes_word_by_word():
+                train["select"] = "bleu4"
+            elif isinstance(train.get("rewards"), dict) and any(train["rewards"].values()):
+                train["select"] = "reward"
         return values
 
     def source(self, name: str) -> Recipe | None:

@@ -1,4 +1,4 @@
-"""A model folder keeps the search that it was validated with, while a project may score it with another."""
+"""A model folder gets its project's `decode` settings from `predict`, and may be used before that."""
 
 import logging
 from pathlib import Path
@@ -16,12 +16,16 @@ def warn_of_other_search(folder: Path, beam: int | None = None) -> None:
     if not plan.is_file():
         return
     used = vars(read_recipe(folder).train.search) | ({"beam": beam} if beam else {})
-    for name, value in read_json(plan)["decode"].items():
+    planned, experiment = read_json(plan), folder.resolve().parents[1].name
+    for name, value in planned.get("decodes", {}).get(experiment, planned["decode"]).items():
         if used[name] != value:
             log.warning(
                 "The project's tables score this model with decode.%s %s, but here it writes with %s, so "
-                "its reports may differ. Only train.search is kept with a model.",
+                "its reports may differ.%s",
                 name,
                 value,
                 used[name],
+                ""
+                if beam and name == "beam"
+                else " `medreport stage predict DATASET` gives the model that setting.",
             )

@@ -7,7 +7,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 from medreport.errors import MedreportError
-from medreport.files import digest
+from medreport.files import DECODE, digest
 from medreport.metrics.labellers import labeller_file
 from medreport.metrics.registry import score_name
 from medreport.plugins import file_of
@@ -42,6 +42,8 @@ def watch(params: Params, links: Path) -> None:
     write_links(links, _data(params))
     # Metrics lie with the labeller, where the dvc.yaml of every release looks.
     write_links(links / "labeller", {"labeller": labeller} | _metrics(params.scoring.metrics))
+    for name in params.grids:
+        write_links(links / "train" / name, {"points": None})
     for name in params.experiments:
         write_links(
             links / "train" / name, _training(params.experiments[name], params.recipe(name), labeller)
@@ -76,7 +78,8 @@ def _training(experiment: Experiment, recipe: Recipe, labeller: Path | None) -> 
         **_metrics(recipe.train.scores),
     }
     if folder := experiment.folder:
-        return used | {f"init_from.{file.name}": file for file in folder.iterdir() if file.is_file()}
+        files = (file for file in folder.iterdir() if file.is_file() and file.name != DECODE)
+        return used | {f"init_from.{file.name}": file for file in files}
     for name in (recipe.trunk.name, *asdict(recipe.model).values()):
         if isinstance(name, str) and Path(name, "config.json").is_file():  # a local copy of a hub model
             used |= {f"{digest(name)}.{file.name}": file for file in Path(name).iterdir() if file.is_file()}

@@ -2,7 +2,9 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from statistics import fmean
 
+from medreport.metrics.gaps import POWER
 from medreport.reporting import published
 from medreport.reporting.rows import Row
 from medreport.reporting.scores import ALPHA, Key, Scores
@@ -91,20 +93,27 @@ def compose(plan: Plan, sources: Sequence[Scores], everyone: Sequence[Row], digi
         plan.name, plan.title, "; ".join(captions), plan.columns, sections,
         stub="Class" if plan.by_method else "Method",
     )  # fmt: skip
-    notes = [*plan.notes, *_legend(table, shown, everyone), *dict.fromkeys(credits)]
+    notes = [*plan.notes, *_legend(table, shown, everyone, digits), *dict.fromkeys(credits)]
     return replace(table, notes=notes, gaps=_gaps(table, shown))
 
 
 def _lines(plan: Plan, part: Part, rows: Sequence[Row], scores: Scores, digits: int) -> list[Line]:
     lines, contenders = [], []
+    names = [row.name for row in rows if not row.ceiling and row.note != _UNLISTED]
+    tested = {c.key: scores.column(names, part.key(c)) for c in plan.columns}
     for row in rows:
-        cells = {c.key: cell for c in plan.columns if (cell := scores.cell(row.name, part.key(c)))}
+        found = {
+            c.key: tested[c.key].get(row.name) or scores.cell(row.name, part.key(c)) for c in plan.columns
+        }
+        cells = {key: cell for key, cell in found.items() if cell}
         if not cells:
             continue
         costs = {PARAMETERS: row.parameters, SECONDS: row.seconds}
         cells |= {c.key: Cell(value) for c, value in costs.items() if c in plan.columns and value is not None}
-        if row.ceiling or row.note == _UNLISTED:
-            cells = {key: replace(cell, p_vs_baseline=None, change=0) for key, cell in cells.items()}
+        if row.name not in names:
+            cells = {
+                key: replace(cell, p_vs_baseline=None, change=0, gap=None) for key, cell in cells.items()
+            }
         else:
             contenders.append(cells)
         role = "ceiling" if row.ceiling else "floor" if is_floor(row) else ""
@@ -170,7 +179,7 @@ def _arrange(plan: Plan, parts: Sequence[Part], lines: list[list[Line]]) -> list
     return [Section(label, each) for (label, _), each in methods.items()]
 
 
-def _legend(table: Table, sources: Sequence[Scores], rows: Sequence[Row]) -> list[str]:
+def _legend(table: Table, sources: Sequence[Scores], rows: Sequence[Row], digits: int) -> list[str]:
     cells = [cell for line in table.lines for cell in line.cells.values()]
     notes = []
     if any((line.seeds or 0) > 1 for line in table.lines):
@@ -194,10 +203,12 @@ def _legend(table: Table, sources: Sequence[Scores], rows: Sequence[Row]) -> lis
         names = dict.fromkeys(titles[scores.baseline] for scores in sources if scores.baseline)
         named = f" ({', '.join(names)})" if set(names) - {"Baseline"} else ""
         notes.append(
-            f"↑ and ↓: above or below the baseline{named} with p < {ALPHA} in "
-            "the paired test at every seed that both have. Each p shown is the largest over those seeds, "
-            "with no correction for the number of comparisons."
+            f"↑ and ↓: above or below the baseline{named} with p < {ALPHA}, corrected by Holm's method for "
+            f"the rows of each column. {_test_note(cells)}"
         )
+        notes += _detectable(table, digits)
+    if lower := [column.title for column in table.columns if not column.higher_is_better]:
+        notes.append(f"Lower is better in {' and '.join(lower)}.")
     if any(column.key.startswith("clinical") for column in table.columns):
         notes += filter(None, (_absent_classes(scores, len(sources) > 1) for scores in sources))
     if any(SECONDS.key in line.cells for line in table.lines):
@@ -210,6 +221,31 @@ def _legend(table: Table, sources: Sequence[Scores], rows: Sequence[Row]) -> lis
         "of the image. Distinct is the share of different reports."
     )
     return notes
+
+
+def _test_note(cells: Sequence[Cell]) -> str:
+    pooled = {bool(cell.gap and cell.gap.seeds > 1) for cell in cells if cell.p_vs_baseline is not None}
+    if pooled == {True}:
+        return (
+            "Runs are paired by seed and by study, and the test covers the choice of seeds and of patients."
+        )
+    if any(cell.gap for cell in cells):
+        return (
+            "With one seed on both sides, the test compares two trained models and not two methods: "
+            "another seed may well reverse it."
+        )
+    return "Each seed is tested alone, and the largest p counts."
+
+
+def _detectable(table: Table, digits: int) -> list[str]:
+    """A row's own figure rests on very few seeds, so the rows' squares are averaged."""
+    sizes = []
+    for column in table.columns:
+        cells = (line.cells.get(column.key) for line in table.lines if not line.facts.get("role"))
+        if found := [cell.detectable**2 for cell in cells if cell and cell.detectable]:
+            sizes.append(f"{column.title} {fmean(found) ** 0.5:.{digits}f}")
+    lead = f"The smallest gap to the baseline that this table would detect {POWER:.0%} of the time"
+    return [f"{lead}: {', '.join(sizes)}."] if sizes else []
 
 
 def _absent_classes(scores: Scores, named: bool) -> str:

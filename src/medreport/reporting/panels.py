@@ -45,6 +45,14 @@ def paired(cell: Cell, column: Column, digits: int) -> str:
     return "" if cell.p_vs_baseline is None else _p(cell.p_vs_baseline)
 
 
+def gap_interval(cell: Cell, column: Column, digits: int) -> str:
+    return " to ".join(f"{end:+z.{digits}f}" for end in cell.gap.interval) if cell.gap else ""
+
+
+def _gap(cell: Cell, column: Column, digits: int) -> str:
+    return f"{cell.gap.gap:+z.{digits}f} ({gap_interval(cell, column, digits)})" if cell.gap else ""
+
+
 def _shuffled_and_test(cell: Cell, column: Column, digits: int) -> str:
     text = shuffled(cell, column, digits)
     return f"{text} ({_p(cell.p_vs_shuffled)})" if text and cell.p_vs_shuffled is not None else text
@@ -55,7 +63,14 @@ def _p(value: float) -> str:
 
 
 def _number(value: float, column: Column, digits: int) -> str:
-    return format(value, _FORMATS.get(column.kind, f"z.{digits}f"))
+    return _p(value) if column.kind == "p" else format(value, _FORMATS.get(column.kind, f"z.{digits}f"))
+
+
+def shown(line: Line, column: Column, digits: int) -> Text:
+    if column.kind == "text":
+        return Text(line.facts.get(column.key, ""))
+    cell = line.cells.get(column.key)
+    return Text(score(cell, column, digits), cell.best) if cell else Text("")
 
 
 def seeds(line: Line) -> str:
@@ -76,7 +91,8 @@ def panels(table: Table, digits: int) -> list[Panel]:
     details = [
         _detail(table, "95% bootstrap intervals", interval, digits),
         _detail(table, "Shuffled floor (with the p of the run against it)", _shuffled_and_test, digits),
-        _detail(table, "Paired test against the baseline: p", paired, digits),
+        _detail(table, "Gap to the baseline, with its 95% interval", _gap, digits),
+        _detail(table, "Paired test against the baseline: p, after Holm's correction", paired, digits),
     ]
     return [_scores(table, digits), *(panel for panel in details if panel.sections)]
 
@@ -88,10 +104,7 @@ def _scores(table: Table, digits: int) -> Panel:
     def row(line: Line) -> list[Text]:
         texts = [Text(f"{line.label} {markers[line.note]}" if line.note else line.label)]
         texts += [Text(seeds(line))] if seeded else []
-        for column in table.columns:
-            cell = line.cells.get(column.key)
-            texts.append(Text(score(cell, column, digits), cell.best) if cell else Text(""))
-        return texts
+        return [*texts, *(shown(line, column, digits) for column in table.columns)]
 
     header = [table.stub, *(["Seeds"] if seeded else []), *(column.title for column in table.columns)]
     return Panel("", header, [(each.heading, [row(line) for line in each.lines]) for each in table.sections])

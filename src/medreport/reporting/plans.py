@@ -104,7 +104,6 @@ def dataset_plans(rows: Sequence[Row], curriculum: pd.DataFrame | None) -> list[
     whole_mixer = named("token_mixer")
     whole_jima = [row for row in group("jima") if not row.name.startswith("jima_no_task")]
     mixer, jima = partial(Plan, paper="token-mixer"), partial(Plan, paper="jima")
-    words = dict.fromkeys(word for row in rows for word in row.tables if word not in GROUPS)
     tasks = _tasks(curriculum)
     costs = (PARAMETERS, SECONDS) if any(row.parameters for row in rows) else ()
     return [
@@ -166,20 +165,35 @@ def dataset_plans(rows: Sequence[Row], curriculum: pd.DataFrame | None) -> list[
             published_note=_CE_F1, extend=partial(_add_curriculum, curriculum),
             notes=(_CURRICULUM if tasks else "There is no record of whether the curriculum was active.",),
         ),
-        *(Plan(_file_name(w), f"Group {w}", group(w), _STANDARD, context=baseline) for w in words),
+        *group_plans(rows),
         Plan("all_experiments", "All experiments", rows, (*_EVERYTHING, *costs)),
     ]  # fmt: skip
+
+
+def group_plans(rows: Sequence[Row]) -> list[Plan]:
+    """For the words in `tables` that are the user's own."""
+    words = dict.fromkeys(word for row in rows for word in row.tables if word not in GROUPS)
+    return [
+        standard_plan(file_name("group", w), f"Group {w}", [row for row in rows if w in row.tables], rows)
+        for w in words
+    ]
+
+
+def standard_plan(name: str, title: str, rows: Sequence[Row], everyone: Sequence[Row] = ()) -> Plan:
+    """The usual scores, beside the baseline if it is among `everyone`."""
+    baseline = [row for row in everyone if row.name == "baseline" and row.tables]
+    return Plan(name, title, rows, _STANDARD, context=baseline)
 
 
 def joined_plan(rows: Sequence[Row]) -> Plan:
     return Plan("all_datasets", "All experiments on every data set", rows, _STANDARD)
 
 
-def _file_name(word: str) -> str:
+def file_name(kind: str, word: str) -> str:
     """Safe on any file system, and different for words that differ only in case or punctuation."""
     safe = re.sub(r"[^a-z0-9_-]+", "_", word.lower())[:40]
     plain = safe == word and not word.endswith("r2gen")
-    return f"group_{safe}" if plain else f"group_{safe}_{digest(word)[:6]}"
+    return f"{kind}_{safe}" if plain else f"{kind}_{safe}_{digest(word)[:6]}"
 
 
 def _average(scores: Scores, family: str, how: str, heading: str) -> list[Part]:

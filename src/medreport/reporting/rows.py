@@ -23,3 +23,11 @@ class Row:
     note: str = ""  # a footnote that goes wherever the row does
     parameters: int | None = None  # the trunk's included
     seconds: float | None = None  # per report, as the predict stage measured it
+    # For a point of a grid: the grid's name, each varied setting with its value, and the score that ranks it.
+    grid: str = ""
+    varied: tuple[tuple[str, str], ...] = ()
+    rank_by: str = ""
+
+    @property
+    def values(self) -> str:
+        return ", ".join(f"{key} {value}" for key, value in self.varied)

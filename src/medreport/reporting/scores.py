@@ -2,17 +2,21 @@
 
 import math
 from collections import defaultdict
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 from statistics import fmean, stdev
 from typing import NamedTuple
 
 import pandas as pd
 
 from medreport.errors import MedreportError
+from medreport.metrics.comparisons import Pair, gap_of
+from medreport.metrics.gaps import ALPHA as ALPHA
+from medreport.metrics.gaps import holm
 from medreport.reporting.options import Tables
 from medreport.reporting.table import Cell
 
-ALPHA = 0.05
+SPLITS = {"val": "validation split", "cv": "cross-validation outside the test split"}
 
 
 class Key(NamedTuple):
@@ -41,9 +45,12 @@ class Dataset:
 
 
 class Scores:
-    """The results of one data set, split, protocol and signature: all that may be ranked together."""
+    """The results of one data set, split, protocol and signature: all that may be ranked together.
 
-    def __init__(self, dataset: Dataset, results: pd.DataFrame) -> None:
+    `gaps` are the rows of gaps.csv. Without them, seeds are tested one by one.
+    """
+
+    def __init__(self, dataset: Dataset, results: pd.DataFrame, gaps: pd.DataFrame | None = None) -> None:
         self.dataset = dataset
         self.split, self.protocol, self.signature = results.iloc[0][["split", "protocol", "signature"]]
         self._readings: dict[tuple[str, Key], dict[int, _Reading]] = defaultdict(dict)
@@ -63,6 +70,11 @@ class Scores:
             self.seeds[name].add(seed)
         self.keys = list(dict.fromkeys(key for _, key in self._readings))
         self.baseline = self._find_baseline()
+        self.gaps = {
+            Pair.cells_of(row): gap_of(row)
+            for row in ([] if gaps is None else gaps.to_dict("records"))
+            if (row["split"], row["signature"]) == (self.split, self.signature)
+        }
 
     def studies(self, subset: str = "all") -> int | None:
         cells = (self.cell(name, Key("studies", subset)) for name in self.seeds)
@@ -73,7 +85,7 @@ class Scores:
         return (
             f"Data set {self.dataset}"
             + (f", size {self.dataset.size}" if self.dataset.size else "")
-            + f", {'validation' if self.split == 'val' else self.split} split"
+            + f", {SPLITS.get(self.split, f'{self.split} split')}"
             + (f" (n = {count:,})" if count else "")
             + f", {self.protocol} protocol. Signature: {self.signature}"
         )
@@ -91,6 +103,11 @@ class Scores:
         tests = self._values(experiment, key, "_p_vs_baseline")
         bounded = all(map(math.isfinite, lows + highs))
         seeds = len(self.seeds[experiment])
+        p, change = max(tests.values(), default=None), self._change(experiment, key, tests)
+        gap = self.gaps.get((experiment, self.baseline or "", *key)) if tests else None
+        if gap and gap.seeds > 1:
+            p = gap.p()
+            change = (1 if gap.gap > 0 else -1) * (p < ALPHA)
         return Cell(
             value=fmean(values),
             sd=stdev(values) if len(values) > 1 else None,
@@ -98,10 +115,23 @@ class Scores:
             high=fmean(highs) if bounded else None,
             shuffled=fmean(shuffled.values()) if shuffled else None,
             p_vs_shuffled=max(self._values(experiment, key, "_p_vs_shuffled").values(), default=None),
-            p_vs_baseline=max(tests.values(), default=None),
-            change=self._change(experiment, key, tests),
+            p_vs_baseline=p,
+            change=change,
+            gap=gap,
             remark=f"{len(values)} of {seeds} seeds" if len(values) < seeds else "",
         )
+
+    def column(self, experiments: Iterable[str], key: Key) -> dict[str, Cell]:
+        """The cells of those that have one, with their tests corrected for each other by Holm's method."""
+        cells = {name: cell for name in experiments if (cell := self.cell(name, key))}
+        tests = {name: cell.p_vs_baseline for name, cell in cells.items() if cell.p_vs_baseline is not None}
+        for name, p in zip(tests, holm(list(tests.values())), strict=True):
+            cell = cells[name]
+            detectable = cell.gap.detectable(len(tests)) if cell.gap else None
+            cells[name] = replace(
+                cell, p_vs_baseline=p, change=cell.change * (p < ALPHA), detectable=detectable
+            )
+        return cells
 
     def _values(self, experiment: str, key: Key, suffix: str = "") -> dict[int, float]:
         readings = self._readings.get((experiment, Key(key.metric + suffix, key.subset, key.klass)), {})
@@ -128,7 +158,9 @@ class Scores:
         return untested[0] if tested and len(untested) == 1 else None
 
 
-def choose(results: pd.DataFrame, dataset: Dataset, settings: Tables) -> tuple[list[Scores], list[Scores]]:
+def choose(
+    results: pd.DataFrame, dataset: Dataset, settings: Tables, gaps: pd.DataFrame | None = None
+) -> tuple[list[Scores], list[Scores]]:
     """The scores that `settings` asks for, and the same split's `r2gen` ones where those are others."""
     if results.empty:
         raise MedreportError(f"The results of {dataset.name} have no rows. Score at least one run first.")
@@ -141,14 +173,15 @@ def choose(results: pd.DataFrame, dataset: Dataset, settings: Tables) -> tuple[l
 
     def by_signature(name: str) -> list[Scores]:
         groups = results[results["protocol"] == name].groupby("signature")
-        return [Scores(dataset, group) for _, group in groups]
+        return [Scores(dataset, group, gaps) for _, group in groups]
 
     return by_signature(protocol), [] if protocol == "r2gen" else by_signature("r2gen")
 
 
 def split_and_protocol(results: pd.DataFrame, dataset: str, settings: Tables) -> tuple[str, str]:
     """The two that the tables show."""
-    split = _pick(results, dataset, "split", settings.split, "test")
+    usual = "test" if (results["split"] == "test").any() else "val"
+    split = _pick(results, dataset, "split", settings.split, usual)
     return split, _pick(results[results["split"] == split], dataset, "protocol", settings.protocol, "strict")
 
 

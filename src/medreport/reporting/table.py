@@ -3,12 +3,15 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
+from medreport.metrics.gaps import Gap
+
 
 @dataclass(frozen=True)
 class Column:
     key: str  # its name in CSV
     title: str
-    kind: Literal["ranked", "plain", "count", "percent", "words", "seconds"] = "ranked"
+    # A `text` column has no cells: it shows the line's fact of that key.
+    kind: Literal["ranked", "plain", "count", "percent", "words", "seconds", "p", "text"] = "ranked"
     higher_is_better: bool = True
 
 
@@ -27,6 +30,8 @@ class Cell:
     best: bool = False
     remark: str = ""
     percent: bool = False  # shown as a percentage whatever its column
+    gap: Gap | None = None  # to the baseline
+    detectable: float | None = None  # the smallest such gap that its table's test would find
 
 
 @dataclass(frozen=True)

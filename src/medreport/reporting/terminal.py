@@ -3,6 +3,7 @@
 import shutil
 import textwrap
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import zip_longest
 
@@ -16,10 +17,15 @@ _WIDTH = 120
 _LABEL_WIDTH = 30
 # In the order in which they keep their place when not all fit.
 _COLUMNS = (
-    "bleu4", "cider", "distinct", "clinical_f1_macro", "rouge_l", "meteor", "bleu1", "clinical_f1_micro",
-    "bleu2", "bleu3",
+    "bleu4", "cider", "distinct", "nll", "image_gain", "clinical_f1_macro", "rouge_l", "meteor", "bleu1",
+    "image_match", "clinical_f1_micro", "bleu2", "bleu3",
 )  # fmt: skip
-_DETAILS = {"95% interval": panels.interval, "shuffled": panels.shuffled, "p vs baseline": panels.paired}
+_DETAILS: dict[str, panels.View] = {
+    "95% interval": panels.interval,
+    "shuffled": panels.shuffled,
+    "gap to baseline": lambda *cell: panels.gap_interval(*cell).replace(" to ", ", "),
+    "p vs baseline": panels.paired,
+}
 
 # Rows of cells as columns of text. No cell is trimmed, or read as a number and written anew.
 aligned = partial(
@@ -30,7 +36,10 @@ aligned = partial(
 def as_text(table: Table, digits: int) -> str:
     usual = (*_COLUMNS, "clinical_f1_example")
     further = [column.key for column in table.columns if column.kind == "ranked" and column.key not in usual]
-    order = [*_COLUMNS[:3], *further, *_COLUMNS[3:]]
+    texts = [column.key for column in table.columns if column.kind == "text"]
+    order = [*texts, *_COLUMNS[:3], *further, *_COLUMNS[3:]]
+    if not any(column.kind == "ranked" for column in table.columns):
+        order = [*texts, *(column.key for column in table.columns)]
     for count in range(len(order), 0, -1):
         columns = [column for column in table.columns if column.key in order[:count]]
         grid = _grid(table, columns, digits)
@@ -40,6 +49,16 @@ def as_text(table: Table, digits: int) -> str:
     return "\n".join(
         [*_wrap(table.title), *_wrap(table.caption), "", *grid, *(s for n in notes for s in _wrap(n, "  "))]
     )
+
+
+def as_texts(tables: Sequence[Table], digits: int) -> str:
+    """One after another, with each note given once."""
+    texts, said = [], set()
+    for table in tables:
+        notes, gaps = ([note for note in each if note not in said] for each in (table.notes, table.gaps))
+        texts.append(as_text(replace(table, notes=notes, gaps=gaps), digits))
+        said |= {*notes, *gaps}
+    return "\n\n".join(texts)
 
 
 def _width() -> int:
@@ -70,7 +89,7 @@ def _block(line: Line, marker: str, columns: Sequence[Column], digits: int) -> l
     """A line's scores, and under them its intervals, shuffled floor and paired test."""
     cells = [(line.cells.get(column.key), column) for column in columns]
     label, *rest = _wrap(f"{line.label} {marker}", width=_LABEL_WIDTH) or [""]
-    scores = [panels.score(cell, column, digits) + "*" * cell.best if cell else "" for cell, column in cells]
+    scores = [plain(text) + "*" * best for text, best in (panels.shown(line, c, digits) for c in columns)]
     rows = [[label, panels.seeds(line), *scores], *([more] for more in rest)]
     for name, view in _DETAILS.items():
         texts = [view(cell, column, digits) if cell else "" for cell, column in cells]

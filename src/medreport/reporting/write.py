@@ -18,7 +18,7 @@ from medreport.reporting.plans import dataset_plans, joined_plan, with_metrics
 from medreport.reporting.rows import Row
 from medreport.reporting.scores import Dataset, Scores, choose
 from medreport.reporting.table import Table
-from medreport.reporting.terminal import as_text
+from medreport.reporting.terminal import as_texts
 
 _log = logging.getLogger(__name__)
 
@@ -38,14 +38,22 @@ def write_tables(
     settings: Tables,
     curriculum: pd.DataFrame | None = None,
     metrics: Sequence[str] = (),
+    gaps: pd.DataFrame | None = None,
+    further: Sequence[Table] = (),
+    shown: Sequence[str] = (),
 ) -> str:
-    """Replace the folder `out` with one data set's tables; return Table IV, or all experiments, as text."""
+    """Replace the folder `out` with one data set's tables; return Table IV, or all experiments, as text.
+
+    `further` tables are written with them. `shown` names the tables to return instead.
+    """
     about = Dataset(dataset, synthetic, size)
-    sources, r2gen = choose(results, about, settings)
+    sources, r2gen = choose(results, about, settings, gaps)
     rows = with_unlisted(rows, [*sources, *r2gen])
     corpus = DataStatistics(studies)
     tables = dataset_tables(sources, r2gen, rows, corpus, curriculum, settings.digits, metrics)
-    drawn = {("jima_token_frequency", "Word frequency"): figures.token_frequency(corpus.frequencies(), about)}
+    tables |= {table.name: table for table in further}
+    counts = corpus.frequencies() if _has_jima(rows) else {}
+    drawn = {("jima_token_frequency", "Word frequency"): figures.token_frequency(counts, about)}
     for index, scores in enumerate(sources):
         name = "token_mixer_lambda_bleu4" + (f"_{index + 1}" if index else "")
         drawn[name, "BLEU-4 against λ"] = figures.mixing_share(scores, rows)
@@ -59,7 +67,8 @@ def write_tables(
         for (name, _), png in pictures.items():
             (folder / f"{name}.png").write_bytes(png)
         (folder / "README.md").write_bytes(_index(sources, tables, pictures).encode())
-    return as_text(tables.get("token_mixer_table4") or tables["all_experiments"], settings.digits)
+    usual = tables.get("token_mixer_table4") or tables["all_experiments"]
+    return as_texts([tables.get(name, usual) for name in shown] or [usual], settings.digits)
 
 
 def dataset_tables(
@@ -82,8 +91,12 @@ def dataset_tables(
         raise MedreportError(
             f"The results of {dataset.name} hold no score that a table shows. Score the runs again."
         )
-    statistics = corpus.table(dataset)
+    statistics = corpus.table(dataset) if _has_jima(rows) else None
     return ({statistics.name: statistics} if statistics else {}) | tables
+
+
+def _has_jima(rows: Sequence[Row]) -> bool:
+    return any("jima" in row.tables for row in rows)
 
 
 def is_mere_twin(table: Table) -> bool:
@@ -99,6 +112,7 @@ def write_joined(
     synthetic: Collection[str],
     settings: Tables,
     metrics: Sequence[str] = (),
+    gaps: Mapping[str, pd.DataFrame] | None = None,
 ) -> None:
     """Write all_datasets.md, .tex and .csv into the folder `out`, leaving its other files alone."""
     sources: list[Scores] = []
@@ -106,7 +120,9 @@ def write_joined(
     skipped = []
     for name in sorted(results):
         try:
-            chosen, also = choose(results[name], Dataset(name, name in synthetic), settings)
+            chosen, also = choose(
+                results[name], Dataset(name, name in synthetic), settings, (gaps or {}).get(name)
+            )
         except MedreportError as error:
             # An earlier data set's results must not stop the pipeline of the current one.
             _log.warning("%s is left out of the joined table. %s", name, error)

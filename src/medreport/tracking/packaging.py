@@ -12,7 +12,7 @@ from urllib.parse import urlparse
 from urllib.request import url2pathname
 
 from medreport.errors import MedreportError
-from medreport.files import digest, file_digest
+from medreport.files import DECODE, digest, file_digest
 from medreport.inference.writer import Writer
 from medreport.methods.nearest_neighbour import NearestNeighbour
 from medreport.tracking.runs import Tracker, explained
@@ -20,7 +20,7 @@ from medreport.training.model_folder import read_recipe
 
 _ADDRESS = re.compile(r"models:/(?P<name>[^/@]+)(?:@(?P<alias>[\w-]+)|/(?P<version>[0-9]+))")
 _FOLDER = "data/model"  # where an MLflow model keeps the model folder
-_FILES = ("settings.json", "assets.json", "vocabulary.json", "weights.safetensors", "method.py")
+_FILES = ("settings.json", "assets.json", "vocabulary.json", "weights.safetensors", "method.py", DECODE)
 # medreport is not on PyPI, so its name must never be a requirement. Its code travels with the model.
 _LIBRARIES = (
     "filelock", "imagecodecs", "matplotlib", "mlflow", "numpy", "pandas", "pillow", "pyarrow", "pydicom",

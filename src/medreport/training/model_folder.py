@@ -1,18 +1,23 @@
 """A model as a folder that stands alone: weights with the trunk, settings and vocabulary. No pickle."""
 
 import shutil
+from collections.abc import Mapping
+from dataclasses import asdict, replace
 from pathlib import Path
+from typing import Any
 
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save
 
 from medreport.data.vocabulary import Vocabulary
+from medreport.decoding.search import Search
 from medreport.errors import MedreportError
-from medreport.files import check_version, read_json, replacing, write_json
+from medreport.files import DECODE, check_version, read_json, replacing, write_json
 from medreport.methods.base import Method, Parts
 from medreport.methods.registry import get_method
 from medreport.nn.speed import speed_up
 from medreport.plugins import file_of
+from medreport.settings import build
 from medreport.training.recipe import Recipe
 
 FORMAT = 1
@@ -40,7 +45,22 @@ def read_recipe(folder: Path) -> Recipe:
     check_version("model", folder, stored.get("format"), FORMAT)
     if file_of(stored["method"]):
         stored["method"] = str(folder / stored["method"])
-    return Recipe.of(stored, "settings.json")
+    recipe = Recipe.of(stored, "settings.json")
+    if not (path := folder / DECODE).is_file():
+        return recipe
+    chosen = read_json(path)
+    search = build(
+        Search, asdict(recipe.train.search) | chosen if isinstance(chosen, dict) else chosen, str(path)
+    )
+    return replace(recipe, train=replace(recipe.train, search=search))
+
+
+def keep_decode(folder: Path, decode: Mapping[str, Any]) -> None:
+    """Wherever the model is loaded from now on, these values replace those of its `train.search`."""
+    if decode:
+        write_json(folder / DECODE, decode)
+    else:
+        (folder / DECODE).unlink(missing_ok=True)
 
 
 def load_model(folder: Path) -> tuple[Method, Recipe]:

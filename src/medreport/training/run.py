@@ -96,7 +96,7 @@ def make_course(
         for split, part in parts.items()
     )
     references = [sample.references for sample in validation.samples]
-    if settings.select == "nll":  # a floor has none, and is chosen by its text
+    if settings.select == "nll":  # `score` reads texts, as a floor is chosen by
         settings = replace(settings, select="bleu4")
     objective = cache(lambda: Objective(settings.select, training.device, findings))  # `reward` needs none
 

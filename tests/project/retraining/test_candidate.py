@@ -58,14 +58,16 @@ def crown(candidate):
 def test_the_key_follows_the_data_and_settings_that_count(project, ask):
     first, studies = ask(lambda candidate: (candidate.key, candidate.studies))
     shutil.copytree(project.folder / "inbox", project.folder / "moved")
-    project.edit({"datasets.mine.path": "moved", "retrain.cron": "5 4 * * *", "decode.beam": 2})
+    project.edit({"datasets.mine.path": "moved", "retrain.cron": "5 4 * * *"})
     assert ask(lambda candidate: candidate.key) == first
 
     project.edit({"datasets.mine.path": "inbox"})
     rewrite(project, studies.query("split == 'train'")["id"].iloc[0] + ",", "renamed,")
     second = ask(lambda candidate: candidate.key)
+    project.edit({"decode.beam": 2})
+    third = ask(lambda candidate: candidate.key)
     project.edit({"train.lr": 0.5})
-    assert len({first, second, ask(lambda candidate: candidate.key)}) == 3
+    assert len({first, second, third, ask(lambda candidate: candidate.key)}) == 4
 
 
 def test_a_larger_share_brings_no_patient_that_the_champion_trained_on(project, ask):

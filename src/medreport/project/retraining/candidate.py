@@ -42,7 +42,9 @@ class Candidate:
         if version := self.registry.recall(self.key):
             return {"summary": f"Version {version.number} of {self.registry.name} was {version.verdict}."}
         name = self.settings.experiment
-        method = self.layout.plan(f"train/{name}")["recipe"]["method"]
+        if "points" in (plan := self.layout.plan(f"train/{name}")):
+            raise MedreportError(f"retrain.experiment: {name} is a grid. Give each setting one value.")
+        method = plan["recipe"]["method"]
         ceiling = any(row["ceiling"] for row in self.about["rows"] if row["name"] == name)
         if ceiling or method in get_args(Floor):
             why = "reads the true report" if ceiling else "is a floor, and holds training reports"
@@ -97,7 +99,7 @@ class Candidate:
                     [layout.plan(f"train/{name}"), linked_digest(layout.links / "train" / name)]
                     for name in names
                 ],
-                [layout.plan("vocab"), layout.plan("features"), self.seed],
+                [layout.plan("vocab"), layout.plan("features"), self.seed, self.about["decodes"]],
                 {key: value for key, value in asdict(self.settings).items() if key not in _SCHEDULE},
                 [self.labeller, labeller and file_digest(labeller), self.uncertain],
                 code_digest(Path(__file__).with_name("verdict.py")),

@@ -19,7 +19,7 @@ from medreport.tracking.packaging import fetch_model
 from medreport.tracking.registry import Version
 from medreport.training.hardware import select_device
 from medreport.training.inputs import read_encoded
-from medreport.training.model_folder import load_model
+from medreport.training.model_folder import keep_decode, load_model
 from medreport.training.predict import predict
 from medreport.training.recipe import Hardware, Recipe
 from medreport.training.run import RunEnvironment, train
@@ -33,6 +33,7 @@ def decide(candidate: Candidate) -> dict[str, str]:
     folder, champion = layout.run(settings.experiment, candidate.seed), registry.champion()
     record, studies = read_json(folder / "run.json"), candidate.promotion_set(champion)
     hardware = Hardware(**layout.plan("hardware"))
+    keep_decode(folder / "model", layout.plan("predict")["decodes"][settings.experiment])
     with tempfile.TemporaryDirectory(dir=layout.data) as scratch:
         models = {"candidate": folder / "model"}
         if champion:

@@ -2,6 +2,7 @@
 
 from dataclasses import asdict, replace
 from pathlib import Path
+from typing import Any
 
 from medreport.errors import MedreportError
 from medreport.project.retraining.policy import Retrain
@@ -36,9 +37,20 @@ def narrow(values: Values, project: Path) -> Values:
         }
     except (AttributeError, KeyError, TypeError):
         raise MedreportError("params.yaml is not valid. `medreport stage plan` says where.") from None
+    first, continued = (
+        {name: _unfolded(each) for name, each in first.items()},
+        list(map(_unfolded, continued)),
+    )
     narrowed |= {"datasets": {values["dataset"]: data}, "experiments": first, "retrain": asdict(settings)}
     narrowed |= {"continued": continued, "continued_groups": []}
-    return {key: value for key, value in values.items() if key not in ("tables", "page")} | narrowed
+    unused = ("tables", "page", "claims", "folds")
+    return {key: value for key, value in values.items() if key not in unused} | narrowed
+
+
+def _unfolded(experiment: Any) -> Any:
+    return (
+        {k: v for k, v in experiment.items() if k != "folds"} if isinstance(experiment, dict) else experiment
+    )
 
 
 def dataset_of(values: Values) -> Values:

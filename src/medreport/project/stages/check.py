@@ -1,5 +1,6 @@
 """Refuses, before any training, the settings that only the studies can show to be wrong."""
 
+from medreport.data.folds import folds_of
 from medreport.data.studies import COLUMNS, read_studies
 from medreport.errors import MedreportError
 from medreport.metrics.labellers import check_recognises, get_labeller
@@ -15,6 +16,8 @@ def run(layout: Layout) -> None:
             raise MedreportError(
                 f"The {split} split is empty. Add studies or change how they are split{other}."
             )
+    if plan["folds"]:
+        folds_of(studies, plan["folds"])
     for column in plan["by"]:
         if column not in studies:
             raise unknown("column in scoring.by:", column, studies.columns)

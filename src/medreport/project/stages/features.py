@@ -14,7 +14,7 @@ from medreport.files import digest, replacing, write_json
 from medreport.nn.speed import speed_up
 from medreport.nn.trunks import TrunkSettings
 from medreport.nn.vision import Vision
-from medreport.project.layout import Layout
+from medreport.project.layout import POINT, Layout
 from medreport.project.links import linked_digest
 from medreport.training.hardware import select_device
 from medreport.training.inputs import features_of, open_cache, read_encoded, variants_of
@@ -23,6 +23,7 @@ from medreport.training.recipe import Hardware
 
 def run(layout: Layout) -> None:
     studies, manifests = read_encoded(layout.studies, layout.tokens), {}
+    grids: dict[str, dict[str, Any]] = {}
     with replacing(layout.manifests) as folder:
         for name, (trunk, views) in layout.plan("features")["trunks"].items():
             key = digest([trunk, views])
@@ -31,6 +32,10 @@ def run(layout: Layout) -> None:
                 manifests[key] = _cache(layout, studies, TrunkSettings(**trunk), views) if trunk else {}
             files = linked_digest(layout.links / "train" / name)
             write_json(folder / f"{name}.json", manifests[key] | {"files": files})
+            if POINT in name:
+                grids.setdefault(name.partition(POINT)[0], {})[name] = manifests[key] | {"files": files}
+        for name, points in grids.items():
+            write_json(folder / f"{name}.json", points)
 
 
 def _cache(layout: Layout, studies: pd.DataFrame, trunk: TrunkSettings, views: Views) -> dict[str, Any]:

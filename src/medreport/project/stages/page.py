@@ -9,17 +9,16 @@ from tqdm import tqdm
 from medreport.data.studies import read_studies
 from medreport.files import read_json, write_text
 from medreport.metrics.labellers import get_labeller
-from medreport.metrics.results import read_results
 from medreport.project.histories import lowest_shares, read_histories
 from medreport.project.layout import Layout
-from medreport.project.rows import read_rows
+from medreport.project.scored import Scored
 from medreport.reporting.compose import is_floor
 from medreport.reporting.corpus import DataStatistics
-from medreport.reporting.options import Page, Tables
+from medreport.reporting.options import Page
 from medreport.reporting.page.cases import OVERLAY_SIZE, Cases, Marker, choose_studies, compose_case
 from medreport.reporting.page.render import render_page
 from medreport.reporting.rows import Row
-from medreport.reporting.scores import Dataset, choose
+from medreport.reporting.scores import choose
 from medreport.reporting.write import dataset_tables
 from medreport.settings import build
 
@@ -28,20 +27,20 @@ _MOST_FEATURED = 3
 
 def run(layout: Layout) -> None:
     plan, studies = layout.plan("page"), read_studies(layout.studies)
-    settings, shown = build(Page, plan["page"], "page"), Tables(**plan["tables"])
-    dataset = Dataset(layout.dataset, plan["synthetic"], plan["size"])
-    sources, r2gen = choose(read_results(layout.results), dataset, shown)
-    scores, rows = sources[0], read_rows(layout, plan, sources[0].split)
-    histories = read_histories(layout, plan)
+    settings, scored = build(Page, plan["page"], "page"), Scored(layout, plan)
+    sources, r2gen = choose(scored.results, scored.dataset, scored.settings, scored.gaps)
+    scores, digits, histories = sources[0], scored.settings.digits, read_histories(layout, plan)
+    rows = [row for row in scored.rows if row.name in scores.seeds]  # a grid has no test scores
     tables = dataset_tables(
-        sources, r2gen, rows, DataStatistics(studies), lowest_shares(histories), shown.digits, plan["metrics"]
+        sources, r2gen, rows, DataStatistics(studies), lowest_shares(histories), digits, plan["metrics"]
     )
+    tables |= {table.name: table for table in scored.further}
     cases = _cases(layout, plan, settings, rows, studies, scores.split) if settings.cases else None
 
     def page(cases: Cases | None, withheld: str = "") -> str:
         private = plan["restricted"] and cases is not None
         return render_page(
-            scores, rows, tables, histories, cases, digits=shown.digits, private=private, withheld=withheld
+            scores, rows, tables, histories, cases, digits=digits, private=private, withheld=withheld
         )
 
     public, private = layout.reports / "index.html", layout.data / "cases.html"
@@ -67,7 +66,7 @@ def _cases(
             from medreport.project.overlays import draw_overlays
 
             model = layout.run(row.name, seed) / "model"
-            overlays[row.name] = draw_overlays(model, studies, plan["decode"], OVERLAY_SIZE, table)
+            overlays[row.name] = draw_overlays(model, studies, plan["decodes"][row.name], OVERLAY_SIZE, table)
     written = {
         row.name: pd.read_parquet(layout.prediction(row.name, seed, split)).set_index("id")["prediction"]
         for row in rows

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
-from medreport.files import digest, replacing, write_json
+from medreport.files import DECODE, digest, replacing, write_json, write_text
 from medreport.methods.registry import get_method
 from medreport.metrics.base import References
 from medreport.metrics.labellers import check_labeller_name
@@ -19,9 +19,10 @@ from medreport.metrics.meteor import MeteorScore
 from medreport.metrics.registry import get_metric, score_name
 from medreport.plugins import file_of
 from medreport.project.code import code_digest
-from medreport.project.layout import Layout
+from medreport.project.comparing import claims_of, rank_by
+from medreport.project.layout import POINT, Layout
 from medreport.project.params import read_params
-from medreport.project.schema import Params, Values
+from medreport.project.schema import GridPoint, Params, Values
 from medreport.project.watching import raw_paths, watch
 from medreport.training.hardware import compute_type, select_device
 
@@ -52,8 +53,12 @@ def run() -> None:
         for stage, plan in plans.items():
             code = code_digest(_stage(stage), skip=[_REGISTRY] if stage in ("features", "predict") else [])
             write_json(folder / f"{stage}.json", {**plan, "code": code})
-        for name in params.experiments:
-            write_json(folder / "train" / f"{name}.json", _training_plan(params, name))
+        training = {name: _training_plan(params, name) for name in params.experiments}
+        for grid, points in params.grids.items():  # DVC knows the grid alone, as one stage
+            training[grid] = {"points": {name: training[name] for name in points}}
+        for name, plan in training.items():
+            write_json(folder / "train" / f"{name}.json", plan)
+    write_text(layout.data / ".dvcignore", f"/runs/**/{DECODE}\n")  # or writing it would make its run stale
     watch(params, layout.links)
     for group in params.continued_groups:
         if all(run.start_from in params.experiments and run.name not in params.experiments for run in group):
@@ -68,8 +73,8 @@ def run() -> None:
 def _plans(params: Params, layout: Layout) -> dict[str, Values]:
     data = params.data
     # In the order that they are written in, which YAML's merge of groups does not keep.
-    written = dict.fromkeys(chain(*params.groups, params.experiments))
-    names = [name for name in written if name in params.experiments]
+    written = list(chain(*params.groups, (name.partition(POINT)[0] for name in params.experiments)))
+    names = sorted(params.experiments, key=lambda name: written.index(name.partition(POINT)[0]))
     recipes = {name: params.recipe(name) for name in names}
     trunks = {
         name: [None if params.experiments[name].start else asdict(recipe.trunk), recipe.train.views]
@@ -78,6 +83,9 @@ def _plans(params: Params, layout: Layout) -> dict[str, Values]:
     context = sorted({column for recipe in recipes.values() for column in recipe.context})
     fetch = None if data.path else params.dataset
     runs = {"seeds": {name: params.seeds_of(name) for name in sorted(names)}}
+    splits = {"splits_of": {name: params.splits_of(name) for name in sorted(names)}}
+    decoding = {"decode": params.decode, "decodes": {name: params.decode_of(name) for name in sorted(names)}}
+    claims = [asdict(claim) for claim in claims_of(params)]
     rows = [_row(params, name) for name in names]
     about = {"size": params.size, "synthetic": fetch == "demo", "rows": rows, **runs}
     about["metrics"] = params.scoring.metrics
@@ -94,27 +102,29 @@ def _plans(params: Params, layout: Layout) -> dict[str, Values]:
             "splits": params.scoring.splits,
             "by": params.scoring.by,
             "context": context,
+            "folds": max(map(params.folds_of, names)),
         },
         "vocab": text,
         "features": {"trunks": trunks},
-        "predict": {**runs, "splits": params.scoring.splits, "decode": params.decode}
-        | {"likelihood": params.scoring.needs_likelihoods},
-        "score": {**runs, **text, "labeller": data.labeller, "scoring": asdict(params.scoring)},
+        "predict": {**runs, **splits, **decoding} | {"likelihood": params.scoring.needs_likelihoods},
+        "score": {**runs, **splits, **text, "labeller": data.labeller, "scoring": asdict(params.scoring)}
+        | {"claims": claims, "grids": [[rank_by(params, each[0]), each] for each in params.grids.values()]},
         "track": {
             **about,
             "restricted": params.restricted,
-            "splits": params.scoring.splits,
+            **splits,
             "changes": {name: _changes(params, name) for name in names},
-            "decode": params.decode,
+            **decoding,
             "evaluation": digest([params.decode, asdict(params.scoring), data.labeller]),
         },
-        "tables": {**about, "tables": asdict(params.tables)},
+        "tables": {**about, "tables": asdict(params.tables), "claims": claims},
         "page": {
             **about,
             "restricted": params.restricted,
             "labeller": data.labeller,
             "uncertain": params.scoring.uncertain,
-            "decode": params.decode,
+            **decoding,
+            "claims": claims,
             "tables": asdict(params.tables),
             "page": asdict(params.page),
             "shown_seed": min(params.seeds),
@@ -134,6 +144,7 @@ def _training_plan(params: Params, name: str) -> Values:
         "labeller": params.data.labeller if recipe.needs_labeller else "none",
         "start_from": experiment.start_from,
         "init_from": experiment.folder and experiment.folder.as_posix(),
+        "folds": params.folds_of(name),
         "code": code_digest(_stage("train"), method, *metrics, skip=skip),
     }
 
@@ -153,13 +164,18 @@ def _row(params: Params, name: str) -> Values:
     if method.uses_labeller(recipe.model) and params.data.labeller == "none":
         notes.append(method.without_labeller)
         log.warning("%s: %s", name, notes[-1])
-    return {
+    row = {
         "name": name,
         "title": experiment.title or name,
         "tables": experiment.tables,
         "ceiling": method.reads_report(recipe.model),
         "note": " ".join(filter(None, notes)),
     }
+    if isinstance(experiment, GridPoint):
+        values = ", ".join(f"{key} {value}" for key, value in experiment.varied.items())
+        row |= {"title": f"{experiment.title or experiment.grid}: {values}", "grid": experiment.grid}
+        row |= {"varied": list(experiment.varied.items()), "rank_by": rank_by(params, name)}
+    return row
 
 
 def _reward_title(name: str) -> str:
@@ -169,10 +185,11 @@ def _reward_title(name: str) -> str:
 def _changes(params: Params, name: str) -> Values:
     """The model settings in which an experiment differs from the one named after its method, if that runs."""
     method, own = params.experiments[name].method, asdict(params.recipe(name).model)
+    varied = getattr(params.experiments[name], "varied", {})
     if method not in params.experiments:
-        return params.experiments[name].model or {}
+        return (params.experiments[name].model or {}) | varied
     full = asdict(params.recipe(method).model)
-    return {key: value for key, value in own.items() if value != full.get(key)}
+    return {key: value for key, value in own.items() if value != full.get(key)} | varied
 
 
 def _stage(name: str) -> Path:

@@ -1,47 +1,63 @@
 """Every run's reports for the scored splits, in one process. A file that is up to date is kept."""
 
-from dataclasses import replace
+from collections.abc import Sequence
+from pathlib import Path
 
+import pandas as pd
 from tqdm import tqdm
 
+from medreport.data.folds import folds_of
 from medreport.files import digest, file_digest, read_json, replacing, write_json, write_text
-from medreport.project.layout import Layout
+from medreport.project.layout import CV, POINT, Layout
 from medreport.training.hardware import select_device
 from medreport.training.inputs import read_encoded
-from medreport.training.model_folder import load_model
+from medreport.training.model_folder import keep_decode, load_model
 from medreport.training.predict import predict
 from medreport.training.recipe import Hardware
 
 
 def run(layout: Layout) -> None:
-    plan, hardware = layout.plan("predict"), Hardware(**layout.plan("hardware"))
-    device, studies = select_device(hardware), read_encoded(layout.studies, layout.tokens)
-    runs, predicted = [(name, seed) for name, seeds in plan["seeds"].items() for seed in seeds], 0
+    plan, studies = layout.plan("predict"), read_encoded(layout.studies, layout.tokens)
+    runs, predicted = [(name, seed) for name, seeds in plan["seeds"].items() for seed in seeds], set()
     for experiment, seed in tqdm(runs, "Predicting", unit="run", disable=None):
-        folder, model = layout.run(experiment, seed), None
+        folder, decode = layout.run(experiment, seed), plan["decodes"][experiment]
         record = read_json(folder / "run.json")
+        folds = record.get("fold_checkpoints", [])
         # Only now is the run safely recorded: a kill just after training still finds its checkpoint.
-        (layout.checkpoints / record["checkpoint"]).unlink(missing_ok=True)
-        weights = file_digest(folder / "model" / "weights.safetensors")
-        key = digest([record["fingerprint"], weights, plan["decode"], plan["likelihood"], plan["code"]])
-        for split in plan["splits"]:
+        # A grid keeps them, so that a further value, or the winner by itself, trains nothing twice.
+        for name in [] if POINT in experiment else [record["checkpoint"], *folds]:
+            (layout.checkpoints / name).unlink(missing_ok=True)
+        for split in plan["splits_of"][experiment]:
+            parts = {folder / "model": studies[studies["split"] == split]}
+            if split == CV:
+                held_out = folds_of(studies, len(folds))
+                parts = {layout.fold(folder, n): studies[held_out == n] for n in range(len(folds))}
+            for model in parts:
+                keep_decode(model, decode)
+            weights = [file_digest(model / "weights.safetensors") for model in parts]
+            key = digest([record["fingerprint"], weights, decode, plan["likelihood"], plan["code"]])
             out = layout.prediction(experiment, seed, split)
             stamp = out.with_suffix(".stamp")
-            if out.exists() and stamp.exists() and stamp.read_text() == key + file_digest(out):
-                continue
-            if model is None:
-                model, recipe = load_model(folder / "model")
-            search = replace(recipe.train.search, **plan["decode"])
-            part = studies[studies["split"] == split]
-            reading = part, recipe.train.views, search, layout.cache, hardware.decode_batch
-            table = predict(model.to(device), *reading, likelihood=plan["likelihood"])
-            cost = {
-                "parameters": sum(p.numel() for p in model.parameters()),
-                "seconds": table.attrs.pop("seconds") / len(table),
-            }
-            write_json(out.with_suffix(".cost.json"), cost if model.writes_word_by_word() else {})
-            with replacing(out) as scratch:
-                table.to_parquet(scratch, index=False)
-            write_text(stamp, key + file_digest(out))
-        predicted += model is not None
-    print(f"Predicted with {predicted} of {len(runs)} runs; the others were up to date.")
+            if not (out.exists() and stamp.exists() and stamp.read_text() == key + file_digest(out)):
+                _predict(layout, list(parts.items()), out, likelihood=plan["likelihood"])
+                write_text(stamp, key + file_digest(out))
+                predicted.add((experiment, seed))
+    print(f"Predicted with {len(predicted)} of {len(runs)} runs; the others were up to date.")
+
+
+def _predict(
+    layout: Layout, parts: Sequence[tuple[Path, pd.DataFrame]], out: Path, *, likelihood: bool
+) -> None:
+    """Each model folder writes for its own studies."""
+    hardware, tables, seconds = Hardware(**layout.plan("hardware")), [], 0.0
+    for folder, studies in parts:
+        model, recipe = load_model(folder)
+        reading = studies, recipe.train.views, recipe.train.search, layout.cache, hardware.decode_batch
+        table = predict(model.to(select_device(hardware)), *reading, likelihood=likelihood)
+        seconds += table.attrs.pop("seconds")
+        tables.append(table.assign(patient=list(studies["patient"])))
+    table = pd.concat(tables)
+    cost = {"parameters": sum(p.numel() for p in model.parameters()), "seconds": seconds / len(table)}
+    write_json(out.with_suffix(".cost.json"), cost if model.writes_word_by_word() else {})
+    with replacing(out) as scratch:
+        table.to_parquet(scratch, index=False)

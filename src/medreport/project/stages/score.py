@@ -1,11 +1,14 @@
-"""Predictions -> `results.csv`."""
+"""Predictions -> `results.csv`, and `gaps.csv` for the pairs that tables, claims and grids compare."""
 
-from itertools import product
+from itertools import permutations, product
 
 import pandas as pd
 
 from medreport.data.studies import read_studies
-from medreport.metrics.results import score_runs, write_results
+from medreport.metrics.claims import Claim
+from medreport.metrics.comparisons import Pair, compare_pairs, write_gaps
+from medreport.metrics.registry import titles
+from medreport.metrics.results import make_splits, score_splits, write_results
 from medreport.metrics.scoring import Scoring
 from medreport.project.layout import Layout
 from medreport.settings import build
@@ -16,15 +19,19 @@ def run(layout: Layout) -> None:
     scoring = build(Scoring, plan["scoring"], "scoring")
     predictions = {}
     for name, seeds in plan["seeds"].items():
-        for key in product([name], seeds, scoring.splits):
+        for key in product([name], seeds, plan["splits_of"][name]):
             table = pd.read_parquet(layout.prediction(*key))
             predictions[key] = table.assign(reference=table["reference"].map(list))
-    results = score_runs(
-        predictions,
-        read_studies(layout.studies),
-        scoring,
-        labeller=plan["labeller"],
-        r2gen_max_length=plan["max_length"],
-        r2gen_min_count=plan["min_count"],
+    tested = [name for name in plan["seeds"] if scoring.baseline not in (None, name)]
+    pairs = [
+        Pair(name, (str(scoring.baseline),), metric) for name in tested for metric in titles(scoring.metrics)
+    ]
+    pairs += [pair for claim in plan["claims"] for pair in build(Claim, claim, "claims").pairs]
+    pairs += [Pair(a, (b,), metric) for metric, points in plan["grids"] for a, b in permutations(points, 2)]
+    how = scoring, plan["labeller"], plan["max_length"], plan["min_count"]
+    splits = make_splits(
+        predictions, read_studies(layout.studies), *how, keep={pair.metric for pair in pairs}
     )
+    results = score_splits(splits, scoring)
+    write_gaps(compare_pairs(splits, scoring.protocols, pairs), layout.gaps)
     write_results(results, layout.results)

@@ -1,4 +1,4 @@
-"""`results.csv` -> tables and figures, and the small files behind `dvc metrics show` and `dvc plots show`."""
+"""`results.csv` -> tables, figures, `claims.csv`, and the files behind `dvc metrics` and `dvc plots`."""
 
 from pathlib import Path
 from typing import Any
@@ -7,10 +7,12 @@ import pandas as pd
 
 from medreport.data.studies import read_studies
 from medreport.files import replacing, write_json, write_text
+from medreport.metrics.comparisons import read_gaps
 from medreport.metrics.results import read_results
 from medreport.project.histories import lowest_shares, read_histories
 from medreport.project.layout import Layout
-from medreport.project.rows import read_rows
+from medreport.project.scored import Scored
+from medreport.reporting.escape import spreadsheet
 from medreport.reporting.options import Tables
 from medreport.reporting.plans import further_columns
 from medreport.reporting.scores import split_and_protocol
@@ -21,35 +23,50 @@ CURVES = ["run", "epoch", "loss", "validation", "val_distinct"]
 
 
 def run(layout: Layout) -> None:
-    plan, results = layout.plan("tables"), read_results(layout.results)
-    settings = Tables(**plan["tables"])
-    rows = read_rows(layout, plan, split_and_protocol(results, layout.dataset, settings)[0])
-    histories = read_histories(layout, plan)
+    scored = draw(layout)
+    folders = {path.parent.name: path.parent for path in sorted(Path("reports").glob("*/results.csv"))}
+    drawn = scored.dataset.synthetic
+    write_joined(
+        {name: read_results(folder / layout.results.name) for name, folder in folders.items()},
+        scored.rows,
+        Path("reports", "joined"),
+        synthetic=[name for name in folders if (drawn if name == layout.dataset else name == "demo")],
+        settings=scored.settings,
+        metrics=scored.metrics,
+        gaps={name: read_gaps(folder / layout.gaps.name) for name, folder in folders.items()},
+    )
+
+
+def draw(layout: Layout, first: str = "token_mixer_table4") -> Scored:
+    """All that is this data set's alone. It prints the table `first`, then those that decide or choose."""
+    plan = layout.plan("tables")
+    scored, histories = Scored(layout, plan), read_histories(layout, plan)
     write_text(layout.reports / "curves.csv", histories.reindex(columns=CURVES).round(5).to_csv(index=False))
-    _write_metrics(results, settings, layout, plan)
+    _write_metrics(scored.results, scored.settings, layout, plan)
+    verdicts = scored.verdicts.map(lambda cell: spreadsheet(cell) if isinstance(cell, str) else cell)
+    write_text(
+        layout.reports / "claims.csv", verdicts.to_csv(index=False, float_format="%.10g", lineterminator="\n")
+    )
+    shown = [] if all(row.grid for row in scored.rows) else [first]
+    seeded = (scored.verdicts["seeds"] > 1).any()  # one seed decides no claim
+    shown += [table.name for table in scored.further if seeded or table.name != "claims"]
     text = write_tables(
-        results,
-        rows,
+        scored.results,
+        scored.rows,
         read_studies(layout.studies),
         layout.reports / "tables",
         dataset=layout.dataset,
         synthetic=plan["synthetic"],
         size=plan["size"],
-        settings=settings,
+        settings=scored.settings,
         curriculum=lowest_shares(histories),
-        metrics=plan["metrics"],
-    )
-    every = {path.parent.name: read_results(path) for path in sorted(Path("reports").glob("*/results.csv"))}
-    synthetic = [name for name in every if (plan["synthetic"] if name == layout.dataset else name == "demo")]
-    write_joined(
-        every,
-        rows,
-        Path("reports", "joined"),
-        synthetic=synthetic,
-        settings=settings,
-        metrics=plan["metrics"],
+        metrics=scored.metrics,
+        gaps=scored.gaps,
+        further=scored.further,
+        shown=shown,
     )
     print(f"Every table is in {layout.reports / 'tables'}.\n\n{text}")
+    return scored
 
 
 def _write_metrics(results: pd.DataFrame, settings: Tables, layout: Layout, plan: dict[str, Any]) -> None:

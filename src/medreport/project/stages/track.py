@@ -5,7 +5,7 @@ from typing import Any
 
 import pandas as pd
 
-from medreport.files import read_json
+from medreport.files import digest, read_json
 from medreport.metrics.registry import titles
 from medreport.metrics.results import read_results
 from medreport.project.histories import read_epochs
@@ -55,15 +55,18 @@ def _log_run(
 ) -> str:
     folder = layout.run(experiment, seed)
     record, history = read_json(folder / "run.json"), read_epochs(folder)
-    if _in_a_copy() and tracker.tag(record, "evaluation") not in (None, plan["evaluation"]):
+    chosen, evaluation = plan["decodes"][experiment], plan["evaluation"]
+    if chosen != plan["decode"]:
+        evaluation = digest([evaluation, chosen])
+    if _in_a_copy() and tracker.tag(record, "evaluation") not in (None, evaluation):
         # The same weights, decoded or scored another way: the project's own run keeps its scores.
-        record["fingerprint"] += plan["evaluation"]
+        record["fingerprint"] += evaluation
     tracker.drop_if_retrained(record, history)
-    search = record["recipe"]["train"]["search"] | plan["decode"]
+    search = record["recipe"]["train"]["search"] | chosen
     decode = ", ".join(f"{key}={value}" for key, value in search.items())
-    run_id = tracker.open_run(record, tags | {"evaluation": plan["evaluation"], "decode": decode})
+    run_id = tracker.open_run(record, tags | {"evaluation": evaluation, "decode": decode})
     if not plan["restricted"]:
-        split = "val" if "val" in plan["splits"] else "test"
+        split = "val" if "val" in plan["splits_of"][experiment] else "test"
         samples = pd.read_parquet(layout.prediction(experiment, seed, split)).head(SAMPLES)
         lines = (
             f"{r.id}\n  reference:  {r.reference[0]}\n  prediction: {r.prediction}\n"

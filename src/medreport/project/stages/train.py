@@ -1,11 +1,16 @@
-"""Trains one experiment with one seed. The run's folder gets `model/`, `history.csv` and `run.json`."""
+"""Trains one experiment with one seed. The run's folder gets `model/`, `history.csv` and `run.json`.
+
+With cross-validation it also gets `folds/`. A grid's folder gets such a folder for each point.
+"""
 
 import logging
+from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
 
 from medreport.data import ranks
+from medreport.data.folds import folds_of
 from medreport.data.vocabulary import Vocabulary
 from medreport.errors import MedreportError
 from medreport.files import digest, file_digest, replacing, write_json
@@ -13,6 +18,7 @@ from medreport.project.layout import Layout
 from medreport.project.links import linked_digest
 from medreport.project.recording import git_commit, library_versions, recording
 from medreport.training import processes
+from medreport.training.checkpoints import Progress
 from medreport.training.hardware import select_device
 from medreport.training.inputs import read_encoded
 from medreport.training.recipe import Hardware, Recipe
@@ -28,10 +34,14 @@ def run(layout: Layout, experiment: str, seed: int) -> None:
         processes.launch(hardware.processes, ["stage", "train", layout.dataset, experiment, str(seed)])
         return
     with processes.group(device):
-        _train(layout, experiment, seed, hardware)
+        points = list(layout.plan(f"train/{experiment}").get("points", ()))
+        for number, name in enumerate(points or [experiment], 1):
+            if points:
+                log.info("Point %d of %d: %s", number, len(points), name)
+            _train(layout, name, seed, hardware, device.type)
 
 
-def _train(layout: Layout, experiment: str, seed: int, hardware: Hardware) -> None:
+def _train(layout: Layout, experiment: str, seed: int, hardware: Hardware, device: str) -> None:
     plan = layout.plan(f"train/{experiment}")
     recipe = Recipe.of(plan["recipe"], f"experiments.{experiment}")
     data = digest([file_digest(path) for path in (layout.studies, layout.vocabulary, layout.tokens)])
@@ -45,7 +55,8 @@ def _train(layout: Layout, experiment: str, seed: int, hardware: Hardware) -> No
             raise MedreportError(f"{experiment} starts from {start}, which is not there. Run `dvc repro`.")
         inputs.append(linked_digest(start))
     place = RunEnvironment(layout.cache, layout.checkpoints, digest(inputs), hardware)
-    checkpoint = checkpoint_path(recipe, seed, place).name
+    checkpoint, count = checkpoint_path(recipe, seed, place).name, plan["folds"]
+    places = [replace(place, inputs=digest([place.inputs, number, count])) for number in range(count)]
     record = {
         "dataset": layout.dataset,
         "experiment": experiment,
@@ -55,8 +66,9 @@ def _train(layout: Layout, experiment: str, seed: int, hardware: Hardware) -> No
         "code": plan["code"],
         "commit": git_commit(),
         "libraries": library_versions(),
-        "device": select_device(hardware).type,
+        "device": device,
         "checkpoint": checkpoint,
+        "fold_checkpoints": [checkpoint_path(recipe, seed, each).name for each in places],
         "start": plan["start_from"] or plan["init_from"],
         "recipe": recipe.to_dict(),
     }
@@ -67,19 +79,34 @@ def _train(layout: Layout, experiment: str, seed: int, hardware: Hardware) -> No
         findings = get_labels(layout.plan("check")["labeller"])
     studies, vocabulary = read_encoded(layout.studies, layout.tokens), Vocabulary.load(layout.vocabulary)
 
+    def train_folds(folder: Path) -> None:
+        for number, own in enumerate(places):
+            log.info("Fold %d of %d", number + 1, len(places))
+            kept, model = studies[folds_of(studies, len(places)) != number], layout.fold(folder, number)
+            source = layout.fold(start.parent, number) if start and plan["start_from"] else start
+            progress = train(recipe, seed, kept, vocabulary, model, own, findings, start=source)
+            if not ranks.rank():
+                _write_history(progress, model.parent)
+
     out = layout.run(experiment, seed)
     if ranks.rank():  # the first process alone writes and logs
         train(recipe, seed, studies, vocabulary, out / "model", place, findings, start=start)
+        train_folds(out)
         return
     with recording(layout, record) as watch, replacing(out) as folder:
         progress = train(recipe, seed, studies, vocabulary, folder / "model", place, findings, watch, start)
         key = recipe.train.watched
         score = progress.history[progress.best_epoch - 1][key] if progress.best_epoch else 0.0
         gain = recipe.train.direction * (score - progress.start[key]) if start else None
-        pd.DataFrame(progress.rows or {"epoch": []}).to_csv(folder / "history.csv", index=False)
+        _write_history(progress, folder)
+        train_folds(folder)
         write_json(folder / "run.json", {**record, "best_epoch": progress.best_epoch, "gain": gain})
     if progress.best_epoch:
         before = "" if gain is None else f", from {progress.start[key]:.3f} at step 0"
         print(f"Kept epoch {progress.best_epoch} of {len(progress.history)}, with {key} {score:.3f}{before}.")
     if gain is not None and gain <= 0:
         log.warning("%s never scored above the model that it started from.", experiment)
+
+
+def _write_history(progress: Progress, folder: Path) -> None:
+    pd.DataFrame(progress.rows or {"epoch": []}).to_csv(folder / "history.csv", index=False)

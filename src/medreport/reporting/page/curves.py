@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from medreport.metrics.registry import METRICS, titles
 from medreport.reporting.page.axes import Axis
-from medreport.reporting.page.lineup import METRICS
 from medreport.reporting.rows import Row
 
 Points = list[tuple[float, float]]  # epoch and value
@@ -44,7 +44,7 @@ def learning_curves(histories: pd.DataFrame, rows: Sequence[Row], baseline: str 
         compared = alike[(alike["experiment"] == baseline) & (row.name != baseline)]
         means = compared.astype({"validation": float}).groupby("epoch", as_index=False)["validation"].mean()
         score = Chart(
-            f"Validation {METRICS.get(select, select)}",
+            f"Validation {titles(METRICS).get(select, select)}",
             Axis((value for _, value in _points(alike, "validation")), steps=3),
             _lines(own, "validation"),
             _points(own[own["kept"].astype(bool)], "validation"),

@@ -52,5 +52,6 @@ def headlines(scores: Scores) -> list[str]:
 
 def ranked(scores: Scores, rows: Sequence[Row], key: Key, wanted: str) -> list[Entry]:
     """The scored rows of one role, highest first."""
-    entries = [Entry(r, cell) for r in rows if role(r) == wanted and (cell := scores.cell(r.name, key))]
+    cells = scores.column((row.name for row in rows if row.ceiling == (wanted == "ceiling")), key)
+    entries = [Entry(row, cells[row.name]) for row in rows if role(row) == wanted and row.name in cells]
     return sorted(entries, key=lambda entry: -entry.cell.value)

@@ -29,13 +29,14 @@ def render_page(
     withheld: str = "",
 ) -> str:
     """Only `cases` brings a study's id, image or text. `withheld` names the page that has them instead."""
-    shown = [table for table in tables.values() if not is_mere_twin(table)]
+    shown = [table for table in tables.values() if not is_mere_twin(table) and table.name != "claims"]
     return render(
         Path(__file__).with_name("templates") / "page.html",
         scores=scores,
         rows=rows,
         seeds=sorted(set().union(*scores.seeds.values())),
         summary=summarise(scores, rows, digits),
+        claims=tables.get("claims"),
         overview=plots.overview(scores, rows),
         findings=plots.findings(scores, rows),
         subsets=plots.subsets(scores, rows),
