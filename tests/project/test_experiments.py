@@ -15,8 +15,10 @@ from scipy import stats
 from medreport.data.folds import folds_of
 from medreport.data.studies import read_studies
 from medreport.errors import MedreportError
+from medreport.files import read_json
 from medreport.inference.writer import Writer
 from medreport.metrics.standalone import Options, compare_files, score_file
+from medreport.project.histories import lowest_shares
 from medreport.project.in_process import run_pipeline
 from medreport.project.layout import Layout
 from medreport.project.params import read_params
@@ -45,6 +47,7 @@ def built(tmp_path_factory):
         "baseline": PLAIN | {"tables": ["mine"], "folds": 2},
         "slow": PLAIN | {"tables": ["mine"], "train": {"lr": 1e-4}, "decode": {"length_penalty": 1.0}},
         "sweep": PLAIN | {"train": {"lr": [1e-5, 3e-3]}},
+        "reads": PLAIN | {"model": {"objective": ["v", "t"]}, "train": {"lr": 0.003}},
     }
     scoring = {"metrics": ["bleu", "nll"], "resamples": 200, "protocols": ["strict"]}
     project.edit({"experiments": experiments, "scoring": scoring, "seeds": [0, 1], "page.cases": 1})
@@ -93,6 +96,18 @@ def test_a_grid_is_judged_on_validation_alone_and_names_its_winner(project):
     assert min(means, key=means.get) == "0.003"
     assert (lines["0.003"]["method"], lines["1e-05"]["method"]) == ("sweep (winner)", "sweep")
     assert "the winner is train.lr 0.003" in (LAYOUT.reports / "index.html").read_text()
+
+
+def test_a_ceiling_wins_no_grid_and_a_point_keeps_the_checkpoint_that_it_shares(project):
+    assert "the winner is model.objective v" in (LAYOUT.reports / "tables/grid_reads.md").read_text()
+    shared, own = (read_json(LAYOUT.run(name, 0) / "run.json")["checkpoint"] for name in ("baseline", "slow"))
+    assert [(LAYOUT.checkpoints / name).exists() for name in (shared, own)] == [True, False]
+
+
+def test_the_lowest_share_counts_no_epoch_after_the_kept_one():
+    run = {"experiment": "jima", "seed": 0, "epoch": [1, 2, 3], "kept": [False, True, False]}
+    histories = pd.DataFrame(run | {"task1_c": [1.0, 0.97, 0.5]})
+    assert list(lowest_shares(histories)["lowest_c"]) == [0.97]
 
 
 def test_an_own_group_has_a_table_on_validation_and_none_is_drawn_for_absent_experiments(project):
@@ -210,6 +225,11 @@ CLAIM = {"a": "jima", "b": "baseline", "metric": "nll"}
         ({"experiments.g": GRID, "continued": [{"name": "h", "start_from": "g"}]}, "starts from g, a grid"),
         ({"continued": [{"name": "h", "start_from": "jima", "folds": 3}]}, "has seen the patients"),
         ({"folds": 1}, "2 or more"),
+        ({"folds": 5, "experiments.jima.folds": 2}, "have 2 and 5 folds"),
+        ({"experiments.g": PLAIN | {"train": {"search": {"beam": [1, 2]}}}, "decode.beam": 3}, "Vary that"),
+        ({"claims": [CLAIM | {"split": "cv"}]}, "it must be scored"),
+        ({"claims": [CLAIM | {"subset": "abnorml"}]}, "Did you mean 'abnormal'"),
+        ({"claims": [CLAIM | {"margin": {"bleu4": "1%"}}]}, "which it is not about"),
         ({"claims": [CLAIM | {"a": "jimma"}]}, "Did you mean 'jima'"),
         ({"claims": [CLAIM | {"metric": "blue4"}]}, "Did you mean 'bleu4'"),
         ({"claims": [CLAIM | {"margin": "a lot"}]}, "a share such as 1%"),

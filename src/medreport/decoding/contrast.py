@@ -1,4 +1,4 @@
-"""Favours the words that the image makes likelier (contrastive decoding; Li et al., ACL 2023)."""
+"""Favours the words that the image makes likelier: contrastive decoding."""
 
 import math
 

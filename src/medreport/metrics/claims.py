@@ -18,6 +18,7 @@ COLUMNS = [
     "a", "b", "metric", "gap", "low", "high", "verdict", "p", "margin", "published", "detectable", "seeds",
     "table", "split", "protocol", "subset", "class", "note",
 ]  # fmt: skip
+UNSCORED = "It was not scored for both."
 Margin = NonNegative | str | None  # "1%" is of b's score
 
 
@@ -38,7 +39,7 @@ class Claim:
 
     def __post_init__(self) -> None:
         for margin in self.margin.values() if isinstance(self.margin, dict) else [self.margin]:
-            if isinstance(margin, str) and not re.fullmatch(r"\d+(\.\d+)? ?%", margin):
+            if isinstance(margin, str) and not re.fullmatch(r"\d*\.?\d+ ?%", margin):
                 raise MedreportError(f"margin must be a number, or a share such as 1%, not {margin!r}.")
         if not self.others or not self.metrics or self.a in self.others:
             raise MedreportError("a claim needs a metric, and an `a` that is not among its `b`.")
@@ -77,12 +78,12 @@ def judge(
         where = {"split": claim.split or split, "protocol": claim.protocol or protocol}
         for pair in claim.pairs:
             row: dict[str, Any] = {**pair.cells, **where, "table": claim.table, "published": claim.published}
-            row |= {"verdict": "undecided", "note": "It was not scored for both."}
+            row |= {"verdict": "undecided", "note": UNSCORED}
             rows.append(row)
             if measured := found.get((*pair.cells.values(), *where.values())):
                 row["margin"] = claim.least_gain(pair.metric, measured["b_score"])
-                families[claim.table, pair.metric].append((row, gap_of(measured)))
-    for (_, metric), family in families.items():
+                families[pair.metric, claim.table, *where.values()].append((row, gap_of(measured)))
+    for (metric, *_), family in families.items():
         _decide(family, directions.get(metric, 1))
     return pd.DataFrame(rows, columns=COLUMNS).astype({"seeds": "Int64"})
 

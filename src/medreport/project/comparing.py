@@ -1,10 +1,14 @@
 """What `params.yaml` asks to have compared: claims, the points of grids, and folds."""
 
+from dataclasses import replace
+
 from medreport.errors import MedreportError
 from medreport.methods.registry import get_method
 from medreport.metrics.claims import Claim
 from medreport.metrics.registry import METRICS, get_metric, score_name, titles
+from medreport.project.layout import POINT
 from medreport.project.schema import GridPoint, Params
+from medreport.reporting.published import EXPERIMENTS
 from medreport.settings import unknown
 from medreport.training.predict import searches_plainly
 
@@ -14,8 +18,9 @@ _BY_CLASS = tuple(f"clinical_{name}" for name in ("f1", "precision", "recall", "
 
 
 def claims_of(params: Params) -> list[Claim]:
-    """Those whose experiments all run."""
-    return [claim for claim in params.claims if {claim.a, *claim.others} <= params.experiments.keys()]
+    """Those whose experiments all run. A grid's point has no test scores, so its claims are on validation."""
+    claims = [claim for claim in params.claims if {claim.a, *claim.others} <= params.experiments.keys()]
+    return [replace(c, split=c.split or "val") if POINT in "".join([c.a, *c.others]) else c for c in claims]
 
 
 def rank_by(params: Params, point: str) -> str:
@@ -43,24 +48,53 @@ def check_comparisons(params: Params) -> None:
             _check_ranking(params, points)
         except MedreportError as error:
             raise MedreportError(f"experiments.{name}: {error}") from None
-    known = [*params.experiments, *(name for group in params.groups for name in group)]
-    known += [run.name for group in params.continued_groups for run in group]
-    scores = [*titles([*METRICS, *params.scoring.metrics]), *_FURTHER, *_BY_CLASS]
+    if len(counts := {params.folds_of(name) for name in params.experiments} - {0}) > 1:
+        raise MedreportError(
+            f"The experiments have {' and '.join(map(str, sorted(counts)))} folds. Give them one number, "
+            "since more folds leave more patients to train on."
+        )
     for number, claim in enumerate(params.claims):
-        for name in (claim.a, *claim.others):
-            if name in grids:
-                raise MedreportError(
-                    f"claims[{number}]: {name} is a grid. Name a point: {', '.join(grids[name])}."
-                )
-            if name not in known:
-                raise unknown(f"experiment in claims[{number}]:", name, dict.fromkeys(known))
-        for metric in (*claim.metrics, *(claim.margin if isinstance(claim.margin, dict) else ())):
-            if metric not in scores:
-                raise unknown(f"metric in claims[{number}]:", metric, scores)
-        for metric in claim.metrics:
-            if metric.startswith("token_f1") + (metric in _BY_CLASS) != bool(claim.of_class):
-                needs = "takes no of_class" if claim.of_class else "needs of_class: a class in results.csv"
-                raise MedreportError(f"claims[{number}]: {metric} {needs}.")
+        try:
+            _check_names(params, claim)
+            if {claim.a, *claim.others} <= params.experiments.keys():
+                _check_scored(params, claim)
+        except MedreportError as error:
+            raise MedreportError(f"claims[{number}]: {error}") from None
+
+
+def _check_names(params: Params, claim: Claim) -> None:
+    """The papers' experiments are known even where their groups have been deleted."""
+    known = [*params.experiments, *(name for group in params.groups for name in group), *EXPERIMENTS.values()]
+    known += [run.name for group in params.continued_groups for run in group]
+    for name in (claim.a, *claim.others):
+        if name in params.grids:
+            raise MedreportError(f"{name} is a grid. Name a point: {', '.join(params.grids[name])}.")
+        if name not in known:
+            raise unknown("experiment", name, dict.fromkeys(known))
+    scores = [*titles([*METRICS, *params.scoring.metrics]), *_FURTHER, *_BY_CLASS]
+    margins = list(claim.margin) if isinstance(claim.margin, dict) else []
+    for metric in (*claim.metrics, *margins):
+        if metric not in scores:
+            raise unknown("metric", metric, scores)
+    if margins and not set(margins) & set(claim.metrics):
+        raise MedreportError(f"its margin is for {', '.join(margins)}, which it is not about.")
+    for metric in claim.metrics:
+        if (metric.startswith("token_f1") or metric in _BY_CLASS) != bool(claim.of_class):
+            needs = "takes no of_class" if claim.of_class else "needs of_class: a class in results.csv"
+            raise MedreportError(f"{metric} {needs}.")
+
+
+def _check_scored(params: Params, claim: Claim) -> None:
+    for name in (claim.a, *claim.others):
+        if claim.split not in (None, *params.splits_of(name)):
+            raise unknown(f"split for {name} (it must be scored):", claim.split, params.splits_of(name))
+    if claim.protocol not in (None, *params.scoring.protocols):
+        raise unknown("protocol (it must be scored):", claim.protocol, params.scoring.protocols)
+    subsets = ["all", "normal", "abnormal"]
+    if claim.subset not in subsets and claim.subset.partition("=")[0] not in params.scoring.by:
+        raise unknown(
+            "subset", claim.subset, [*subsets, *(f"{column}=VALUE" for column in params.scoring.by)]
+        )
 
 
 def _check_ranking(params: Params, points: list[str]) -> None:
@@ -73,6 +107,11 @@ def _check_ranking(params: Params, points: list[str]) -> None:
     first = params.experiments[points[0]]
     assert isinstance(first, GridPoint)
     searches = [key for key in first.varied if key.startswith(("decode", "train.search"))]
+    for key in params.decode_of(points[0]):
+        if f"train.search.{key}" in searches:
+            raise MedreportError(
+                f"decode.{key} would replace train.search.{key} in scoring. Vary that instead."
+            )
     if score in titles(name for name in params.scoring.metrics if get_metric(name).columns):
         if searches:
             raise MedreportError(f"{searches[0]} does not change {score}. Set rank_by, as in rank_by: cider.")

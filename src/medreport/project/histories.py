@@ -23,10 +23,14 @@ def read_epochs(folder: Path) -> list[dict[str, float]]:
 
 
 def lowest_shares(histories: pd.DataFrame) -> pd.DataFrame | None:
-    """The least share of the studies that each of JIMA's tasks kept."""
+    """The least share of the studies that each of JIMA's tasks kept, up to the epoch that was kept."""
     tasks = {name: int(found[1]) for name in histories if (found := re.fullmatch(r"task(\d)_c", name))}
     if not tasks:
         return None
+    if "kept" in histories:
+        kept = histories["epoch"].where(histories["kept"].astype(bool)).to_numpy()
+        last = histories.assign(last=kept).groupby(["experiment", "seed"])["last"].transform("max")
+        histories = histories[histories["epoch"].to_numpy() <= last.to_numpy()]
     lowest = histories.groupby(["experiment", "seed"])[list(tasks)].min().rename(columns=tasks).reset_index()
     return lowest.melt(["experiment", "seed"], var_name="task", value_name="lowest_c").dropna()
 

@@ -39,6 +39,8 @@ def read_params(path: Path) -> Params:
         raise MedreportError(f"There is no {path} here. Make a project with `medreport init DIR`.") from None
     except YAMLError as error:
         raise MedreportError(f"{path} is not valid YAML: {error}") from None
+    if isinstance(values, dict) and values.get("claims") is None:  # as when every entry has been deleted
+        values.pop("claims", None)
     params = build(Params, values, "params")
     params = replace(params, experiments=_with_starts(params))
     _check_choices(params)

@@ -50,7 +50,7 @@ def _narrowed(values: Values, only: Sequence[str]) -> Values:
     scoring = values.get("scoring") or {}
     return values | {
         "scoring": scoring if scoring.get("baseline", "baseline") in kept else scoring | {"baseline": None},
-        "claims": [each for each in values.get("claims", ()) if {each["a"], *np.ravel(each["b"])} <= kept],
+        "claims": [each for each in values.get("claims") or () if {each["a"], *np.ravel(each["b"])} <= kept],
         "page": (values.get("page") or {}) | {"featured": None},
         "experiments": {key: each for key, each in values["experiments"].items() if key in kept},
         "continued": [run for run in values["continued"] if run["name"] in kept],

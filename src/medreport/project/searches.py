@@ -12,11 +12,13 @@ log = logging.getLogger(__name__)
 
 def warn_of_other_search(folder: Path, beam: int | None = None) -> None:
     """`folder` is any model folder. Only one that lies in a project's `runs` has a plan above it."""
-    plan = Layout.plans_above(folder) / "predict.json"
+    plan, record = Layout.plans_above(folder) / "predict.json", folder.resolve().parent / "run.json"
+    if not plan.is_file() and record.is_file():
+        plan = Layout.plans_above(record.parent) / plan.name  # a grid's point lies one folder deeper
     if not plan.is_file():
         return
     used = vars(read_recipe(folder).train.search) | ({"beam": beam} if beam else {})
-    planned, experiment = read_json(plan), folder.resolve().parents[1].name
+    planned, experiment = read_json(plan), read_json(record)["experiment"] if record.is_file() else ""
     for name, value in planned.get("decodes", {}).get(experiment, planned["decode"]).items():
         if used[name] != value:
             log.warning(

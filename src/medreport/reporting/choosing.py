@@ -55,7 +55,10 @@ def _grid_plan(
     points: Sequence[Row], rows: Sequence[Row], scores: Scores, metrics: Sequence[str], digits: int
 ) -> Plan:
     grid, score = points[0].grid, points[0].rank_by
-    sign, cells = directions(metrics).get(score, 1), scores.column([row.name for row in points], Key(score))
+    sign, cells = (
+        directions(metrics).get(score, 1),
+        scores.column([row.name for row in points if not row.ceiling], Key(score)),
+    )
     ranked = sorted(
         (row for row in points if row.name in cells), key=lambda row: -sign * cells[row.name].value
     )

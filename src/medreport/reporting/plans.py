@@ -68,9 +68,9 @@ _BIAS = (
     "is poor both ways has little of it. Floors have no teacher-forced text."
 )
 _CURRICULUM = (
-    "c is the share of the training studies that a task keeps; the lowest over epochs and seeds is shown. "
-    f"Where it stayed above {_INACTIVE_ABOVE}, the curriculum was inactive: that task trained on nearly "
-    "every study, and dropping its curriculum tests nothing."
+    "c is the share of the training studies that a task keeps; the lowest up to any seed's kept epoch is "
+    f"shown. Where it stayed above {_INACTIVE_ABOVE}, the curriculum was inactive: that task trained on "
+    "nearly every study, and dropping its curriculum tests nothing."
 )
 _CE_F1 = "JIMA's published CE F1 is not shown: the paper does not define it as any of our clinical scores."
 

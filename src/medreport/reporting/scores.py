@@ -105,7 +105,10 @@ class Scores:
         seeds = len(self.seeds[experiment])
         p, change = max(tests.values(), default=None), self._change(experiment, key, tests)
         gap = self.gaps.get((experiment, self.baseline or "", *key)) if tests else None
+        remark = f"{len(values)} of {seeds} seeds" if len(values) < seeds else ""
         if gap and gap.seeds > 1:
+            if gap.seeds < max(seeds, len(self.seeds[self.baseline or ""])):
+                remark = f"tested on {gap.seeds} shared seeds"
             p = gap.p()
             change = (1 if gap.gap > 0 else -1) * (p < ALPHA)
         return Cell(
@@ -118,7 +121,7 @@ class Scores:
             p_vs_baseline=p,
             change=change,
             gap=gap,
-            remark=f"{len(values)} of {seeds} seeds" if len(values) < seeds else "",
+            remark=remark,
         )
 
     def column(self, experiments: Iterable[str], key: Key) -> dict[str, Cell]:

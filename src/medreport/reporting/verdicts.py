@@ -56,7 +56,7 @@ def _line(
 ) -> Line:
     first, *others = (names.get(name, name) for name in (claim["a"], *claim["b"].split(" & ")))
     rival = others[0] if len(others) == 1 else f"the mean of {', '.join(others)}"
-    part = [scores.get(claim["metric"], claim["metric"]), claim["class"], claim["subset"]]
+    part = [scores.get(claim["metric"], claim["metric"].replace("_", " ")), claim["class"], claim["subset"]]
     facts = {"in": ", ".join(word for word in part if word not in ("", "all")), "verdict": claim["verdict"]}
     numbers = {c.key: claim[c.key] for c in _COLUMNS if c.kind != "text" and claim[c.key] is not None}
     cells = {key: Cell(value) for key, value in numbers.items() if math.isfinite(value)}

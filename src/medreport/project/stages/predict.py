@@ -2,13 +2,14 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 from tqdm import tqdm
 
 from medreport.data.folds import folds_of
 from medreport.files import digest, file_digest, read_json, replacing, write_json, write_text
-from medreport.project.layout import CV, POINT, Layout
+from medreport.project.layout import CV, Layout
 from medreport.training.hardware import select_device
 from medreport.training.inputs import read_encoded
 from medreport.training.model_folder import keep_decode, load_model
@@ -19,13 +20,16 @@ from medreport.training.recipe import Hardware
 def run(layout: Layout) -> None:
     plan, studies = layout.plan("predict"), read_encoded(layout.studies, layout.tokens)
     runs, predicted = [(name, seed) for name, seeds in plan["seeds"].items() for seed in seeds], set()
+    # A grid keeps its checkpoints, so that a further value, or the winner by itself, trains nothing twice.
+    of_grids = set().union(
+        *(_checkpoints(read_json(path)) for path in layout.data.glob("runs/*/*/*/run.json"))
+    )
     for experiment, seed in tqdm(runs, "Predicting", unit="run", disable=None):
         folder, decode = layout.run(experiment, seed), plan["decodes"][experiment]
         record = read_json(folder / "run.json")
         folds = record.get("fold_checkpoints", [])
         # Only now is the run safely recorded: a kill just after training still finds its checkpoint.
-        # A grid keeps them, so that a further value, or the winner by itself, trains nothing twice.
-        for name in [] if POINT in experiment else [record["checkpoint"], *folds]:
+        for name in _checkpoints(record) - of_grids:
             (layout.checkpoints / name).unlink(missing_ok=True)
         for split in plan["splits_of"][experiment]:
             parts = {folder / "model": studies[studies["split"] == split]}
@@ -43,6 +47,10 @@ def run(layout: Layout) -> None:
                 write_text(stamp, key + file_digest(out))
                 predicted.add((experiment, seed))
     print(f"Predicted with {len(predicted)} of {len(runs)} runs; the others were up to date.")
+
+
+def _checkpoints(record: dict[str, Any]) -> set[str]:
+    return {record["checkpoint"], *record.get("fold_checkpoints", [])}
 
 
 def _predict(

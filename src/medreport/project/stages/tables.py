@@ -1,5 +1,6 @@
 """`results.csv` -> tables, figures, `claims.csv`, and the files behind `dvc metrics` and `dvc plots`."""
 
+import logging
 from pathlib import Path
 from typing import Any
 
@@ -7,6 +8,7 @@ import pandas as pd
 
 from medreport.data.studies import read_studies
 from medreport.files import replacing, write_json, write_text
+from medreport.metrics.claims import UNSCORED
 from medreport.metrics.comparisons import read_gaps
 from medreport.metrics.results import read_results
 from medreport.project.histories import lowest_shares, read_histories
@@ -20,6 +22,8 @@ from medreport.reporting.write import write_joined, write_tables
 
 HEADLINE = ["bleu4", "meteor", "rouge_l", "cider", "cider_shuffled", "clinical_f1_macro", "distinct"]
 CURVES = ["run", "epoch", "loss", "validation", "val_distinct"]
+
+log = logging.getLogger(__name__)
 
 
 def run(layout: Layout) -> None:
@@ -43,6 +47,11 @@ def draw(layout: Layout, first: str = "token_mixer_table4") -> Scored:
     scored, histories = Scored(layout, plan), read_histories(layout, plan)
     write_text(layout.reports / "curves.csv", histories.reindex(columns=CURVES).round(5).to_csv(index=False))
     _write_metrics(scored.results, scored.settings, layout, plan)
+    for metric, klass in scored.verdicts.loc[scored.verdicts["note"] == UNSCORED, ["metric", "class"]].values:
+        log.warning(
+            "A claim in %s has no verdict, since that was not scored for both sides.",
+            f"{metric} {klass}".strip(),
+        )
     verdicts = scored.verdicts.map(lambda cell: spreadsheet(cell) if isinstance(cell, str) else cell)
     write_text(
         layout.reports / "claims.csv", verdicts.to_csv(index=False, float_format="%.10g", lineterminator="\n")
