@@ -22,7 +22,7 @@ datasets:
 scoring:
   splits: [val, test]
   protocols: [strict, r2gen]
-  metrics: [bleu, meteor, rouge_l, cider, clinical, token_f1, nll, image_gain, image_match]
+  metrics: [bleu, meteor, rouge_l, cider, clinical, token_f1, finding_f1, nll, image_gain, image_match]
   baseline: baseline  # the experiment that the others are tested against
 tables: {split: null, protocol: strict, digits: 3}  # null: test where it is scored
 hardware: {device: auto, threads: null}

@@ -23,9 +23,8 @@ Metric = Literal["bleu", "meteor", "rouge_l", "cider", "clinical", "token_f1"]
 RewardName = Literal["bleu4", "cider", "clinical_f1", "bertscore", "radgraph"]
 Selection = Literal[policy.Language, policy.Clinical, "reward"]
 BLEU, CLINICAL_F1, HEADLINE = (tuple(titles(names)) for names in (["bleu"], ["clinical"], DEFAULT))
-TITLES = {"bleu4": "BLEU-4", "cider": "CIDEr", "clinical_f1": "clinical F1"} | titles(
-    ["bertscore", "radgraph"]
-)
+TITLES = {"bleu4": "BLEU-4", "cider": "CIDEr", "clinical_f1": "clinical F1"}
+TITLES |= {"bertscore": "BERTScore", "radgraph": "RadGraph F1"}
 OUTSIDE_MODELS = {name: METRICS[name] for name in ("bertscore", "radgraph")}
 
 

@@ -16,6 +16,7 @@ MODULES = {
     "project.clinic": "released",
     "project.retraining.settings": "project.retraining.policy",
     "project.settings": "project.schema",
+    "reporting.offline.prose": "data.prose",
     "reporting.page.settings": "reporting.options",
     "reporting.settings": "reporting.options",
     "training.bertscore": "metrics.bertscore",

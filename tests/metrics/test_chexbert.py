@@ -11,6 +11,7 @@ from transformers import BertConfig, BertModel
 from medreport.errors import MedreportError
 from medreport.metrics.labellers import get_labeller
 from medreport.metrics.labelling import chexbert
+from medreport.metrics.rexrank import RexrankSembscore
 
 WORDS = [
     "[PAD]",
@@ -82,6 +83,15 @@ def test_a_padded_batch_is_labelled_as_each_report_is_by_hand(stored):
     assert np.isnan(labels[-1]).all()
     assert labeller([]).shape == (0, 14)
     np.testing.assert_array_equal(labeller("No  EDEMA."), labels[:1])
+
+
+def test_sembscore_is_the_cosine_of_the_states_before_the_heads(stored, monkeypatch):
+    path, model = stored
+    monkeypatch.setenv("MEDREPORT_CHEXBERT", str(path))
+    (first, a), (second, b) = list(PIECES.items())[:2]
+    ids = (torch.tensor([[WORDS.index(piece) for piece in f"[CLS] {each} [SEP]".split()]]) for each in (a, b))
+    expected = torch.cosine_similarity(*(model.bert(each).last_hidden_state[:, 0] for each in ids)).item()
+    assert RexrankSembscore()([first, first], [second, first]) == pytest.approx([expected, 1], abs=1e-5)
 
 
 def test_without_a_path_both_files_come_from_the_hub(stored, tmp_path, monkeypatch):

@@ -65,3 +65,19 @@ def test_published_figures_stay_away_from_unlike_scores(tmp_path, options):
     write(tmp_path / "t", frame(runs), **{"dataset": "iu_xray", "synthetic": False} | options)
     assert (tmp_path / "t" / "token_mixer_table4.csv").exists()
     assert published_lines(tmp_path / "t") == {}
+
+
+@pytest.mark.parametrize(
+    ("split", "studies", "drawn"), [("test", 590, True), ("val", 590, False), ("test", 99, False)]
+)
+def test_the_board_holds_our_runs_in_their_place_on_its_own_studies_alone(tmp_path, split, studies, drawn):
+    values = {"constant": 0.526, "baseline": 0.45, "text_to_text": 0.9}
+    runs = scores(values, metric="rexrank_bertscore", split=split)
+    runs += scores(dict.fromkeys(values, studies), metric="studies", split=split)
+    results = frame(runs).assign(signature="sections:findings|version:1")
+    write(tmp_path, results, dataset="iu_xray", synthetic=False, metrics=["rexrank_bertscore"])
+    assert (tmp_path / "rexrank_board.csv").exists() == drawn
+    if drawn:
+        labels = [line["method"] for line in records(tmp_path / "rexrank_board.csv")]
+        assert labels[:3] == ["UniRG-CXR (published)", "MedVersa (published)", "Constant report (floor)"]
+        assert len(labels) == 27

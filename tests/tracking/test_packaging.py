@@ -97,9 +97,13 @@ def test_the_package_carries_its_code_and_names_neither_medreport_on_pypi_nor_th
 
 def test_the_requirements_name_every_library_that_serving_imports(home):
     graph = grimp.build_graph("medreport", include_external_packages=True, cache_dir=None)
-    starts = ["medreport.tracking.served", *graph.find_descendants("medreport.methods")]
+    starts = [
+        "medreport.tracking.served",
+        "medreport.inference.rexrank",
+        *graph.find_descendants("medreport.methods"),
+    ]
     imported = set().union(*map(graph.find_upstream_modules, starts)) - sys.stdlib_module_names
-    imported.discard("radgraph")  # an optional reward, in training alone
+    imported -= {"radgraph", "appdirs"}  # an optional metric, and what it brings
     owners = metadata.packages_distributions()
     needed = {owners[name][0].lower() for name in imported if not name.startswith("medreport")}
     listed = (fetch_model("models:/m/1", home).parents[1] / "requirements.txt").read_text().split()

@@ -106,14 +106,15 @@ def test_bertscore_gives_the_figures_of_the_bert_score_package():
 
 
 def test_radgraph_is_asked_for_partial_matches_and_never_replaced(monkeypatch):
-    class F1RadGraph:
-        def __init__(self, reward_level, model_type, cuda):
-            assert (reward_level, model_type, cuda) == ("partial", "radgraph", -1)
+    def annotator(model_type, cuda):
+        assert (model_type, cuda) == ("radgraph", -1)
+        return lambda texts: {str(at): {"entities": text} for at, text in enumerate(texts)}
 
-        def __call__(self, refs, hyps):
-            return None, [len(h) / len(r) for r, h in zip(refs, hyps, strict=True)], None, None
+    def compute_reward(ours, theirs, level):
+        return 9, len(ours["entities"]) / len(theirs["entities"]), 9
 
-    monkeypatch.setitem(sys.modules, "radgraph", SimpleNamespace(F1RadGraph=F1RadGraph, __spec__=object()))
+    monkeypatch.setitem(sys.modules, "radgraph", SimpleNamespace(RadGraph=annotator, __spec__=object()))
+    monkeypatch.setitem(sys.modules, "radgraph.rewards", SimpleNamespace(compute_reward=compute_reward))
     assert rewards({"radgraph": 1.0}) == pytest.approx([11 / 13, 1, 8 / 13, 0])
     monkeypatch.setitem(sys.modules, "radgraph", None)
     with pytest.raises(MedreportError, match="needs the radgraph package"):

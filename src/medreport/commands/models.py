@@ -1,4 +1,4 @@
-"""`medreport generate`, `medreport evaluate` and `medreport register`."""
+"""`medreport generate`, `evaluate`, `rexrank` and `register`."""
 
 import json
 import logging
@@ -169,6 +169,43 @@ def evaluate(
             evaluation.predictions.to_parquet(scratch, index=False)
     shown = evaluation, options.scoring().metrics
     print(json.dumps(as_object(*shown)) if as_json else printable(as_text(*shown)))
+
+
+@app.command()
+def rexrank(
+    model: Model,
+    source: Annotated[Path | None, Option("--input_json_file", help="ReXrank's file of studies.")] = None,
+    out: Annotated[
+        Path | None, Option("--save_json_file", help="The answers. A stopped run goes on.")
+    ] = None,
+    root: Annotated[Path | None, Option("--img_root_dir", help="Where that file's paths start.")] = None,
+    submission: Annotated[
+        Path | None,
+        Option(metavar="DIR", help="Write inference.py, environment.yaml and all they need here."),
+    ] = None,
+    device: Device = "auto",
+) -> None:
+    """Answer a ReXrank input file, or write the folder that its organisers run."""
+    if not (source and out and root) and (source or out or root or not submission):
+        raise MedreportError("Give --input_json_file, --save_json_file and --img_root_dir, or --submission.")
+    folder = _folder(model)
+    if submission:
+        from medreport.tracking.submission import write_submission
+
+        write_submission(folder, submission)
+        print(
+            printable(
+                f"Wrote {submission}. It holds the model, whose words are those of its training reports."
+            )
+        )
+    if source and out and root:
+        from medreport.inference.rexrank import answer
+
+        missing = answer(folder, source, out, root, device)
+        print(printable(f"Wrote {out}. `medreport score {out} --metrics rexrank` scores it."))
+        if missing:
+            log.warning("Studies with an empty report, which the next run tries again: %d.", missing)
+            raise typer.Exit(_INCOMPLETE)
 
 
 @app.command()

@@ -28,7 +28,8 @@ Metrics = Annotated[
     str,
     typer.Option(
         metavar="NAMES",
-        help="Default: bleu,meteor,rouge_l,cider,clinical,token_f1. Also bertscore,radgraph,FILE.py:Name.",
+        help="Default: bleu,meteor,rouge_l,cider,clinical,token_f1. Also finding_f1, false_findings, "
+        "bertscore, radgraph, rexrank, radeval:NAME and FILE.py:Name.",
     ),
 ]
 References = Annotated[
@@ -173,13 +174,15 @@ def _score_table(rows: Sequence[dict[str, Any]], metrics: Sequence[str]) -> str:
     from medreport.metrics.registry import ALWAYS, titles
 
     names = [*titles(metrics), "token_f1_frequent", "token_f1_infrequent"]
+    pooled = (row["metric"] for row in rows if row["metric"].startswith("radeval_"))
+    names += [name for name in pooled if not name.endswith("_shuffled")] + ["stated_findings"]
     names += ["exposure_bias_bleu4", "exposure_bias_cider", *ALWAYS]
     values = {(row["subset"], row["metric"]): row["value"] for row in rows}
     subsets = [each for each in dict.fromkeys(row["subset"] for row in rows) if each != "all"]
     lines = [["metric", "score", "95% interval", "shuffled", "p", *subsets]]
     shown = [row for row in rows if row["subset"] == "all" and row["metric"] in names]
     for row in sorted(shown, key=lambda row: names.index(row["metric"])):
-        name, form = row["metric"], ".0f" if row["metric"] == "studies" else ".4f"
+        name, form = row["metric"], ".0f" if row["metric"] in ("studies", "stated_findings") else ".4f"
         others = [("all", f"{name}_shuffled", form), ("all", f"{name}_p_vs_shuffled", ".3g")]
         others += [(subset, name, form) for subset in subsets]
         cells = [

@@ -9,6 +9,7 @@ from typing import Any, Literal, NamedTuple
 import pandas as pd
 
 from medreport.data.ingest import ingest
+from medreport.data.prose import readable
 from medreport.data.source import Source
 from medreport.data.studies import is_studies, read_studies
 from medreport.data.text import tokenise
@@ -94,6 +95,7 @@ def evaluate(folder: Path, source: Path, options: EvaluateOptions, cache: Path |
             notes.append(f"nearest_neighbour: among {len(known):,} of the {len(train):,} training studies.")
         else:
             notes.append("nearest_neighbour: left out, since it needs unscored training studies.")
+    runs = {name: table.assign(prediction=table["prediction"].map(readable)) for name, table in runs.items()}
     results = score_runs(
         {(name, 0, scoring.splits[0]): table for name, table in runs.items()},
         studies,
@@ -102,7 +104,7 @@ def evaluate(folder: Path, source: Path, options: EvaluateOptions, cache: Path |
         r2gen_max_length=options.r2gen_max_length,
         r2gen_min_count=options.r2gen_min_count,
     )
-    return Evaluation(results.assign(split=options.split), own, notes)
+    return Evaluation(results.assign(split=options.split), runs["model"], notes)
 
 
 def _studies(source: Path, scratch: Path) -> pd.DataFrame:

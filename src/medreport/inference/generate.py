@@ -45,23 +45,29 @@ def generate(writer: Writer, studies: Sequence[StudyInput], overlays: Path | Non
     entries: list[Written] = []
     with tqdm(total=len(studies), desc="Writing", unit="study", disable=None, delay=2) as progress:
         for first in range(0, len(studies), BATCH):
-            batch = [(study.context, *_read(writer, study)) for study in studies[first : first + BATCH]]
-            if usable := [each for each in batch if each[2]]:
-                contexts, written, pictures = zip(*usable, strict=True)
-                for entry, report in zip(written, writer.write(pictures, contexts), strict=True):
-                    entry.report, entry.cut_off = report
-            for context, entry, pixels in batch:
+            batch = studies[first : first + BATCH]
+            for study, entry in zip(batch, write_entries(writer, batch), strict=True):
                 entries.append(entry)
-                if overlays and pixels:
+                if overlays and entry.images:
                     number = f"{len(entries)}-" if len(studies) > 1 else ""  # ids may collide as file names
                     name = number + re.sub(r"[^\w-]", "_", entry.id)[-60:]
-                    _draw(writer, entry, context, overlays / name)
+                    _draw(writer, entry, study.context, overlays / name)
                 progress.update()
     _warn(studies, entries)
     for name in writer.context:
         if count := sum(not study.context.get(name) for study in studies):
             log.warning("The model reads %r. Studies that were given none: %d.", name, count)
     return entries
+
+
+def write_entries(writer: Writer, studies: Sequence[StudyInput]) -> list[Written]:
+    """One batch."""
+    batch = [(study.context, *_read(writer, study)) for study in studies]
+    if usable := [each for each in batch if each[2]]:
+        contexts, written, pictures = zip(*usable, strict=True)
+        for entry, report in zip(written, writer.write(pictures, contexts), strict=True):
+            entry.report, entry.cut_off = report
+    return [entry for _, entry, _ in batch]
 
 
 def _read(writer: Writer, study: StudyInput) -> tuple[Written, list[np.ndarray]]:

@@ -1,10 +1,5 @@
-"""From a model's lower-case words to sentences for people."""
+"""What goes with every report that is shown to a person."""
 
-from medreport.reporting.offline.prose import sentences
+from medreport.data.prose import readable as readable
 
 NOTICE = "Written by research software. It is no diagnosis."
-
-
-def readable(text: str) -> str:
-    """No word is changed, and a report that was cut off gets no full stop."""
-    return " ".join(sentences(text))

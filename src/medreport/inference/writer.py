@@ -10,13 +10,13 @@ import torch
 from PIL import Image
 
 from medreport.data.images import load_image
+from medreport.data.prose import readable
 from medreport.data.samples import chosen_images
 from medreport.data.studies import Context
 from medreport.data.transforms import square
 from medreport.errors import MedreportError
 from medreport.inference.batches import batch_of
 from medreport.inference.explain import Explanation, explain
-from medreport.inference.prose import readable
 from medreport.inference.study import study_of
 from medreport.methods.base import Report
 from medreport.settings import unknown

@@ -4,9 +4,11 @@ import inspect
 from collections.abc import Iterable
 
 from medreport.errors import MedreportError
+from medreport.metrics import rad_eval, rexrank
 from medreport.metrics.base import Metric, direction, snake_case
 from medreport.metrics.bertscore import BertScore
 from medreport.metrics.clinical import Clinical
+from medreport.metrics.findings import FalseFindings, FindingF1
 from medreport.metrics.likelihood import ImageGain, ImageMatch, Nll
 from medreport.metrics.meteor import MeteorScore
 from medreport.metrics.overlap import Bleu, Cider, RougeL, TokenF1
@@ -26,20 +28,40 @@ METRICS: dict[str, type[Metric]] = {
     "nll": Nll,
     "image_gain": ImageGain,
     "image_match": ImageMatch,
+    "finding_f1": FindingF1,
+    "false_findings": FalseFindings,
+    "rexrank_bleu2": rexrank.RexrankBleu2,
+    "rexrank_bertscore": rexrank.RexrankBertscore,
+    "rexrank_sembscore": rexrank.RexrankSembscore,
+    "rexrank_radgraph": rexrank.RexrankRadgraph,
+    "rexrank_radcliq": rexrank.RexrankRadcliq,
+    **rad_eval.METRICS,
 }
 DEFAULT = ("bleu", "meteor", "rouge_l", "cider", "clinical", "token_f1")
 ALWAYS = ("distinct", "repetitive", "cut_off", "studies")  # these describe the reports, whatever is scored
 _SCORES = {score: name for name, metric in METRICS.items() for score in metric.titles()}
 _TAKEN = {*METRICS, *_SCORES, *ALWAYS, "reward"}
-_SHORT = {"rouge": "rouge_l", "clinical_f1": "clinical_f1_example"}
+_SHORT = {"rouge": "rouge_l", "clinical_f1": "clinical_f1_example", "radgraph": "radgraph_partial"}
+_SHORT |= {name: next(iter(metric.titles())) for name, metric in rad_eval.METRICS.items()}
+
+
+def expanded(names: Iterable[str]) -> list[str]:
+    """With `rexrank` replaced by the metrics that it stands for."""
+    names = list(names)
+    board = [name for name in rexrank.at_hand() if name not in names] if "rexrank" in names else []
+    return [each for name in names for each in (board if name == "rexrank" else [name])]
 
 
 def metric_name(name: str) -> str:
     """As `scoring.metrics` has it: `bleu` for `bleu4`."""
     if file_of(name) or name in METRICS:
         return name
+    if name.startswith(rad_eval.PREFIX):
+        raise unknown("metric of RadEval:", name, rad_eval.METRICS)
     if _SHORT.get(name, name) not in _SCORES:
-        raise unknown("metric", name, [*(METRICS | _SCORES), "my_file.py:Name"])
+        raise unknown(
+            "metric", name, [*_offered(METRICS | _SCORES), "rexrank", "radeval:NAME", "my_file.py:Name"]
+        )
     return _SCORES[_SHORT.get(name, name)]
 
 
@@ -48,8 +70,12 @@ def score_name(name: str) -> str:
     if file_of(name):
         return snake_case(name.rpartition(":")[2])
     if _SHORT.get(name, name) not in _SCORES:
-        raise unknown("score", name, [*_SCORES, "my_file.py:Name"])
+        raise unknown("score", name, [*_offered(_SCORES), "radeval:NAME", "my_file.py:Name"])
     return _SHORT.get(name, name)
+
+
+def _offered(names: Iterable[str]) -> list[str]:
+    return [name for name in names if not name.startswith("radeval")]
 
 
 def get_metric(name: str) -> type[Metric]:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Annotated, Literal
 
 from medreport.errors import MedreportError
-from medreport.metrics.registry import DEFAULT, METRICS, get_metric
+from medreport.metrics.registry import DEFAULT, METRICS, expanded, get_metric
 from medreport.plugins import file_of
 from medreport.settings import Natural, Range, unknown
 
@@ -30,6 +30,7 @@ class Scoring:
     seed: Natural = 0
 
     def __post_init__(self) -> None:
+        object.__setattr__(self, "metrics", tuple(expanded(self.metrics)))
         for name in ("splits", "protocols", "metrics", "by"):
             values = getattr(self, name)
             if not values and name != "by":
@@ -38,7 +39,7 @@ class Scoring:
                 raise MedreportError(f"`{name}` names something twice: {', '.join(values)}.")
         for name in self.metrics:
             if not file_of(name) and name not in METRICS:
-                raise unknown("metric", name, [*METRICS, "my_file.py:Name"])
+                raise unknown("metric", name, [*METRICS, "rexrank", "my_file.py:Name"])
             get_metric(name).check()
         scores = [score for name in self.metrics for score in get_metric(name).titles()]
         if len(set(scores)) < len(scores):

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from medreport.data.prose import readable
 from medreport.errors import MedreportError
 from medreport.metrics.base import References
 from medreport.metrics.overlap import Bleu, Cider, RougeL
@@ -49,7 +50,9 @@ class Objective:
             )
         if any(isinstance(each, str) or not len(each) for each in references):
             raise MedreportError("Each study needs a list of one or more references.")
-        if not self.metric.as_written:
+        if self.metric.as_written:
+            predictions = list(map(readable, predictions))  # as they would be stored
+        else:
             strict = Strict()
             predictions = [strict.prediction(text) for text in predictions]
             references = [[strict.reference(text) for text in each] for each in references]

@@ -18,7 +18,7 @@ from medreport.metrics.meteor import Meteor
 from medreport.metrics.predictions import read_together, read_training_reports
 from medreport.metrics.prepared import TrainingReports
 from medreport.metrics.protocols import UNKNOWN, Raw, strict_words
-from medreport.metrics.registry import ALWAYS, DEFAULT, metric_name, titles
+from medreport.metrics.registry import ALWAYS, DEFAULT, expanded, metric_name, titles
 from medreport.metrics.results import score_splits
 from medreport.metrics.scoring import Protocol, Scoring
 from medreport.metrics.split import Split
@@ -67,10 +67,10 @@ class Options:
     @property
     def names(self) -> list[str]:
         """A shuffled floor comes with its metric, so asking for one asks for the metric."""
-        return [
+        return expanded(
             name if file_of(name) else name.strip().lower().replace("-", "_").removesuffix("_shuffled")
             for name in self.metrics
-        ]
+        )
 
     def labeller_for(self, references: Sequence[str], *, insist: bool) -> Labeller | None:
         """Unless it was asked for, one that cannot read the references is left out with a warning."""
@@ -195,6 +195,15 @@ def _split(frames: Sequence[pd.DataFrame], options: Options, scoring: Scoring) -
         _warn_of_emptied(training.protocol("r2gen"), references + predictions)
     labeller = options.labeller_for(references, insist=bool(options.metrics))
     warn_if_unpunctuated(labeller, references, "references")
+    if cased := [name for name in scoring.metrics if name.startswith(("rexrank", "radeval"))]:
+        for what, texts in [("references", references), *(("predictions", f["prediction"]) for f in frames)]:
+            if 2 * sum(" ." in text for text in texts) > len(texts):
+                log.warning(
+                    "The %s have a space before their full stops. %s reads text as it is, and scores natural "
+                    "text higher.",
+                    what,
+                    "ReXrank" if cased[0].startswith("rexrank") else "RadEval",
+                )
     for frame in frames:
         warn_if_unpunctuated(labeller, list(frame["prediction"]), "predictions")
         _warn_of_unread(labeller, frame)
@@ -217,6 +226,8 @@ def _warn_of_unread(labeller: Labeller | None, frame: pd.DataFrame) -> None:
 def _picked(table: pd.DataFrame, options: Options) -> pd.DataFrame:
     """The rows of the metrics asked for, with their floors and tests, and the diversity of the reports."""
     names = [each for name in options.names for each in (titles([name]) if file_of(name) else [name])]
+    names = ["radeval_" if name.startswith("radeval:") else name for name in names]
+    names += ["stated_findings"] * ("false_findings" in names)
     if not names:
         return table.reset_index(drop=True)
     asked = table["metric"].map(lambda metric: any(name in metric for name in names)).astype(bool)

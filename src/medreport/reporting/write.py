@@ -10,6 +10,7 @@ import pandas as pd
 from medreport.errors import MedreportError
 from medreport.files import replacing, write_text
 from medreport.reporting import escape, figures, published
+from medreport.reporting.board import board_plans
 from medreport.reporting.compose import Plan, compose, with_unlisted
 from medreport.reporting.corpus import DataStatistics
 from medreport.reporting.formats import render
@@ -87,6 +88,8 @@ def dataset_tables(
         for plan in dataset_plans(rows, curriculum)
         for table in _both(with_metrics(plan, metrics), sources, r2gen, rows, digits)
     }
+    for plan in board_plans(sources[0], rows):
+        tables |= {table.name: table for table in _both(plan, sources[:1], [], rows, digits)}
     if "all_experiments" not in tables:
         raise MedreportError(
             f"The results of {dataset.name} hold no score that a table shows. Score the runs again."
@@ -181,7 +184,7 @@ def _index(
         "\n".join(f"| {' | '.join(row)} |" for row in grid),
         *(f"![{title}]({name}.png)" for name, title in pictures),
     ]
-    if any(map(_has_published, tables.values())):
+    if any(_has_published(table) for table in tables.values() if table.name != "rexrank_board"):
         blocks.append("Published figures are copied from:")
         blocks.append("\n".join(f"- {credit}." for credit in published.CREDITS.values()))
     return "\n\n".join(blocks) + "\n"

@@ -51,15 +51,23 @@ def log_model(tracker: Tracker, run_id: str, folder: Path) -> str:
     return f"{tracker.client.get_run(run_id).info.artifact_uri}/{name}"
 
 
+def copy_model(folder: Path, out: Path) -> None:
+    out.mkdir()
+    for name in _FILES:  # whatever else a user keeps in the folder stays at home
+        if (folder / name).exists():
+            shutil.copyfile(folder / name, out / name)
+
+
+def requirements() -> list[str]:
+    return [f"{name}=={metadata.version(name).partition('+')[0]}" for name in _LIBRARIES]
+
+
 def _package(folder: Path, scratch: Path) -> Path:
     from mlflow import pyfunc
     from mlflow.models import ModelSignature
     from mlflow.types.schema import Array, ColSpec, DataType, Schema
 
-    (model := scratch / "model").mkdir()
-    for name in _FILES:  # whatever else a user keeps in the folder stays at home
-        if (folder / name).exists():
-            shutil.copyfile(folder / name, model / name)
+    copy_model(folder, model := scratch / "model")
     texts = Array(DataType.string)
     recipe = read_recipe(folder)
     context = [ColSpec("string", name, required=False) for name in recipe.context]
@@ -74,7 +82,7 @@ def _package(folder: Path, scratch: Path) -> Path:
         data_path=str(model),
         code_paths=[str(Path(__file__).parents[1])],
         signature=signature,
-        pip_requirements=[f"{name}=={metadata.version(name).partition('+')[0]}" for name in _LIBRARIES],
+        pip_requirements=requirements(),
         uv_project_path=scratch,  # or the working folder's uv.lock would be packed
     )
     return scratch / "package"

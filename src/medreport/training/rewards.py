@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 
 import numpy as np
 
+from medreport.data.prose import readable
 from medreport.data.samples import Sample
 from medreport.data.tokenizer import Tokenizer
 from medreport.methods.base import Course, Report
@@ -39,7 +40,10 @@ def _reward(name: str, vocabulary: Tokenizer, course: Course) -> Reward:
         return [[_words(vocabulary.decode(s.tokens), s.tokens[-1] != vocabulary.end)] for s in samples]
 
     def as_written(reports: Sequence[Report], samples: Sequence[Sample]) -> np.ndarray:
-        texts, count = [report.text for report in reports], None if objective.metric.needs_labeller else 1
+        texts, count = (
+            [readable(each.text) for each in reports],
+            None if objective.metric.needs_labeller else 1,
+        )
         return objective.each(texts, References([sample.references[:count] for sample in samples], texts))
 
     def by_words(reports: Sequence[Report], samples: Sequence[Sample]) -> np.ndarray:

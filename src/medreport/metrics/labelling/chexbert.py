@@ -1,7 +1,7 @@
 """CheXbert (Smit et al., 2020): BERT-base with one linear head per observation on the [CLS] state."""
 
 import pickle
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -38,20 +38,34 @@ class CheXbert:
         self._tokenizer = _tokenizer(checkpoint, self._model.bert.config)
         self.name = f"chexbert-{file_digest(checkpoint)[:8]}"
 
-    @torch.inference_mode()
     def __call__(self, reports: Sequence[str]) -> np.ndarray:
         reports = [reports] if isinstance(reports, str) else reports
         texts = [" ".join(report.split()) for report in reports]
-        distinct = sorted(set(texts) - {""}, key=lambda text: (len(text), text))  # little padding
+        distinct = set(texts) - {""}
         columns = [_HEADS.index(name) for name in self.classes]
         rows = {"": np.full(len(columns), np.nan)}
-        for start in tqdm(range(0, len(distinct), _BATCH), "CheXbert", leave=False, disable=None):
-            batch = distinct[start : start + _BATCH]
+        rows |= {text: _LABELS[found][columns] for text, found in self._run(self._model, distinct).items()}
+        return np.array([rows[text] for text in texts]).reshape(-1, len(columns))
+
+    def embed(self, reports: Sequence[str]) -> np.ndarray:
+        """Each report's [CLS] state, which the heads read."""
+        texts = [" ".join(report.split()) for report in reports]
+        states = self._run(self._model.state, set(texts))
+        return np.array([states[text] for text in texts])
+
+    @torch.inference_mode()
+    def _run(self, network: Callable[..., torch.Tensor], texts: set[str]) -> dict[str, np.ndarray]:
+        ordered, rows = (
+            sorted(texts, key=lambda text: (len(text), text)),
+            dict[str, np.ndarray](),
+        )  # little padding
+        for start in tqdm(range(0, len(ordered), _BATCH), "CheXbert", leave=False, disable=None):
+            batch = ordered[start : start + _BATCH]
             encoded = self._tokenizer.encode_batch(batch)
             ids = torch.tensor([each.ids for each in encoded], device=self._device)
             mask = torch.tensor([each.attention_mask for each in encoded], device=self._device)
-            rows.update(zip(batch, _LABELS[self._model(ids, mask).cpu().numpy()][:, columns], strict=True))
-        return np.array([rows[text] for text in texts]).reshape(-1, len(columns))
+            rows.update(zip(batch, network(ids, mask).cpu().numpy(), strict=True))
+        return rows
 
     def recognises(self, report: str) -> bool:
         return is_chest_english(report)
@@ -65,8 +79,11 @@ class _Network(torch.nn.Module):
             torch.nn.Linear(config.hidden_size, 2 if name == "No Finding" else 4) for name in _HEADS
         )
 
+    def state(self, ids: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
+        return self.bert(input_ids=ids, attention_mask=mask).last_hidden_state[:, 0]
+
     def forward(self, ids: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
-        state = self.bert(input_ids=ids, attention_mask=mask).last_hidden_state[:, 0]
+        state = self.state(ids, mask)
         return torch.stack([head(state).argmax(dim=1) for head in self.linear_heads], dim=1)  # batch × 14
 
 

@@ -65,6 +65,10 @@ class Phrases(Generic[T]):
 
     def find(self, words: Sequence[str]) -> Iterator[T | None]:
         """The meaning of the longest phrase at each place, left to right; None for a word in no phrase."""
+        return (meaning for meaning, _ in self.spans(words))
+
+    def spans(self, words: Sequence[str]) -> Iterator[tuple[T | None, Sequence[str]]]:
+        """The same, each with its words."""
         start = 0
         while start < len(words):
             meaning, end = None, start + 1
@@ -77,5 +81,5 @@ class Phrases(Generic[T]):
                 word = words[at] if at < min(len(words), start + _LONGEST) else " "
                 reached = [node[word] for node in nodes if word in node]
                 nodes, at = reached + nodes if word in self._fillers else reached, at + 1
-            yield meaning
+            yield meaning, words[start:end]
             start = end

@@ -35,5 +35,5 @@ def _placed(term: Term, kinds: list[str], at: int) -> Term:
     linked = ahead[len(until(ahead, _LINKS)) :] or ahead[:1]
     # What projects over a bone is most often in the lung.
     if {"bone", "organ"}.intersection(behind) or "organ" in linked or "bone" in until(linked, {"over"}):
-        return Term("word") if term.finding == "Lung Opacity" else Term("finding", "other")
+        return Term("word") if term.finding == "Lung Opacity" else term._replace(finding="other")
     return term

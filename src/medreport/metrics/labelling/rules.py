@@ -15,7 +15,7 @@ from medreport.metrics.labelling.fields import statements
 from medreport.metrics.labelling.layout import lines
 from medreport.metrics.labelling.phrases import Phrases, sentences
 from medreport.metrics.labelling.places import placed
-from medreport.metrics.labelling.scope import ABSENT, PRESENT, UNCERTAIN, verdicts
+from medreport.metrics.labelling.scope import ABSENT, PRESENT, UNCERTAIN, Mention, mentions
 from medreport.metrics.labelling.sizes import ratio_in_words
 from medreport.metrics.labelling.terms import DEVICES, Term
 
@@ -52,7 +52,7 @@ class RuleLabeller:
 
     def __call__(self, reports: Sequence[str]) -> np.ndarray:
         reports = [reports] if isinstance(reports, str) else reports
-        read = cache(lambda sentence: list(_read(sentence)))  # reports share most of their sentences
+        read = cache(lambda sentence: [each[2:] for each in mentions_in(sentence)])  # most sentences recur
         rows = {report: _label(report, read) for report in set(reports)}
         return np.array([rows[report] for report in reports], dtype=float).reshape(-1, len(OBSERVATIONS))
 
@@ -64,9 +64,13 @@ def is_chest_english(report: str) -> bool:
     return any(_chest_phrases().find(" . ".join(sentences(" ".join(lines(report)))).split()))
 
 
+def statements_of(report: str) -> list[str]:
+    """Its sentences, less the indication and the history."""
+    return _without_history([sentences(line) for line in lines(_HYPHENATED.sub(_mended, report), _header)])
+
+
 def _label(report: str, read: Callable[[str], list[tuple[str, int]]]) -> list[float]:
-    report = _HYPHENATED.sub(_mended, report)
-    kept = _without_history([sentences(line) for line in lines(report, _header)])
+    kept = statements_of(report)
     found: dict[str, int] = {}
     for sentence in kept:
         for finding, verdict in read(sentence):
@@ -84,17 +88,18 @@ def _mended(word: re.Match[str]) -> str:
     return whole if next(_terms().find([whole.lower()])) else word[0]
 
 
-def _read(sentence: str) -> Iterator[tuple[str, int]]:
-    terms = [term or _WORD for term in _terms().find(ratio_in_words(sentence).split())]
-    if not any(term.finding for term in terms):
+def mentions_in(sentence: str) -> Iterator[Mention]:
+    spans = list(_terms().spans(ratio_in_words(sentence).split()))
+    if not any(term and term.finding for term, _ in spans):
         return
-    for finding, verdict in chain.from_iterable(map(verdicts, statements(placed(terms)))):
+    terms = [Term(*(term or _WORD)[:2], " ".join(words)) for term, words in spans]
+    for clause, at, finding, verdict in chain.from_iterable(map(mentions, statements(placed(terms)))):
         if finding != "heart failure":
-            yield from ((name, verdict) for name in finding.split(" + "))
+            yield from ((clause, at, name, verdict) for name in finding.split(" + "))
             continue
-        yield "Edema", verdict
+        yield clause, at, "Edema", verdict
         if verdict != ABSENT:
-            yield "Cardiomegaly", UNCERTAIN
+            yield clause, at, "Cardiomegaly", UNCERTAIN
 
 
 def _without_history(report: list[list[str]]) -> list[str]:

@@ -20,6 +20,7 @@ from medreport.metrics.labelling.terms import (
 )
 
 PRESENT, ABSENT, UNCERTAIN = 1, 0, -1
+Mention = tuple[list[Term], int, str, int]  # a clause, a place in it, the finding there and its verdict
 
 _SIZES = {"large": PRESENT, "borderline": UNCERTAIN, "normal": ABSENT}
 _GROWTH = {"increased": ("large", "still"), "unincreased": ("normal", "neutral")}
@@ -42,6 +43,10 @@ _MODIFIERS = {"word", "the", "opener", "still", "side", "large", *PLACES}
 
 def verdicts(sentence: list[Term]) -> Iterator[tuple[str, int]]:
     """Each finding that the sentence mentions, with PRESENT, ABSENT or UNCERTAIN."""
+    return ((finding, verdict) for _, _, finding, verdict in mentions(sentence))
+
+
+def mentions(sentence: list[Term]) -> Iterator[Mention]:
     for clause in _clauses(sentence):
         if not any(term.finding for term in clause):
             continue
@@ -49,15 +54,15 @@ def verdicts(sentence: list[Term]) -> Iterator[tuple[str, int]]:
         cues = _forward_cues(kinds)
         for at, kind in enumerate(kinds):
             if kind in ("finding", "extubated"):
-                found, stated = [clause[at].finding], PRESENT if kind == "finding" else ABSENT
+                found, stated = [at], PRESENT if kind == "finding" else ABSENT
             elif kind in _SIZES:
-                found, stated = [clause[each].finding for each in measured(kinds, at)], _SIZES[kind]
+                found, stated = measured(kinds, at), _SIZES[kind]
             else:
                 continue
-            for finding in filter(None, found):
-                verdict = _verdict(kinds, at, cues[at], stated, finding)
-                if verdict is not None:
-                    yield finding, verdict
+            for place in found:
+                finding = clause[place].finding
+                if finding and (verdict := _verdict(kinds, at, cues[at], stated, finding)) is not None:
+                    yield clause, place, finding, verdict
 
 
 def _verdict(kinds: list[str], at: int, before: str, stated: int, finding: str) -> int | None:

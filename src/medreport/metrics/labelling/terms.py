@@ -18,6 +18,7 @@ REACH = 40
 class Term(NamedTuple):
     kind: str
     finding: str = ""
+    words: str = ""  # as the sentence has them
 
 
 def until(kinds: list[str], ends: Container[str]) -> list[str]:

@@ -8,6 +8,7 @@ import pandas as pd
 from tqdm import tqdm
 
 from medreport.data.folds import folds_of
+from medreport.data.prose import readable
 from medreport.files import digest, file_digest, read_json, replacing, write_json, write_text
 from medreport.project.layout import CV, Layout
 from medreport.training.hardware import select_device
@@ -63,7 +64,9 @@ def _predict(
         reading = studies, recipe.train.views, recipe.train.search, layout.cache, hardware.decode_batch
         table = predict(model.to(select_device(hardware)), *reading, likelihood=likelihood)
         seconds += table.attrs.pop("seconds")
-        tables.append(table.assign(patient=list(studies["patient"])))
+        tables.append(
+            table.assign(prediction=table["prediction"].map(readable), patient=list(studies["patient"]))
+        )
     table = pd.concat(tables)
     cost = {"parameters": sum(p.numel() for p in model.parameters()), "seconds": seconds / len(table)}
     write_json(out.with_suffix(".cost.json"), cost if model.writes_word_by_word() else {})

@@ -10,12 +10,12 @@ import pandas as pd
 from PIL import Image
 
 from medreport.data.images import ImageError, load_image
+from medreport.data.prose import sentences
 from medreport.files import digest
 from medreport.metrics.clinical import positives
 from medreport.metrics.labellers import Labeller
 from medreport.metrics.protocols import strict_words
 from medreport.reporting.offline.document import embedded
-from medreport.reporting.offline.prose import sentences
 from medreport.reporting.page.lineup import label
 from medreport.reporting.rows import Row
 

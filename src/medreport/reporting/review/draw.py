@@ -10,13 +10,13 @@ import pandas as pd
 from tqdm import tqdm
 
 from medreport.data.images import ImageError, load_image
+from medreport.data.prose import sentences
 from medreport.data.studies import read_studies
 from medreport.data.text import tokenise
 from medreport.errors import MedreportError
 from medreport.files import digest, replacing, write_text
 from medreport.metrics.predictions import check_same_ids, read_predictions
 from medreport.reporting.offline.document import embedded, render
-from medreport.reporting.offline.prose import sentences
 from medreport.reporting.review.key import FORMAT, KEY_FILE, ReviewCase, ReviewKey, write_key
 
 log = logging.getLogger(__name__)

@@ -1,4 +1,4 @@
-"""Shows a report as sentences."""
+"""From a model's lower-case words to sentences, as people and the metrics with a language model read them."""
 
 import re
 
@@ -9,3 +9,8 @@ def sentences(report: str) -> list[str]:
     """Each begins with a capital; nothing else is changed."""
     parts = SENTENCE_END.split(" ".join(report.split()))
     return [part[0].upper() + part[1:] for part in parts if part]
+
+
+def readable(text: str) -> str:
+    """No word is changed, and a report that was cut off gets no full stop."""
+    return " ".join(sentences(text))

@@ -1,0 +1,40 @@
+"""The folder that ReXrank asks for: a script, its environment, and all that the script needs."""
+
+import shutil
+import sys
+from pathlib import Path
+
+from medreport.errors import MedreportError
+from medreport.files import replacing
+from medreport.tracking.packaging import check_servable, copy_model, requirements
+
+_SCRIPT = '''"""Writes a report for each study of a ReXrank file. A stopped run goes on."""
+
+import argparse
+from pathlib import Path
+
+from medreport.errors import exit_on_error
+from medreport.inference.rexrank import answer
+
+parser = argparse.ArgumentParser(description=__doc__)
+for name in ("--input_json_file", "--save_json_file", "--img_root_dir"):
+    parser.add_argument(name, type=Path, required=True)
+given = parser.parse_args()
+with exit_on_error():
+    answer(Path(__file__).with_name("model"), given.input_json_file, given.save_json_file, given.img_root_dir)
+'''
+
+
+def write_submission(model: Path, out: Path) -> None:
+    if out.exists() and (out.is_file() or any(out.iterdir())):
+        raise MedreportError(f"{out} is in use. Name a new folder.")
+    check_servable(model)
+    libraries = "".join(f"      - {line}\n" for line in requirements() if not line.startswith("mlflow="))
+    python = f"{sys.version_info.major}.{sys.version_info.minor}"
+    environment = f"name: medreport\ndependencies:\n  - python={python}\n  - pip\n  - pip:\n{libraries}"
+    with replacing(out) as folder:
+        code = Path(__file__).parents[1]
+        shutil.copytree(code, folder / code.name, ignore=shutil.ignore_patterns("__pycache__", "template"))
+        copy_model(model, folder / "model")
+        (folder / "inference.py").write_text(_SCRIPT, encoding="utf-8")
+        (folder / "environment.yaml").write_text(environment, encoding="utf-8")
