@@ -62,7 +62,7 @@ def test_a_stopped_run_keeps_its_answers_and_only_the_same_model_goes_on(entry, 
     monkeypatch.setattr(rexrank, "write_entries", stopping)
     with pytest.raises(KeyboardInterrupt):
         rexrank.answer(*entry)
-    assert list(json.loads(out.read_text())) == ["s0", "s1"]
+    assert [bool(each[ANSWER]) for each in json.loads(out.read_text()).values()] == [True] * 2 + [False] * 4
     with pytest.raises(MedreportError, match="Another model"):
         rexrank.answer(untrained(tmp_path / "other"), source, out, root)
     assert rexrank.answer(*entry) == 0
@@ -75,7 +75,9 @@ def test_a_lost_image_costs_its_own_study_and_no_other_file_is_overwritten(entry
     medreport("rexrank", model, *flags(source, out, root), status=3)
     assert [name for name, each in json.loads(out.read_text()).items() if not each[ANSWER]] == ["lost"]
     (other := tmp_path / "other.json").write_text('{"mine": {}}')
+    (swapped := tmp_path / "swapped.json").write_text(source.read_text().replace("00.png", "13.png"))
     for arguments, message in [
+        ((swapped, out, root), "something other than answers"),
         ((source, source, root), "would overwrite"),
         ((source, other, root), "something other than answers"),
         ((source, out, tmp_path), "None of the images"),

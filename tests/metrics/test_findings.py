@@ -6,35 +6,37 @@ from medreport.metrics.labelling.attributes import findings_of
 from medreport.metrics.selection import language_score
 from medreport.metrics.standalone import Options, score_file
 
-EFFUSION, ATELECTASIS = "Pleural Effusion", "Atelectasis"
-
 
 @pytest.mark.parametrize(
     ("report", "expected"),
     [
-        ("No left effusion. The heart is normal.", {}),
-        ("Small left pleural effusion.", {EFFUSION: "left mild"}),
-        ("The effusion on the right is large.", {EFFUSION: "right severe"}),
-        ("Small left and moderate right effusions.", {EFFUSION: "left mild moderate right"}),
+        ("No left effusion. The heart is normal.", ""),
+        ("Small left pleural effusion.", "Effusion left mild"),
+        ("The effusion on the right is large.", "Effusion right severe"),
+        ("Small left and moderate right effusions.", "Effusion left mild; Effusion right moderate"),
+        ("Left basal atelectasis and a tiny right effusion.", "Atelectasis left lower; Effusion right mild"),
+        ("Opacity at the right apex with a left effusion.", "Opacity right upper; Effusion left"),
         (
-            "Left basal atelectasis and a tiny right effusion.",
-            {ATELECTASIS: "left lower", EFFUSION: "mild right"},
+            "No right pneumothorax, but bibasilar atelectasis.",
+            "Atelectasis left lower; Atelectasis right lower",
         ),
-        (
-            "Opacity at the right apex with a left effusion.",
-            {"Lung Opacity": "right upper", EFFUSION: "left"},
-        ),
-        ("No right pneumothorax, but bibasilar atelectasis.", {ATELECTASIS: "left lower right"}),
-        ("The heart is mildly enlarged.", {"Cardiomegaly": "mild"}),
-        ("The heart is large.", {"Cardiomegaly": ""}),
-        ("Mild scoliosis and a right effusion.", {EFFUSION: "right"}),
-        ("A 1.5 cm nodule in the RUL.", {"Lung Lesion": "moderate right upper"}),
-        ("Left catheter with its tip 4 cm above the carina.", {"Support Devices": "left"}),
-        ("History: left pneumonia. Findings: Right effusion.", {EFFUSION: "right"}),
+        ("Right lower lobe consolidation, left lung clear.", "Consolidation right lower"),
+        ("Left basilar opacity, likely atelectasis.", "Opacity left lower; Atelectasis left lower"),
+        ("Left pneumothorax is seen on both views.", "Pneumothorax left"),
+        ("Slightly increased large right effusion.", "Effusion right severe"),
+        ("Right effusion. The effusion is small.", "Effusion right mild"),
+        ("The heart is mildly enlarged.", "Cardiomegaly mild"),
+        ("The heart is large.", "Cardiomegaly"),
+        ("Mild scoliosis and a right effusion.", "Effusion right"),
+        ("A 1.25 cm nodule in the RUL.", "Lesion right moderate upper"),
+        ("A 4.2 x 2.5 cm mass.", "Lesion severe"),
+        ("Left catheter with its tip 4 cm above the carina.", "Devices left"),
+        ("History: left pneumonia. Findings: Right effusion.", "Effusion right"),
     ],
 )
 def test_each_finding_gets_its_own_words(report, expected):
-    assert {name: " ".join(sorted(each.attributes)) for name, each in findings_of(report).items()} == expected
+    found = ([f.name.split()[-1], *f.side.split(), *sorted(f.attributes)] for f in findings_of(report))
+    assert "; ".join(map(" ".join, found)) == expected
 
 
 @pytest.mark.parametrize(
@@ -44,6 +46,8 @@ def test_each_finding_gets_its_own_words(report, expected):
         ("Left effusion.", 4 / 5, 0),
         ("Large left effusion.", 2 / 3, 0),
         ("Small right effusion.", 0, 1),
+        ("Small bilateral effusions.", 2 / 3, 1 / 2),
+        ("Small effusion.", 4 / 5, 0),
         ("Small left effusion. Cardiomegaly.", 2 / 3, 1 / 2),
         ("Possible small left effusion.", 2 / 3, np.nan),
         ("No small left pleural effusion.", 0, np.nan),

@@ -189,12 +189,12 @@ def _score_table(rows: Sequence[dict[str, Any]], metrics: Sequence[str]) -> str:
             format(values[part, key], spec) if (part, key) in values else "" for part, key, spec in others
         ]
         label = f"{name} {row['class']}".strip()
-        lines.append([label, format(row["value"], form), _span(row["low"], row["high"]), *cells])
+        lines.append([label, format(row["value"], form), _span(row["low"], row["high"], form), *cells])
     return f"{_aligned(lines)}\n\nSignature: {rows[0]['signature']}"
 
 
-def _span(low: float, high: float) -> str:
-    return "" if math.isnan(low) else f"{low:.4f} to {high:.4f}"
+def _span(low: float, high: float, form: str = ".4f") -> str:
+    return "" if math.isnan(low) else f"{low:{form}} to {high:{form}}"
 
 
 def _aligned(lines: Sequence[Sequence[str]]) -> str:

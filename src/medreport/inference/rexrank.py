@@ -45,7 +45,7 @@ def answer(model: Path, source: Path, out: Path, root: Path, device: str = "auto
         log.info("%s has %d of the %d answers already.", out, len(answers), len(records))
 
     def save() -> None:
-        done = {name: record | {ANSWER: answers[name]} for name, record in records.items() if name in answers}
+        done = {name: record | {ANSWER: answers.get(name, "")} for name, record in records.items()}
         write_text(out, json.dumps(done, indent=4) + "\n")
 
     waiting, saved = [study for study in studies.values() if study.id not in answers], time.monotonic()
@@ -98,7 +98,7 @@ def _earlier(out: Path, records: Records, model: str) -> dict[str, str]:
     stamp, earlier = out.with_name(f"{out.name}.model"), {}
     if out.exists() and read_bytes(out).strip() not in (b"", b"{}"):
         earlier = _read(out)
-        if not all(name in records and ANSWER in record for name, record in earlier.items()):
+        if not all(ANSWER in record and _same(record, records.get(name)) for name, record in earlier.items()):
             raise MedreportError(
                 f"{out} holds something other than answers to these studies. Choose another name."
             )
@@ -106,5 +106,14 @@ def _earlier(out: Path, records: Records, model: str) -> dict[str, str]:
             raise MedreportError(
                 f"Another model, or another search, wrote {out}. Delete it or choose another name."
             )
+        if not stamp.is_file():
+            log.warning(
+                "Nothing says which model wrote %s, and its answers are kept. Delete it to start anew.", out
+            )
     write_text(stamp, model)
     return {name: record[ANSWER] for name, record in earlier.items() if record[ANSWER]}
+
+
+def _same(earlier: dict[str, Any], record: dict[str, Any] | None) -> bool:
+    fields = earlier.keys() & {"key_image_path", "image_path"}
+    return record is not None and all(earlier[field] == record.get(field) for field in fields)

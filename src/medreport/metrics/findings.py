@@ -1,6 +1,6 @@
 """Scores of findings with their side, zone and degree. Denials earn nothing, so a normal report cannot."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -8,8 +8,6 @@ from medreport.metrics.base import Metric, References
 from medreport.metrics.labelling.attributes import VERSION, Finding, findings_of
 from medreport.metrics.labelling.rules import RuleLabeller, is_chest_english
 from medreport.metrics.resampling import Scores
-
-Findings = Mapping[str, Finding]
 
 _HEDGED = 0.5  # of a plain statement's weight
 _LEAST_RECOGNISED = 0.2
@@ -38,9 +36,8 @@ class FindingF1(_OfFindings):
         return np.array([max(each, key=lambda row: row[0] / row[1] if row[1] else 1) for each in rows])
 
     def score(self, sums: np.ndarray, studies: np.ndarray) -> np.ndarray:
-        return np.where(
-            sums[:, 1] > 0, sums[:, 0] / sums[:, 1], 1
-        )  # where neither finds anything, they agree
+        """One study in which neither side finds anything scores 1, so that it can be rewarded."""
+        return np.where((sums[:, 1] == 0) & (studies == 1), 1, sums[:, 0] / sums[:, 1])
 
 
 class FalseFindings(_OfFindings):
@@ -49,9 +46,11 @@ class FalseFindings(_OfFindings):
     def statistics(self, predictions: Sequence[str], references: References) -> np.ndarray:
         rows = []
         for text, each in zip(predictions, references, strict=True):
-            stated = {name: found for name, found in findings_of(text).items() if found.plain}
-            supported = {name for true in each for name in _shared(stated, findings_of(true))}
-            rows.append((len(stated) - len(supported), len(stated)))
+            stated, true = (
+                [f for f in findings_of(text) if f.plain],
+                [f for t in each for f in findings_of(t)],
+            )
+            rows.append((sum(not any(map(finding.fits, true)) for finding in stated), len(stated)))
         return np.array(rows)
 
     def score(self, sums: np.ndarray, studies: np.ndarray) -> Scores:
@@ -59,16 +58,21 @@ class FalseFindings(_OfFindings):
         return {("false_findings", ""): sums[:, 0] / sums[:, 1], ("stated_findings", ""): sums[:, 1]}
 
 
-def _shared(ours: Findings, theirs: Findings) -> list[str]:
-    return [name for name in ours if name in theirs and not ours[name].contradicts(theirs[name])]
-
-
-def _overlap(ours: Findings, theirs: Findings) -> tuple[float, float]:
-    def weight(finding: Finding) -> float:
-        return 1 if finding.plain else _HEDGED
-
+def _overlap(ours: Sequence[Finding], theirs: Sequence[Finding]) -> tuple[float, float]:
+    """Each finding is matched once at most, the best pairs first."""
+    pairs = [(_credit(a, b), i, j) for i, a in enumerate(ours) for j, b in enumerate(theirs) if a.fits(b)]
     shared = 0.0
-    for a, b in ((ours[name], theirs[name]) for name in _shared(ours, theirs)):
-        alike = 2 * (1 + len(a.attributes & b.attributes)) / (2 + len(a.attributes) + len(b.attributes))
-        shared += alike * min(weight(a), weight(b))
-    return 2 * shared, sum(map(weight, [*ours.values(), *theirs.values()]))
+    while pairs:
+        credit, first, second = max(pairs)
+        shared += credit
+        pairs = [pair for pair in pairs if pair[1] != first and pair[2] != second]
+    return 2 * shared, sum(map(_weight, [*ours, *theirs]))
+
+
+def _credit(ours: Finding, theirs: Finding) -> float:
+    a, b = ({each.name, each.side, *each.attributes} - {""} for each in (ours, theirs))
+    return 2 * len(a & b) / (len(a) + len(b)) * min(_weight(ours), _weight(theirs))
+
+
+def _weight(finding: Finding) -> float:
+    return 1 if finding.plain else _HEDGED

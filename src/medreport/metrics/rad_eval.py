@@ -3,12 +3,14 @@
 import importlib.util
 import json
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
 import weakref
 from collections.abc import Sequence
 from contextlib import suppress
+from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
@@ -53,6 +55,43 @@ except Exception as error:
 """
 
 
+class _Process:
+    """One for each metric, however many splits are scored, since GREEN's model has 7 billion weights."""
+
+    def __init__(self, name: str) -> None:
+        folder = tempfile.TemporaryDirectory()  # GREEN writes into the working folder
+        python = os.environ.get(PYTHON) or sys.executable
+        if not (found := shutil.which(Path(python).expanduser())):
+            raise MedreportError(f"{PYTHON} names {python}, which is no program.")
+        self._name = name
+        self._child = subprocess.Popen(
+            [Path(found).absolute(), "-c", _CHILD, name],
+            cwd=folder.name,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            encoding="ascii",
+        )
+        weakref.finalize(self, _stop, self._child, folder)
+
+    def ask(self, pairs: Sequence[tuple[str, str]], *, each: bool) -> dict[str, Any]:
+        assert self._child.stdin
+        assert self._child.stdout
+        with suppress(BrokenPipeError):  # its answer says why
+            print(json.dumps([each, *zip(*pairs, strict=True)]), file=self._child.stdin, flush=True)
+        answer = json.loads(self._child.stdout.readline() or '"its process ended"')
+        if isinstance(answer, str):
+            advice = " It needs the Hugging Face hub once, or its weights in HF_HOME." * (
+                "Module" not in answer
+            )
+            raise MedreportError(f"RadEval cannot compute {self._name} ({answer}).{advice}")
+        if lost := max(np.isnan(np.array(values, float)).sum() for values in answer.values()):
+            raise MedreportError(f"RadEval's {self._name} gave no score for {lost} of {len(pairs)} reports.")
+        return answer
+
+
+_RUNNING = weakref.WeakValueDictionary[str, _Process]()
+
+
 class _RadEval(Metric):
     """The mean of RadEval's score for each report, against a study's first reference."""
 
@@ -61,17 +100,7 @@ class _RadEval(Metric):
 
     def __init__(self, device: Any = "cpu", labels: Any = None) -> None:
         super().__init__(device, labels)
-        folder = tempfile.TemporaryDirectory()  # GREEN writes into the working folder
-        command = [os.environ.get(PYTHON) or sys.executable, "-c", _CHILD, self.name]
-        try:
-            self._child = subprocess.Popen(
-                command, cwd=folder.name, stdin=subprocess.PIPE, stdout=subprocess.PIPE, encoding="ascii"
-            )
-        except OSError as error:
-            raise MedreportError(
-                f"Cannot start {command[0]}, which {PYTHON} names: {error.strerror}."
-            ) from None
-        weakref.finalize(self, _stop, self._child, folder)
+        self._process = _RUNNING[self.name] = _RUNNING.get(self.name) or _Process(self.name)
         self._known: dict[tuple[str, str], tuple[float, ...]] = {}
         self._pooled: list[str] = []
 
@@ -94,11 +123,11 @@ class _RadEval(Metric):
     def statistics(self, predictions: Sequence[str], references: References) -> np.ndarray:
         pairs = [(text, each[0]) for text, each in zip(predictions, references, strict=True)]
         if new := [pair for pair in dict.fromkeys(pairs) if pair not in self._known]:
-            found = self._ask(new, each=True)
+            found = self._process.ask(new, each=True)
             self._known.update(
                 zip(new, zip(*(found[key] for key in KEYS[self.name]), strict=True), strict=True)
             )
-        pooled = self._ask(pairs, each=False) if self.name in _POOLED else {}
+        pooled = self._process.ask(pairs, each=False) if self.name in _POOLED else {}
         self._pooled = [f"radeval_{key}" for key in pooled]
         return np.array([[*self._known[pair], *pooled.values()] for pair in pairs], dtype=float)
 
@@ -111,19 +140,6 @@ class _RadEval(Metric):
         whole = (weights == 1).all(axis=1) & (np.arange(len(weights)) == 0)  # the studies as they are
         scores = super().formula(statistics, weights)
         return scores | {(name, ""): np.where(whole, scores[name, ""], np.nan) for name in self._pooled}
-
-    def _ask(self, pairs: Sequence[tuple[str, str]], *, each: bool) -> dict[str, Any]:
-        assert self._child.stdin
-        assert self._child.stdout
-        with suppress(BrokenPipeError):  # its answer says why
-            print(json.dumps([each, *zip(*pairs, strict=True)]), file=self._child.stdin, flush=True)
-        answer = json.loads(self._child.stdout.readline() or '"its process ended"')
-        if isinstance(answer, str):
-            raise MedreportError(
-                f"RadEval cannot compute {self.name} ({answer}). If it lacks weights, it needs the "
-                "Hugging Face hub once, or a copy of that cache in HF_HOME."
-            )
-        return answer
 
 
 def _stop(child: "subprocess.Popen[str]", folder: "tempfile.TemporaryDirectory[str]") -> None:

@@ -76,7 +76,7 @@ class RadGraphF1(Metric):
     def check(cls) -> None:
         if importlib.util.find_spec("radgraph") is None:
             raise MedreportError(
-                "The metric radgraph needs the radgraph package, which is medreport's extra of that name. "
+                "RadGraph F1 needs the radgraph package, which is medreport's extra of that name. "
                 "Install it, or choose another; the tables will say which."
             )
 

@@ -84,7 +84,7 @@ class RexrankSembscore(_OfPairs):
         try:
             self._chexbert = CheXbert(_chexbert_file())
         except MedreportError as error:
-            if _chexbert_file():
+            if (file := _chexbert_file()) and file.is_file():
                 raise
             raise MedreportError(
                 f"SembScore needs chexbert.pth of {WEIGHTS}, and the Hugging Face hub did not give it. "

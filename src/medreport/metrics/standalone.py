@@ -138,6 +138,8 @@ def compare_files(
         order = list(titles(scoring.metrics))
         rows = sorted(split.differences(("", 0), ("", 1), aligner), key=lambda row: order.index(str(row[0])))
     table = pd.DataFrame(rows, columns=["metric", "a", "b", "difference", "low", "high", "p"])
+    for name in table.loc[table["p"].isna(), "metric"]:
+        log.warning("%s is undefined for one of the two files, and is left out.", name)
     return _picked(table.dropna(subset="p"), options).assign(signature=split.signature(options.protocol))
 
 

@@ -219,6 +219,8 @@ def _check_training(params: Params, recipe: Recipe, *, started: bool) -> None:
     for name in [*train.rewards, *[train.select] * (train.select not in ("nll", "reward"))]:
         if get_metric(name).columns:
             raise MedreportError(f"training cannot aim at {name}. Of the likelihoods, it can select on nll.")
+    if "false_findings" in train.rewards:
+        raise MedreportError("false_findings is undefined for a report that states none. Reward finding_f1.")
     if train.rewards and not started:
         raise MedreportError("train.rewards fine-tune a trained model. Use `continued` or init_from.")
     if train.rewards and not searches_plainly(method):

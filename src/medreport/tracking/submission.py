@@ -17,11 +17,14 @@ from medreport.errors import exit_on_error
 from medreport.inference.rexrank import answer
 
 parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("paths", type=Path, nargs="*", help="the three options' values, in their order")
 for name in ("--input_json_file", "--save_json_file", "--img_root_dir"):
-    parser.add_argument(name, type=Path, required=True)
-given = parser.parse_args()
+    parser.add_argument(name, type=Path)
+paths, *named = vars(parser.parse_args()).values()
+if len(given := paths or list(filter(None, named))) != 3:
+    parser.error("give the input file, the file to save and the images' folder")
 with exit_on_error():
-    answer(Path(__file__).with_name("model"), given.input_json_file, given.save_json_file, given.img_root_dir)
+    raise SystemExit(3 if answer(Path(__file__).with_name("model"), *given) else 0)
 '''
 
 
