@@ -48,7 +48,7 @@ def test_cases_show_the_scored_reports_with_their_maps_the_same_each_time(replan
     assert len(cases) == 2
     for case in cases:
         shown = re.findall(r'data-heat="data:image[^>]*>(.*?)</span>', case)
-        assert html.unescape(" ".join(shown)).lower() == written[re.search(r"synthetic\d+", case)[0]]
+        assert html.unescape(" ".join(shown)) == written[re.search(r"synthetic\d+", case)[0]]
     page.run(LAYOUT)
     assert PUBLIC.read_text("utf-8") == first
 

@@ -8,6 +8,7 @@ import torch
 from PIL import Image
 from torch import Tensor
 
+from medreport.data import prose
 from medreport.data.samples import Batch
 from medreport.data.studies import Context
 from medreport.data.transforms import square
@@ -15,7 +16,6 @@ from medreport.decoding.search import Search
 from medreport.errors import MedreportError
 from medreport.inference.batches import batch_of
 from medreport.methods.base import Method
-from medreport.reporting.offline import prose
 
 _OPACITY = 0.6  # at the map's peak
 

@@ -23,9 +23,9 @@ _FOLDER = "data/model"  # where an MLflow model keeps the model folder
 _FILES = ("settings.json", "assets.json", "vocabulary.json", "weights.safetensors", "method.py", DECODE)
 # medreport is not on PyPI, so its name must never be a requirement. Its code travels with the model.
 _LIBRARIES = (
-    "filelock", "imagecodecs", "matplotlib", "mlflow", "numpy", "pandas", "pillow", "pyarrow", "pydicom",
-    "pylibjpeg", "pylibjpeg-openjpeg", "safetensors", "timm", "tokenizers", "torch", "torchvision", "tqdm",
-    "transformers",
+    "charset-normalizer", "filelock", "huggingface_hub", "imagecodecs", "matplotlib", "mlflow", "numpy",
+    "openpyxl", "pandas", "pillow", "pyarrow", "pydicom", "pylibjpeg", "pylibjpeg-openjpeg", "safetensors",
+    "timm", "tokenizers", "torch", "torchvision", "tqdm", "transformers",
 )  # fmt: skip
 
 

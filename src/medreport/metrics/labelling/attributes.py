@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from medreport.metrics.labelling import rules
 from medreport.metrics.labelling.scope import ABSENT, PRESENT
-from medreport.metrics.labelling.terms import DEVICES, FORWARD, JOINS, NOUNS, Term
+from medreport.metrics.labelling.terms import DEVICES, FORWARD, JOINS, NOUNS, Term, words_of
 
 VERSION = 1  # raise it when a change here changes a score
 
@@ -61,7 +61,7 @@ def _read(sentence: str) -> Iterator[Finding]:
             continue
         text = _CHANGE.sub("", _around(clause, at))
         if name == "other":  # emphysema and a hernia are no match for each other
-            name = f"other: {_EMPHYSEMA.sub('emphysema', clause[at].words)[:5]}"
+            name = f"other: {_EMPHYSEMA.sub('emphysema', words_of(clause[at]))[:5]}"
         parts = re.split(" and | , ", text)
         for side in [""] if name in _SIZES else _named(_SIDES, text) or [""]:
             # Of "small left and large right", each side takes its own part.
@@ -87,7 +87,7 @@ def _around(clause: list[Term], at: int) -> str:
     end = len(clause) if after is None else border(at, after, at + 1)
     if clear := [place for place in range(at, end) if kinds[place] in ("intact", "normal")]:
         end = border(at, clear[0], end)  # "a right opacity, the left lung clear"
-    text = " ".join(term.words for term in clause[start:end])
+    text = " ".join(map(words_of, clause[start:end]))
     if restates and not _named(_SIDES, text):
         text += " " + " ".join(_named(_SIDES | _ZONES, _around(clause, before)))
     return text

@@ -1,6 +1,6 @@
 """Sets aside a finding's word that is said of something else: a lesion in the humerus, a fractured wire."""
 
-from medreport.metrics.labelling.terms import DEVICES, JOINS, Term, until
+from medreport.metrics.labelling.terms import DEVICES, JOINS, Term, Worded, until, words_of
 
 _ELSEWHERE = {"bone", "organ", "artefact", "hardware"}
 _ENDS = {"finding", "stop", "with", "there", "near", "bar", "aspect", *JOINS}
@@ -35,5 +35,9 @@ def _placed(term: Term, kinds: list[str], at: int) -> Term:
     linked = ahead[len(until(ahead, _LINKS)) :] or ahead[:1]
     # What projects over a bone is most often in the lung.
     if {"bone", "organ"}.intersection(behind) or "organ" in linked or "bone" in until(linked, {"over"}):
-        return Term("word") if term.finding == "Lung Opacity" else term._replace(finding="other")
+        return (
+            Term("word")
+            if term.finding == "Lung Opacity"
+            else Worded.of(Term("finding", "other"), words_of(term))
+        )
     return term

@@ -17,7 +17,7 @@ from medreport.metrics.labelling.phrases import Phrases, sentences
 from medreport.metrics.labelling.places import placed
 from medreport.metrics.labelling.scope import ABSENT, PRESENT, UNCERTAIN, Mention, mentions
 from medreport.metrics.labelling.sizes import ratio_in_words
-from medreport.metrics.labelling.terms import DEVICES, Term
+from medreport.metrics.labelling.terms import DEVICES, Term, Worded
 
 # In the order of CheXpert's own files.
 OBSERVATIONS = (
@@ -92,7 +92,7 @@ def mentions_in(sentence: str) -> Iterator[Mention]:
     spans = list(_terms().spans(ratio_in_words(sentence).split()))
     if not any(term and term.finding for term, _ in spans):
         return
-    terms = [Term(*(term or _WORD)[:2], " ".join(words)) for term, words in spans]
+    terms: list[Term] = [Worded.of(term or _WORD, " ".join(words)) for term, words in spans]
     for clause, at, finding, verdict in chain.from_iterable(map(mentions, statements(placed(terms)))):
         if finding != "heart failure":
             yield from ((clause, at, name, verdict) for name in finding.split(" + "))

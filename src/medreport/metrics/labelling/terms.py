@@ -18,7 +18,22 @@ REACH = 40
 class Term(NamedTuple):
     kind: str
     finding: str = ""
-    words: str = ""  # as the sentence has them
+
+
+class Worded(Term):
+    """A term that remembers its words."""
+
+    words = ""
+
+    @classmethod
+    def of(cls, term: Term, words: str) -> "Worded":
+        made = cls(*term)
+        made.words = words
+        return made
+
+
+def words_of(term: Term) -> str:
+    return term.words if isinstance(term, Worded) else ""
 
 
 def until(kinds: list[str], ends: Container[str]) -> list[str]:
