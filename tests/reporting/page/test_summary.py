@@ -55,3 +55,13 @@ def test_blind_and_collapsed_models_are_named_and_floors_are_not():
     assert collapsed.endswith("distinct for “JIMA”.")
     assert "optimistic" in validation
     assert "one seed" in seed
+
+
+def test_a_model_whose_likelihood_reads_the_image_is_not_simply_called_blind():
+    def caution(low):
+        records = scores({"baseline": 0.2}) + scores({"baseline": 0.4}, metric="bleu4_p_vs_shuffled")
+        return summary(records + scores({"baseline": 2.0}, metric="image_gain", low=low, high=3.0)).cautions[
+            0
+        ]
+
+    assert ["likelihoods do depend on it" in caution(low) for low in (1.0, -0.1)] == [True, False]

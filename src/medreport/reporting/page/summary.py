@@ -92,6 +92,13 @@ def _cautions(scores: Scores, rows: Sequence[Row]) -> list[str]:
                 f"No evidence of using the image: {_names(blind)}. The {METRICS[metric]} is not "
                 "significantly above that of the same reports shuffled among the studies."
             )
+            gains = [
+                cell for row, cell in ranked(scores, rows, Key("image_gain"), "model") if title(row) in blind
+            ]
+            if len(gains) == len(blind) and all(cell.low is not None and cell.low > 0 for cell in gains):
+                cautions[-1] += (
+                    " That is of the written reports: by image gain, the likelihoods do depend on it."
+                )
         if len(models) > 2:
             cautions.append(
                 f"The highest of {len(models)} scores is partly luck. Compare the intervals before the ranks."
