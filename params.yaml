@@ -51,6 +51,7 @@ sizes:
       cmm_rl: {model: {slots: 64, top_k: 8, patch_dropout: 0.0}}
       rrg: {model: {layers: 1}}
       ratchet: {train: {warmup: 0.5, search: {beam: 1}}}
+      language_model: {model: {name: tiny, tuning: full, image_grid: 4}, train: {trunk_lr: 0.003}}
   small:
     trunk: {name: facebook/dinov2-small}
     model: {width: 128, heads: 4, layers: 3, feed_forward: 256, encoder_layers: 1, encoder_feed_forward: 256, dropout: 0.1}
@@ -67,6 +68,9 @@ sizes:
       cmm_rl: {model: {slots: 256, top_k: 16, patch_dropout: 0.1}}
       rrg: {model: {layers: 1, feed_forward: 512}, train: {search: {beam: 2}}}
       ratchet: {train: {warmup: 0.5, search: {beam: 1}}}
+      language_model:
+        model: {image_grid: 3}
+        train: {epochs: 2, batch_size: 8, lr: 0.001, warmup: 0.05, schedule: step, decay: 0.3, search: {beam: 1}}
   paper:
     trunk: {name: timm/resnet50.a1_in1k, fine_tune: true}
     model: {width: 512, heads: 8, layers: 12, feed_forward: 512, encoder_layers: 3, encoder_feed_forward: 2048, dropout: 0.1}
@@ -96,6 +100,9 @@ sizes:
         trunk: {name: timm/densenet121.tv_in1k}
         model: {width: 768, heads: 12, layers: 1, feed_forward: 3072}
         train: {batch_size: 16, search: {beam: 2}}
+      language_model:
+        trunk: {fine_tune: false}
+        train: {epochs: 15, batch_size: 8, lr: 2.0e-4, clip: 1.0, schedule: cosine, warmup: 0.1, select: nll}
       ratchet:
         trunk: {name: timm/densenet121.tv_in1k}
         model: {layers: 6, feed_forward: 2048, dropout: 0.2}
@@ -148,6 +155,17 @@ groups:
       trunk: {fine_tune: false}
       train: {views: fused, select: cider}
 
+  - &language_model  # a random one at `tiny` size, and SmolLM2-135M above it
+    language_model: {method: language_model, title: Language model, tables: [pretrained]}
+
+  - &hub_vlm  # downloads its model at every size
+    hub_vlm:
+      method: hub_vlm
+      title: SmolVLM-256M
+      tables: [pretrained]
+      model: {processor: {do_image_splitting: false}}  # one tile of 512 pixels in place of 17
+      train: {search: {beam: 1}}
+
   - &table8
     image_to_text: {method: token_mixer, title: Image-to-text, tables: [table8], model: {decoder: cross_attention, objective: v}}
     text_to_text_cross: {method: token_mixer, title: Text-to-text, tables: [table8], model: {decoder: cross_attention, objective: t}}
@@ -192,7 +210,7 @@ continued_groups:
 
 # What runs. Add or drop a group, such as *peers, or write an experiment of your own below it.
 experiments:
-  <<: [*floors, *table4, *table5, *jima, *ours]
+  <<: [*floors, *table4, *table5, *jima, *ours, *language_model]
 
 # Runs that start from one of those: *peers_continued, or a list of your own (see docs/peers.md).
 continued: []

@@ -18,6 +18,7 @@ SIZES = {
     "pretraining_epochs": 2, "text_pretraining_epochs": 1,
     "slots": 4, "top_k": 3, "projection": 8, "trial_every": 3, "patch_dropout": 0.0,
 }  # fmt: skip
+OWN = {"language_model": {"name": "tiny", "tuning": "full", "image_grid": 2}}
 VOCABULARY = Vocabulary([".", *"abcdefghij"], max_length=9)
 
 
@@ -26,7 +27,7 @@ def recipe(method="token_mixer", trunk=None, train=None, **model):
     return Recipe.of(
         {
             "method": method,
-            "model": {key: value for key, value in SIZES.items() if key in own} | model,
+            "model": {key: value for key, value in SIZES.items() if key in own} | OWN.get(method, {}) | model,
             "trunk": {"image_size": 56} | (trunk or {}),
             "train": {"epochs": 4, "batch_size": 8, "lr": 0.01, "patience": 1.0} | (train or {}),
         }

@@ -62,7 +62,7 @@ def test_every_method_is_explained_by_the_slope_of_its_log_probability(method, f
 
     _, features, gradients = sentence_gradients(model, IMAGES, Search())
     batch = batch_of(model, [[np.zeros((3, 56, 56), np.uint8)] * 2])
-    tokens = torch.tensor([model.vocabulary.encode("ab.cde")])
+    tokens = torch.tensor([model.vocabulary.framed(model.vocabulary.numbers("a b. c d e"))])
 
     @torch.no_grad()
     def second_sentence(shift):

@@ -22,17 +22,19 @@ from medreport.training.model_folder import load_model
 from medreport.training.updates import Updater
 
 GROUPS = read_params(Path(__file__).parents[2] / "params.yaml").groups
-WRITERS = [name for name in method_names() if get_method(name).writes_word_by_word()]
-VARIANTS = {name: (name, {}) for name in method_names()} | {
+METHODS = [name for name in method_names() if name != "hub_vlm"]  # which has no trunk and no training
+WRITERS = [name for name in METHODS if get_method(name).writes_word_by_word()]
+VARIANTS = {name: (name, {}) for name in METHODS} | {
     name: (experiment.method, experiment.model)
     for group in GROUPS
     for name, experiment in group.items()
-    if experiment.model and "lambda" not in name and "no_task" not in name
+    if experiment.model and experiment.method in METHODS and "lambda" not in name and "no_task" not in name
 }
 VARIANTS |= {
     "post_norm": ("token_mixer", {"norm": "post"}),
     "pretrained_text": ("token_mixer", {"text_encoder": "training_reports"}),
     "bottleneck": ("jima", {"max_memory_weights": 0, "bottleneck": 8}),
+    "mixed_language_model": ("language_model", {"objective": "algorithm_1", "tuning": "lora"}),
     "end_to_end": ("token_mixer", {"trunk": {"fine_tune": True}}),
 }
 
@@ -81,7 +83,7 @@ def test_the_batched_cached_search_equals_a_plain_one_on_each_study_alone(method
     model, batch = toys.build(method), toys.batch(views=[1, 3, 2, 1, 2, 1])
     for parameter in model.parameters():  # so that the words depend on the study and on those before
         parameter *= 3 if parameter.ndim > 1 else 1
-    ending = 0.5 * (torch.arange(len(toys.VOCABULARY)) == END)
+    ending = 0.5 * (torch.arange(len(model.vocabulary)) == END)
 
     def step(state, tokens):  # the end grows likelier with every word
         return model(state, tokens) + state.position * ending
@@ -117,7 +119,7 @@ def test_an_unknown_method_is_refused_with_the_valid_ones(tmp_path):
         get_method(f"{tmp_path / 'mine.py'}:Mine")
 
 
-@pytest.mark.parametrize("name", method_names())
+@pytest.mark.parametrize("name", METHODS)
 def test_every_layer_of_a_built_in_method_is_sped_up(name):
     layers = [type(layer) for key, layer in toys.build(name).named_modules() if "trunk" not in key]
     assert not {torch.nn.Linear, torch.nn.Dropout, torch.nn.Conv2d} & set(layers)

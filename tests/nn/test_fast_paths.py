@@ -48,7 +48,9 @@ def test_a_model_is_stock_until_it_is_sped_up_and_then_computes_the_same(method,
 
     assert not kernels(stock)
     assert len(kernels(quick)) > 10
-    assert not [name for name in kernels(quick) if ".trunk." in name], "cached features must not change"
+    assert not [name for name in kernels(quick) if ".trunk." in name.removeprefix("language.")], (
+        "cached features must not change"
+    )
     torch.testing.assert_close(logits_and_gradients(quick), logits_and_gradients(stock), atol=1e-4, rtol=1e-3)
 
 

@@ -149,9 +149,12 @@ def test_comments_docstrings_and_line_ends_reach_no_stage(project, package):
             "baseline.model.decoder must be one of tailored, first_layer",
         ),
         ({"experiments.baseline.model.heads": 5}, "multiple of heads"),
-        ({"experiments.baseline.method": "bert"}, "baseline.method.*Valid: .*constant, grounded, jima"),
+        (
+            {"experiments.baseline.method": "bert"},
+            "baseline.method.*Valid: .*constant, grounded, hub_vlm, jima",
+        ),
         ({"experiments.baseline.trunk.weights": "absent.bin"}, "no file absent.bin"),
-        ({"experiments.baseline.trunk.name": "resnet50"}, "trunk.name must be tiny, timm/NAME"),
+        ({"experiments.baseline.trunk.name": "resnet50"}, "trunk.name must be tiny, rad-dino, .*, timm/NAME"),
         ({"experiments.baseline.trunk.grid": 3}, "grid of at least 5"),
         ({"experiments.token_mixer.model.text_encoder": "scrach"}, "must be scratch, training_reports"),
         ({"experiments.a/b.method": "constant"}, "names a folder"),
@@ -196,8 +199,10 @@ def test_every_shipped_group_is_valid_at_every_size(project, size, monkeypatch):
     # RRG's reward at the paper's size is an optional extra. It has only to be found, so a stand-in will do.
     monkeypatch.setitem(sys.modules, "radgraph", SimpleNamespace(__spec__=object()))
     params = Path("params.yaml")
-    assert len(read_params(params).experiments) == 2 + 20
-    text = params.read_text().replace("*jima, *ours]", "*jima, *ours, *table8, *printed_rates, *peers]")
+    assert len(read_params(params).experiments) == 2 + 21
+    text = params.read_text().replace(
+        "*language_model]", "*language_model, *hub_vlm, *table8, *printed_rates, *peers]"
+    )
     text = text.replace("continued: []", "continued: *peers_continued")
     params.write_text(text.replace("size: tiny", f"size: {size}"))
     read = read_params(params)

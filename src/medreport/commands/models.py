@@ -1,4 +1,4 @@
-"""`medreport generate`, `evaluate`, `rexrank` and `register`."""
+"""`medreport generate`, `evaluate`, `rexrank`, `export` and `register`."""
 
 import json
 import logging
@@ -51,19 +51,26 @@ def generate(
             metavar="NAME=TEXT", help="What else the model reads of one study. A table has it as columns."
         ),
     ] = None,
+    indication: Annotated[str | None, Option(metavar="TEXT", help="Why one study was asked for.")] = None,
+    prior: Annotated[
+        list[str] | None,
+        Option(metavar="TEXT|FILE", help="The previous study's report or image. Give it twice for both."),
+    ] = None,
 ) -> None:
     """Write a report for one study's images, or for each study of a table or folder."""
     from medreport.data.images import check_image
     from medreport.inference.listing import list_studies, lists_studies
-    from medreport.inference.study import study_of
+    from medreport.inference.study import prior_of, study_of
 
     many = len(paths) == 1 and lists_studies(paths[0])
-    if view or context if many else images or column:
+    if view or context or indication or prior if many else images or column:
         raise MedreportError(
-            "--view is for one study's images, as is --context, and --images and --column are for a table."
+            "--view is for one study's images, as are --indication, --prior and --context. "
+            "--images and --column are for a table."
         )
     columns = dict(pair.partition("=")[::2] for pair in column or ())
-    known = named_values(context, "Write --context as NAME=TEXT.")
+    known = named_values(context, "Write --context as NAME=TEXT.") | prior_of(prior or ())
+    known |= {"indication": indication} if indication else {}
     if many:
         studies = list_studies(paths[0], images, columns)
     else:
@@ -206,6 +213,17 @@ def rexrank(
         if missing:
             log.warning("Studies with an empty report, which the next run tries again: %d.", missing)
             raise typer.Exit(_INCOMPLETE)
+
+
+@app.command()
+def export(
+    model: Model, out: Annotated[Path, Argument(metavar="DIR", help="A new or empty folder.")]
+) -> None:
+    """Copy a model, with the pretrained weights that it only names, so that it stands alone."""
+    from medreport.training.model_folder import export_model
+
+    export_model(_folder(model), out)
+    print(printable(f"Wrote {out}. Its vocabulary holds the words of its training reports."))
 
 
 @app.command()

@@ -12,6 +12,7 @@ import pandas as pd
 
 from medreport.data import splits
 from medreport.data.archives import is_archive, unpack
+from medreport.data.context import IMPOSSIBLE_PRIOR
 from medreport.data.digests import inspect_images
 from medreport.data.finder import Finder
 from medreport.data.images import MISSING, TOO_LARGE
@@ -234,6 +235,10 @@ def _link_priors(reading: Reading, source: Source, lists: _Lists) -> None:
             lists.note([(study, "", "impossible prior") for study in wrong]),
             "`columns: {prior: prior}` would empty those cells." if own else "They have none.",
         )
+        for study in reading.studies if own else ():
+            study.extra[IMPOSSIBLE_PRIOR] = ""
+        for study in wrong if own else ():
+            study.extra[IMPOSSIBLE_PRIOR] = "true"
 
 
 def _warn_of_alike_patients(studies: Sequence[Study], lists: _Lists) -> None:

@@ -46,15 +46,25 @@ def link_priors(studies: Sequence[Study], date_format: str | None, *, stated: bo
     by_id = {study.id: study for study in sorted(studies, key=lambda study: not study.skip)}
 
     def is_impossible(study: Study, prior: Study) -> bool:
-        later = id(study) in spans and id(prior) in spans and spans[id(prior)][0] > spans[id(study)][1]
+        later = id(study) in spans and id(prior) in spans and spans[id(prior)][0] >= spans[id(study)][1]
         stranger = study.patient not in (prior.patient, study.id)  # with no patient column, it is the id
         return prior is study or later or stranger or (not prior.skip and prior.split != study.split)
 
-    wrong = [s for s in studies if not s.skip and s.prior and s.prior in by_id]
-    wrong = [study for study in wrong if is_impossible(study, by_id[study.prior])]
+    linked = [s for s in studies if not s.skip and s.prior and s.prior in by_id]
+    possible = {s.id: s.prior for s in linked if not is_impossible(s, by_id[s.prior])}
+    circular = _in_circles(possible) if stated else set()
+    wrong = [study for study in linked if study.id in circular or study.id not in possible]
     for study in wrong:
         study.prior = ""
     return wrong
+
+
+def _in_circles(priors: dict[str, str]) -> set[str]:
+    """The studies that would be earlier than themselves."""
+    import networkx
+
+    groups = networkx.strongly_connected_components(networkx.DiGraph(list(priors.items())))
+    return {study for group in groups if len(group) > 1 for study in group}
 
 
 def _span(study: Study, date_format: str | None) -> tuple[float, float]:

@@ -15,6 +15,7 @@ from torch import Tensor
 from tqdm import tqdm
 
 from medreport.data import ranks
+from medreport.data.context import PRIOR_DIGEST, PRIOR_IMAGE
 from medreport.data.studies import WithContext, contexts
 from medreport.data.tokenizer import Tokenizer
 from medreport.data.transforms import Variant
@@ -36,7 +37,11 @@ class _Sample(NamedTuple):
 
 
 class Sample(_Sample, WithContext):
-    pass
+    @property
+    def prior(self) -> tuple[Variant, ...]:
+        """The previous study's image, if there is one and the model reads it."""
+        path = self.context.get(PRIOR_IMAGE)
+        return (Variant(path, self.context.get(PRIOR_DIGEST, "")),) if path else ()
 
 
 @dataclass
@@ -47,13 +52,15 @@ class Batch:
     tokens: Tensor  # (studies, length), padded
     size: int = 0  # of the whole batch, of which several processes each hold a part
     context: dict[str, list[str]] = field(default_factory=dict)  # each study's text; empty where unknown
+    prior_images: Tensor | None = None  # as `images`, for the studies whose context has a `prior_image`
 
     def __post_init__(self) -> None:
         self.size = self.size or len(self.rows)
 
     def to(self, device: torch.device) -> "Batch":
         images, present, tokens = (each.to(device) for each in (self.images, self.present, self.tokens))
-        return replace(self, images=images, present=present, tokens=tokens)
+        priors = None if self.prior_images is None else self.prior_images.to(device)
+        return replace(self, images=images, present=present, tokens=tokens, prior_images=priors)
 
     def encoded(self, name: str, tokenizer: Tokenizer, max_length: int = 256) -> Tensor:
         """(studies, length): `context[name]` as padded tokens. Unknown text is a start and an end."""
@@ -80,13 +87,18 @@ class Batch:
 
 
 def collate(samples: Sequence[Sample], images: np.ndarray, pad: int) -> Batch:
-    """The one way to a batch, for training, prediction, `generate` and serving. `images` lie in a row."""
+    """The one way to a batch, for training, prediction, `generate` and serving.
+
+    `images` lie in a row: the studies' own, then their priors'.
+    """
+    own = sum(len(sample.images) for sample in samples)
     return Batch(
         np.arange(len(samples)),
-        torch.from_numpy(images),
+        torch.from_numpy(images[:own]),
         torch.from_numpy(presence([sample.images for sample in samples])),
         _padded([sample.tokens for sample in samples], pad),
         context={name: [sample.context[name] for sample in samples] for name in samples[0].context},
+        prior_images=torch.from_numpy(images[own:]) if len(images) > own else None,
     )
 
 
@@ -117,6 +129,7 @@ def select(
 ) -> list[Sample]:
     """One sample per study; in training one per report and, with `views: each`, per image."""
     samples, without_frontal = [], 0
+    context = [*context, *[PRIOR_DIGEST] * (PRIOR_IMAGE in context)]
     rows = studies[["images", "image_digests", "views", "tokens", "reports", "normal"]].itertuples()
     for study, known in zip(rows, contexts(studies, context), strict=True):
         images = list(map(Variant, study.images, study.image_digests))
@@ -207,8 +220,10 @@ class Loader:
                 tuple(i._replace(number=int(rng.integers(self.variants))) for i in each) for each in views
             ]
         part = np.arange(len(rows)) if whole else ranks.own_part(len(rows))
-        images = self.read([image for place in part for image in views[place]])
-        batch = collate([self.samples[row] for row in rows[part]], images, self.pad)
+        samples = [self.samples[row] for row in rows[part]]
+        priors = [image for sample in samples for image in sample.prior]
+        images = self.read([*(image for place in part for image in views[place]), *priors])
+        batch = collate(samples, images, self.pad)
         return replace(batch, rows=rows[part], size=len(rows))
 
 

@@ -11,12 +11,14 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from medreport.data.context import PRIOR_IMAGE, PRIOR_REPORT, with_priors
 from medreport.errors import MedreportError
 from medreport.files import check_version, replacing
 
 FORMAT = 1
 SPLITS = ("train", "val", "test")
-Context = Mapping[str, str]  # what else is known of a study, by column
+# What else is known of a study, by column: text, but for `prior_image`, which is a path or a picture.
+Context = Mapping[str, Any]
 
 _TEXTS = pa.list_(pa.string())
 _SCHEMA = {
@@ -90,6 +92,8 @@ def is_studies(path: Path) -> bool:
 
 def contexts(studies: pd.DataFrame, names: Sequence[str]) -> list[dict[str, str]]:
     """Each study's columns `names`, as text. What a table lacks is empty."""
+    if {PRIOR_REPORT, PRIOR_IMAGE} & set(names) and set(COLUMNS) <= set(studies):
+        studies = with_priors(studies)
     table = studies.reindex(columns=list(names)).astype("string").fillna("")
     return [dict(zip(names, row, strict=True)) for row in table.to_numpy()]
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from PIL import Image
@@ -12,6 +12,7 @@ from medreport.data.images import ImageError, load_image
 from medreport.errors import MedreportError
 
 CROP = 224 / 256
+Fit = Literal["stretch", "crop", "pad"]  # how an oblong image becomes a square
 
 
 class Variant(NamedTuple):
@@ -22,9 +23,25 @@ class Variant(NamedTuple):
     number: int = 0
 
 
-def square(image: Image.Image, size: int, seed: Sequence[int] | None = None) -> np.ndarray:
+def frame(size: tuple[int, int], fit: Fit) -> tuple[int, int, int, int]:
+    """The box that a model sees of an image of that size. With `pad` it reaches past the image."""
+    if fit == "stretch":
+        return 0, 0, *size
+    side = min(size) if fit == "crop" else max(size)
+    left, top = (int((length - side) / 2) for length in size)
+    return left, top, left + side, top + side
+
+
+def square(
+    image: Image.Image,
+    size: int,
+    seed: Sequence[int] | None = None,
+    *,
+    fit: Fit = "stretch",
+    bicubic: bool = False,
+) -> np.ndarray:
     """(3, size, size) bytes. Nothing is mirrored, since reports name sides."""
-    box = None
+    image, box = image if fit == "stretch" else image.crop(frame(image.size, fit)), None
     if seed is not None:
         left, top = np.random.default_rng(seed).uniform(0, 1 - CROP, size=2)
         box = (
@@ -33,17 +50,19 @@ def square(image: Image.Image, size: int, seed: Sequence[int] | None = None) -> 
             (left + CROP) * image.width,
             (top + CROP) * image.height,
         )
-    resized = image.resize((size, size), Image.Resampling.BILINEAR, box=box)
+    resized = image.resize(
+        (size, size), Image.Resampling.BICUBIC if bicubic else Image.Resampling.BILINEAR, box=box
+    )
     return np.asarray(resized.convert("RGB")).transpose(2, 0, 1)
 
 
-def load_pixels(variants: Sequence[Variant], size: int) -> np.ndarray:
-    """(images, 3, size, size) bytes."""
+def load_pixels(variants: Sequence[Variant], size: int, **how: Any) -> np.ndarray:
+    """(images, 3, size, size) bytes. `how` is for `square`."""
 
     def load(variant: Variant) -> np.ndarray:
         seed = (int(variant.digest, 16), variant.number) if variant.number else None
         try:
-            return square(load_image(Path(variant.path)), size, seed)
+            return square(load_image(Path(variant.path)), size, seed, **how)
         except ImageError as error:  # its message holds the path, which may name a patient
             raise MedreportError(
                 f"An image that ingest accepted can no longer be read ({error.reason}). Its entry in the "

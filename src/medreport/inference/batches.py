@@ -1,12 +1,16 @@
 """Pictures as the batches that methods take."""
 
 from collections.abc import Sequence
+from pathlib import Path
 
 import numpy as np
+from PIL import Image
 
+from medreport.data.context import PRIOR_IMAGE
+from medreport.data.images import load_image
 from medreport.data.samples import Batch, Sample, collate
 from medreport.data.studies import Context
-from medreport.data.transforms import Variant
+from medreport.data.transforms import Variant, square
 from medreport.methods.base import Method
 
 
@@ -15,9 +19,12 @@ def batch_of(
 ) -> Batch:
     """Each study is a list of (3, size, size) bytes. The batch holds no report."""
     names, start = model.reads_context(model.settings), np.array([model.vocabulary.start])
-    samples = []
+    samples, pixels = [], [view for study in studies for view in study]
     for study, given in zip(studies, contexts or [{}] * len(studies), strict=True):
         known = {name: given.get(name, "") for name in names}
+        if prior := known.get(PRIOR_IMAGE):
+            picture = prior if isinstance(prior, Image.Image) else load_image(Path(prior).expanduser())
+            pixels.append(square(picture, **model.vision.settings.framing))
+            known[PRIOR_IMAGE] = "given"
         samples.append(Sample((Variant("", ""),) * len(study), start, (), None).given(known))
-    pixels = np.stack([view for study in studies for view in study])
-    return collate(samples, pixels, model.vocabulary.pad).to(model.vision.centre.device)
+    return collate(samples, np.stack(pixels), model.vocabulary.pad).to(model.vision.centre.device)

@@ -8,6 +8,7 @@ from typing import Any, Literal, NamedTuple
 
 import pandas as pd
 
+from medreport.data.context import sources_of
 from medreport.data.ingest import ingest
 from medreport.data.prose import readable
 from medreport.data.source import Source
@@ -76,7 +77,10 @@ def evaluate(folder: Path, source: Path, options: EvaluateOptions, cache: Path |
         labelled = options.labeller_for(references, insist=scoring.metrics == ("clinical",))
 
         words = model.vocabulary
-        notes = [f"model: {_coverage(scored, words)}"] if isinstance(words, Vocabulary) else []
+        limited = isinstance(words, Vocabulary) and model.writes_word_by_word()
+        notes = [f"model: {_coverage(scored, model.parts.vocabulary)}"] if limited else []
+        if recipe.context:
+            notes.append(f"model: it also reads {', '.join(sources_of(recipe.context))}.")
         if model.reads_report(recipe.model):
             notes.append("model: it reads the true report and no image, so its scores are a ceiling.")
         arguments = scored, recipe.train.views, recipe.train.search, cache, floors.BATCH

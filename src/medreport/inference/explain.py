@@ -11,7 +11,7 @@ from torch import Tensor
 from medreport.data import prose
 from medreport.data.samples import Batch
 from medreport.data.studies import Context
-from medreport.data.transforms import square
+from medreport.data.transforms import Fit, frame, square
 from medreport.decoding.search import Search
 from medreport.errors import MedreportError
 from medreport.inference.batches import batch_of
@@ -26,6 +26,7 @@ class Explanation:
     sentences: list[str]
     whole: np.ndarray  # (views, grid, grid), from 0 to 1
     by_sentence: np.ndarray  # (sentences, views, grid, grid), each sentence's from 0 to 1
+    fit: Fit = "stretch"  # how the maps lie on the images
 
 
 def can_explain(model: Method) -> bool:
@@ -50,7 +51,7 @@ def explain(
     maps -= maps.min((1, 2), keepdims=True)
     peaks = maps.max((1, 2), keepdims=True)
     maps = (maps / np.where(peaks > 0, peaks, 1)).reshape(len(maps), len(images), grid, grid)
-    return Explanation(" ".join(sentences), sentences, maps[0], maps[1:])
+    return Explanation(" ".join(sentences), sentences, maps[0], maps[1:], model.vision.settings.fit)
 
 
 def grad_cam(features: np.ndarray, gradients: np.ndarray) -> np.ndarray:
@@ -63,7 +64,7 @@ def sentence_gradients(
 ) -> tuple[str, np.ndarray, np.ndarray]:
     """The report, the (views, patches, channels) features, and each sentence's gradient of log p on them."""
     check_explainable(model)
-    pixels = [square(image, model.vision.settings.image_size) for image in images]
+    pixels = [square(image, **model.vision.settings.framing) for image in images]
     batch = batch_of(model.eval(), [pixels], [context or {}])
     with torch.no_grad():
         features = model.vision(batch.images)
@@ -95,13 +96,17 @@ def _gradient(score: Tensor, features: Tensor) -> np.ndarray:
     return gradient.numpy(force=True)
 
 
-def overlay(image: Image.Image, heat: np.ndarray, size: int) -> Image.Image:
+def overlay(image: Image.Image, heat: np.ndarray, size: int, fit: Fit = "stretch") -> Image.Image:
     """`image`, `size` pixels along its longer side, coloured where the (grid, grid) map `heat` is high."""
     from matplotlib import colormaps
 
     shape = [max(1, round(side * size / max(image.size))) for side in image.size]
     picture = image.resize((shape[0], shape[1]), Image.Resampling.LANCZOS).convert("RGB")
-    smooth = Image.fromarray(heat.astype(np.float32)).resize(picture.size, Image.Resampling.BICUBIC)
+    left, top, right, bottom = frame(picture.size, fit)
+    seen = Image.fromarray(heat.astype(np.float32)).resize(
+        (right - left, bottom - top), Image.Resampling.BICUBIC
+    )
+    smooth = seen.crop((-left, -top, picture.width - left, picture.height - top))
     values = np.asarray(smooth).clip(0, 1)
     colours = Image.fromarray(colormaps["autumn_r"](values, bytes=True)).convert("RGB")
     return Image.composite(colours, picture, Image.fromarray((255 * _OPACITY * values).astype(np.uint8)))

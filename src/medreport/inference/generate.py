@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 from tqdm import tqdm
 
+from medreport.data.context import PRIOR_IMAGE
 from medreport.data.images import ImageError, load_image
 from medreport.data.studies import Context
 from medreport.files import replacing
@@ -51,7 +52,7 @@ def generate(writer: Writer, studies: Sequence[StudyInput], overlays: Path | Non
                 if overlays and entry.images:
                     number = f"{len(entries)}-" if len(studies) > 1 else ""  # ids may collide as file names
                     name = number + re.sub(r"[^\w-]", "_", entry.id)[-60:]
-                    _draw(writer, entry, study.context, overlays / name)
+                    _draw(writer, entry, _read(writer, study)[0], overlays / name)
                 progress.update()
     _warn(studies, entries)
     for name in writer.context:
@@ -62,7 +63,7 @@ def generate(writer: Writer, studies: Sequence[StudyInput], overlays: Path | Non
 
 def write_entries(writer: Writer, studies: Sequence[StudyInput]) -> list[Written]:
     """One batch."""
-    batch = [(study.context, *_read(writer, study)) for study in studies]
+    batch = [_read(writer, study) for study in studies]
     if usable := [each for each in batch if each[2]]:
         contexts, written, pictures = zip(*usable, strict=True)
         for entry, report in zip(written, writer.write(pictures, contexts), strict=True):
@@ -70,7 +71,7 @@ def write_entries(writer: Writer, studies: Sequence[StudyInput]) -> list[Written
     return [entry for _, entry, _ in batch]
 
 
-def _read(writer: Writer, study: StudyInput) -> tuple[Written, list[np.ndarray]]:
+def _read(writer: Writer, study: StudyInput) -> tuple[Context, Written, list[np.ndarray]]:
     """As in ingest, a study goes on without the images that cannot be used."""
     usable, problems = [], [study.problem] if study.problem else []
     for path, view in zip(study.images, study.views, strict=True):
@@ -78,10 +79,17 @@ def _read(writer: Writer, study: StudyInput) -> tuple[Written, list[np.ndarray]]
             usable.append((path, view, writer.pixels(load_image(path))))
         except ImageError as error:
             problems.append(f"{path}: {error.reason}")
+    context = dict(study.context)
+    if prior := context.get(PRIOR_IMAGE):
+        try:
+            context[PRIOR_IMAGE] = writer.picture(load_image(prior))
+        except ImageError as error:
+            context[PRIOR_IMAGE] = ""
+            problems.append(f"{prior}: {error.reason}")
     read = [usable[place] for place in writer.chosen([view for _, view, _ in usable])]
     problem = "; ".join(problems) or ("" if read else "no image")
     entry = Written(study.id, images=[str(path) for path, _, _ in read], problem=problem)
-    return entry, [pixels for _, _, pixels in read]
+    return context, entry, [pixels for _, _, pixels in read]
 
 
 def _draw(writer: Writer, entry: Written, context: Context, stem: Path) -> None:

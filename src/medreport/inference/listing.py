@@ -6,6 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
+from medreport.data.context import PRIOR_IMAGE
 from medreport.data.finder import IMAGE_SUFFIXES, Finder, without_suffix
 from medreport.data.images import MISSING, dicom_values, is_dicom_file
 from medreport.data.readers.base import view_of
@@ -53,13 +54,16 @@ def _in_table(path: Path, images: Path, columns: dict[str, str], context: Sequen
     if not images.is_dir():
         raise MedreportError(f"{images} is not a folder.")
     rows = read_images(path, build(Source, {"columns": columns}, "options"), context).studies
-    names = [name for row in rows for name in row.images]
+    priors = [prior for row in rows if PRIOR_IMAGE in context and (prior := row.extra.get(PRIOR_IMAGE))]
+    names = [name for row in rows for name in row.images] + priors
     files, studies = Finder([images], names).find(names), []
     for row in rows:
         found = {files[name]: view for name, view in zip(row.images, row.views, strict=True)}
         lost = "; ".join(f"{name}: {MISSING}" for name in row.images if not files[name])
         views = {Path(file): view for file, view in found.items() if file}
         known = {name: row.extra.get(name, "") for name in context}
+        if prior := known.get(PRIOR_IMAGE):
+            known[PRIOR_IMAGE] = files[prior] or str(images / prior)  # which is then reported as missing
         studies.append(
             StudyInput(row.id or f"row {row.row}", list(views), list(views.values()), lost).given(known)
         )

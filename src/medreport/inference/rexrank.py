@@ -9,13 +9,15 @@ from typing import Any
 
 from tqdm import tqdm
 
+from medreport.data.context import sources_of
 from medreport.data.readers.table import indication_of
 from medreport.data.tables import decode, read_bytes
 from medreport.errors import MedreportError
-from medreport.files import digest, file_digest, write_text
+from medreport.files import digest, write_text
 from medreport.inference.generate import BATCH, write_entries
 from medreport.inference.study import StudyInput
 from medreport.inference.writer import Writer
+from medreport.training.model_folder import model_digest
 
 ANSWER = "model_prediction"
 _SAVE_EVERY = 30  # seconds
@@ -36,11 +38,9 @@ def answer(model: Path, source: Path, out: Path, root: Path, device: str = "auto
         first = next(iter(studies.values())).images[0]
         raise MedreportError(f"None of the images is under {root}. The first should be {first}.")
     writer = Writer(model, device)
-    if unknown := set(writer.context) - {"indication"}:
+    if unknown := set(sources_of(writer.context)) - {"indication"}:
         log.warning("ReXrank gives no %s, so the model goes without.", " or ".join(sorted(unknown)))
-    answers = _earlier(
-        out, records, digest([file_digest(model / "weights.safetensors"), vars(writer.search)])
-    )
+    answers = _earlier(out, records, digest([model_digest(model), vars(writer.search)]))
     if answers:
         log.info("%s has %d of the %d answers already.", out, len(answers), len(records))
 

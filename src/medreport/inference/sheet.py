@@ -27,7 +27,7 @@ def write_sheet(explanation: Explanation, images: Sequence[Image.Image], out: Pa
     for place, (caption, heats) in enumerate(zip(captions, maps, strict=True), 1):
         panel = np.full((_SIZE, _SIZE * len(images), 3), 255, np.uint8)
         for view, (image, heat) in enumerate(zip(images, heats, strict=True)):
-            picture = overlay(image, heat, _SIZE)
+            picture = overlay(image, heat, _SIZE, explanation.fit)
             panel[: picture.height, view * _SIZE : view * _SIZE + picture.width] = np.asarray(picture)
         axes = figure.add_subplot(rows, columns, place)
         axes.imshow(panel)

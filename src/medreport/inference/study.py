@@ -1,15 +1,21 @@
 """One study to write about: its images, and which view each shows."""
 
+import os
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from medreport.data.images import view_position
+from medreport.data.context import PRIOR_IMAGE, PRIOR_REPORT
+from medreport.data.images import check_image, view_position
 from medreport.data.readers.base import view_of
 from medreport.data.studies import WithContext
+from medreport.data.tables import decode, read_bytes
 from medreport.errors import MedreportError
 
 MAX_VIEWS = 8  # more images are no single study
+# So that a mistyped one is not read as a report.
+_PATH = re.compile(r"\S*[/\\]\S*|\S+\.\w+|.*\.(?i:txt|png|jpe?g|dcm)")
 
 
 class _StudyInput(NamedTuple):
@@ -37,6 +43,23 @@ def study_of(images: Sequence[str | Path], views: Sequence[str] = ()) -> StudyIn
         view_of(view_position(path)) or view_of(path.stem) for path in paths
     ]
     return StudyInput(paths[0].stem, paths, known)
+
+
+def prior_of(values: Sequence[str]) -> dict[str, str]:
+    """What `--prior` gave: a report as text or as a .txt file, an image file, or one of each."""
+    found = {}
+    for value in values:
+        name, path = PRIOR_REPORT, Path(os.path.expanduser(value))  # noqa: PTH111 - text may begin with ~
+        if os.path.isfile(path) or _PATH.fullmatch(value):  # noqa: PTH113 - and be too long for a name
+            if path.suffix.lower() == ".txt":
+                value = decode(read_bytes(path), value)
+            else:
+                check_image(path)
+                name, value = PRIOR_IMAGE, str(path)
+        if name in found:
+            raise MedreportError("--prior takes one report and one image, at most.")
+        found[name] = value
+    return found
 
 
 def checked_views(views: Sequence[str], images: int) -> list[str]:

@@ -6,10 +6,16 @@ from typing import Any
 
 import pandas as pd
 
+from medreport.data.context import OTHER_IMAGES, PRIOR_COPY
 from medreport.inference.evaluate import Evaluation
 from medreport.metrics.registry import DEFAULT, titles
 
 _ALSO = ("token_f1_frequent", "token_f1_infrequent", "distinct")
+_OWN_FLOORS = {
+    "shuffled": "the model's own reports, dealt out among the studies at random.",
+    OTHER_IMAGES: "the model, with each study's own context and another study's images.",
+    PRIOR_COPY: "the prior study's report, or else the commonest training report.",
+}
 _FREQUENT = "top 1/8"  # of the training vocabulary
 
 
@@ -22,13 +28,13 @@ def as_object(evaluation: Evaluation, metrics: Sequence[str] = DEFAULT) -> dict[
         ("model", "model", ""),
         ("constant", "constant", ""),
         ("nearest_neighbour", "nearest_neighbour", ""),
-        ("shuffled", "model", "_shuffled"),
+        *((floor, "model", f"_{floor}") for floor in _OWN_FLOORS),
     ]:
         rows = {metric: found.get((experiment, metric + ending)) for metric in (*titles(metrics), *_ALSO)}
         if any(rows.values()):
             scores[name] = {metric: _numbers(row) for metric, row in rows.items() if row}
     for metric, numbers in scores["model"].items():
-        for floor, key in (("constant", "baseline"), ("shuffled", "shuffled")):
+        for floor, key in (("constant", "baseline"), *zip(_OWN_FLOORS, _OWN_FLOORS, strict=True)):
             if row := found.get(("model", f"{metric}_p_vs_{key}")):
                 numbers[f"p_vs_{floor}"] = row.value
     return {
@@ -50,8 +56,7 @@ def as_text(evaluation: Evaluation, metrics: Sequence[str] = DEFAULT) -> str:
     studies = f"{summary['studies']:,} {'synthetic ' * summary['synthetic']}studies"
     intervals = ", with 95% intervals in brackets" if evaluation.results["low"].notna().any() else ""
     notes = list(summary["notes"])
-    if "shuffled" in cells:
-        notes.append("shuffled: the model's own reports, dealt out among the studies at random.")
+    notes += [f"{floor}: {meaning}" for floor, meaning in _OWN_FLOORS.items() if floor in cells]
     if "token_f1_frequent" in cells["model"]:
         notes.append(f"token_f1: frequent words are the {_FREQUENT} of the vocabulary.")
     return "\n".join(

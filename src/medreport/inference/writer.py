@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from PIL import Image
 
+from medreport.data.context import PRIOR_IMAGE
 from medreport.data.images import load_image
 from medreport.data.prose import readable
 from medreport.data.samples import chosen_images
@@ -67,17 +68,23 @@ class Writer:
         if not isinstance(context, Mapping):
             raise MedreportError('Give the context by name, as in context={"indication": "cough"}.')
         for name, text in context.items():
+            if not self.context:
+                raise MedreportError(f"This model was trained without context, so it cannot read {name}.")
             if name not in self.context:
                 raise unknown("context for this model:", name, self.context)
-            if not isinstance(text, str):
+            if not isinstance(text, (str, Path, Image.Image) if name == PRIOR_IMAGE else str):
                 raise MedreportError(f"The context {name} must be text, not {type(text).__name__}.")
         return context
 
     def pixels(self, image: Image.Image) -> np.ndarray:
-        pixels = square(image, self.recipe.trunk.image_size)
+        pixels = square(image, **self.recipe.trunk.framing)
         if pixels.min() == pixels.max():
             log.warning("An image is blank. The model writes a report for any picture, whatever it shows.")
         return pixels
+
+    def picture(self, image: Image.Image) -> Image.Image:
+        """As small as the model reads it, for `prior_image`."""
+        return Image.fromarray(self.pixels(image).transpose(1, 2, 0))
 
     @torch.no_grad()
     def write(

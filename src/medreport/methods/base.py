@@ -139,6 +139,11 @@ class Method(nn.Module):
         """Raises `MedreportError` for settings that no run could start with."""
 
     @classmethod
+    def trunk_for(cls, settings: Any, trunk: TrunkSettings) -> TrunkSettings:
+        """The trunk that it is given, where `trunk` is asked for."""
+        return trunk
+
+    @classmethod
     def pretraining_settings(cls, settings: Any) -> Any:
         """`settings` less what pretraining ignores. Runs that agree in the rest share one pretraining."""
         return settings

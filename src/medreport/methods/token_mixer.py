@@ -4,23 +4,26 @@ Equation numbers are the paper's. Eq. 6-9, attention and the feed-forward block,
 """
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from medreport.data.context import INDICATION, INDICATION_TOKENS, PRIOR_REPORT, HashedWords, Kind, columns_of
 from medreport.data.samples import Batch
 from medreport.errors import MedreportError
 from medreport.methods.base import Epoch, Losses, Method, Parts, nll, word_vocabulary
+from medreport.nn.context import prior_features, withheld
 from medreport.nn.decoders import CrossAttentionDecoder, Decoder, PrefixDecoder
 from medreport.nn.hub import check_name
 from medreport.nn.layers import DecoderLayer, Dimensions
 from medreport.nn.state import State
 from medreport.nn.text_encoders import HubEncoder, WordEncoder
 from medreport.nn.trunks import TrunkSettings
+from medreport.nn.vision import Vision
 from medreport.settings import Count, Range, Share
 
 KERNEL = 5  # a 7×7 grid becomes 3×3, so a prompt has N = 9 tokens
@@ -39,6 +42,8 @@ class MixerSettings(Dimensions):
     text_encoder: str = "scratch"
     text_pretraining_epochs: Count = 3  # with `training_reports`
     prompt_dropout: Share = 0.5
+    context: tuple[Kind, ...] = ()  # not in the paper: see `ContextEncoder`
+    context_dropout: Share = 0.25
 
 
 class ImageEncoder(nn.Module):
@@ -58,17 +63,42 @@ class ImageEncoder(nn.Module):
 class StructuredTextEncoder(nn.Module):
     """Section III-B: a report -> text tokens T, as many as the image has."""
 
-    def __init__(self, words: WordEncoder | HubEncoder, width: int, tokens: int) -> None:
+    def __init__(self, words: nn.Module, width: int, tokens: int) -> None:
         super().__init__()
         self.words = words
         self.w1 = nn.Linear(width, width, bias=False)
         self.w2 = nn.Linear(width, tokens, bias=False)
         self.w = nn.Linear(width, width, bias=False)
 
-    def forward(self, tokens: Tensor) -> Tensor:
-        s, present = self.words(tokens)
+    def forward(self, tokens: Tensor, *more: Tensor) -> Tensor:
+        s, present = self.words(tokens, *more)
         a = self.w2(self.w1(s).tanh()).masked_fill(~present[:, :, None], -torch.inf).softmax(dim=1)  # eq. 1
         return self.w(a.transpose(1, 2) @ s)  # eq. 2
+
+
+class ContextEncoder(nn.Module):
+    """Ours: the indication, the prior report and the prior image -> N more tokens each.
+
+    They follow whichever prompt is in use, and are never mixed.
+    """
+
+    def __init__(self, settings: MixerSettings, vision: Vision, tokens: int, max_length: int) -> None:
+        super().__init__()
+        lengths = {INDICATION: INDICATION_TOKENS, PRIOR_REPORT: max_length}
+        self.lengths = {name: most for name, most in lengths.items() if name in columns_of(settings.context)}
+        self.texts = nn.ModuleDict()
+        for name in self.lengths:
+            words = WordEncoder(len(HashedWords()), settings)
+            self.texts[name] = StructuredTextEncoder(words, settings.width, tokens)
+        if "prior" in settings.context:
+            self.image = ImageEncoder(vision.channels, vision.grid, settings.width)
+
+    def forward(self, batch: Batch, vision: Vision) -> Tensor:
+        found = [self.texts[name](batch.encoded(name, HashedWords(), n)) for name, n in self.lengths.items()]
+        if PRIOR_REPORT in self.texts:
+            features, has = prior_features(batch, vision)
+            found.append(self.image(features) * has[:, None, None])
+        return torch.cat(found, dim=1)
 
 
 class TailoredDecoder(Decoder):
@@ -125,6 +155,23 @@ def mixing_ratio(epoch: int, epochs: int, positions: int, settings: MixerSetting
     return (1 + progress * (positions - 1)) / positions
 
 
+def alternating_losses(model: Any, batch: Batch, epoch: Epoch) -> Losses:
+    """Algorithm 1's body, with eq. 11 for each prompt, for any model with `TokenMixer`'s first methods."""
+    names, prompts = prompts_of(epoch.number, model.settings), {}
+    if names != ("t",):
+        prompts["v"] = model.image_tokens(batch)
+    if names != ("v",):
+        prompts["t"] = model.text_tokens(batch)
+    if names[0].startswith("y"):
+        positions = prompts["v"].shape[1]
+        ratio = epoch.log["lambda"] = mixing_ratio(epoch.number, epoch.total, positions, model.settings)
+        prompts["y_t"], prompts["y_v"] = mix(prompts["v"], prompts["t"], ratio, epoch.rng)
+    state = model.start_with(batch, torch.cat([prompts[name] for name in names]))  # one pass serves them all
+    logits = model(state, batch.tokens[:, :-1].repeat(len(names), 1))
+    parts = zip(names, logits.chunk(len(names)), strict=True)
+    return {name: nll(part, batch.tokens, model.vocabulary.pad) for name, part in parts}
+
+
 DECODERS = {
     "tailored": TailoredDecoder,
     "first_layer": PrefixDecoder,
@@ -145,6 +192,8 @@ class TokenMixer(Method):
             self.image_encoder = ImageEncoder(self.vision.channels, grid, s.width)
         if s.objective != "v":
             self.text_encoder = StructuredTextEncoder(self._word_encoder(), s.width, self.positions)
+        if s.context:
+            self.context_encoder = ContextEncoder(s, self.vision, self.positions, self.vocabulary.max_length)
 
     def image_tokens(self, batch: Batch) -> Tensor:
         return self.dropout(batch.mean_of_views(self.image_encoder(self.vision(batch.images))))
@@ -152,32 +201,26 @@ class TokenMixer(Method):
     def text_tokens(self, batch: Batch) -> Tensor:
         return self.dropout(self.text_encoder(batch.tokens))
 
+    def start_with(self, batch: Batch, prompts: Tensor) -> State:
+        """`prompts` may hold several batches' worth."""
+        if self.settings.context:
+            known = withheld(batch, self.settings.context_dropout * self.training)
+            context = self.dropout(self.context_encoder(known, self.vision))
+            prompts = torch.cat([prompts, context.repeat(len(prompts) // len(context), 1, 1)], dim=1)
+        return self.decoder.start(prompts)
+
     def start(self, batch: Batch) -> State:
         encode = self.text_tokens if self.reads_report(self.settings) else self.image_tokens
-        return self.decoder.start(encode(batch))
+        return self.start_with(batch, encode(batch))
 
     def forward(self, state: State, tokens: Tensor) -> Tensor:
         return self.decoder(state, tokens)
 
     def losses(self, batch: Batch, epoch: Epoch) -> Losses:
-        """Algorithm 1's body, with eq. 11 for each prompt."""
         if epoch.pretraining:
             assert isinstance(self.text_encoder.words, WordEncoder)
             return {"masked_words": self.text_encoder.words.masked_word_loss(batch.tokens)}
-        names, prompts = prompts_of(epoch.number, self.settings), {}
-        if names != ("t",):
-            prompts["v"] = self.image_tokens(batch)
-        if names != ("v",):
-            prompts["t"] = self.text_tokens(batch)
-        if names[0].startswith("y"):
-            ratio = epoch.log["lambda"] = mixing_ratio(
-                epoch.number, epoch.total, self.positions, self.settings
-            )
-            prompts["y_t"], prompts["y_v"] = mix(prompts["v"], prompts["t"], ratio, epoch.rng)
-        state = self.decoder.start(torch.cat([prompts[name] for name in names]))  # one pass serves them all
-        logits = self.decoder(state, batch.tokens[:, :-1].repeat(len(names), 1))
-        parts = zip(names, logits.chunk(len(names)), strict=True)
-        return {name: nll(part, batch.tokens, self.vocabulary.pad) for name, part in parts}
+        return alternating_losses(self, batch, epoch)
 
     @property
     def pretraining_epochs(self) -> int:
@@ -189,6 +232,10 @@ class TokenMixer(Method):
         check_name("model.text_encoder", settings.text_encoder, *OWN_TEXT_ENCODERS)
         if trunk.grid < KERNEL:
             raise MedreportError(f"Token-Mixer needs a trunk.grid of at least {KERNEL}, not {trunk.grid}.")
+
+    @classmethod
+    def reads_context(cls, settings: MixerSettings) -> Sequence[str]:
+        return columns_of(settings.context)
 
     @classmethod
     def reads_report(cls, settings: MixerSettings) -> bool:

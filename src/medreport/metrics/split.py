@@ -1,7 +1,7 @@
 """Scores every run of one split: subsets, intervals, shuffled floors, paired tests and exposure bias."""
 
 import logging
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import cache, cached_property
 from itertools import chain, product
@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from medreport.data.context import FLOORS, PRIOR_COPY
 from medreport.errors import MedreportError
 from medreport.files import digest
 from medreport.metrics.base import Measure
@@ -70,11 +71,13 @@ class Split:
         self._forced = {
             run: list(frame["teacher_forced"]) for run, frame in runs.items() if "teacher_forced" in frame
         }
+        self._floors = {run: _context_floors(frame, training.reports or ()) for run, frame in runs.items()}
+        self._floor_texts = [texts for floors in self._floors.values() for texts in floors.values()]
         self._groups = _groups(studies, scoring.by)
         self._resamplers: dict[str, Resampler] = {}
         self._resampler = self._resampler_of("all")
         self._shuffles = self._resampler.shuffles(len(studies), scoring.shuffles)
-        written = list(chain(*self._predictions.values(), *self._forced.values()))
+        written = list(chain(*self._predictions.values(), *self._forced.values(), *self._floor_texts))
         self._prepared: dict[str, Prepared] = {
             name: Prepared(training.protocol(name), self._references, written, training)
             for name in scoring.protocols
@@ -118,7 +121,7 @@ class Split:
         orders = [range(len(self._studies)), *self._shuffles[:1]]
         arrangements = [[texts[i] for i in order] for texts in self._predictions.values() for order in orders]
         for protocol, prepared in self._prepared.items():
-            self._meteor[protocol] = prepared.request_meteor(aligner, arrangements)
+            self._meteor[protocol] = prepared.request_meteor(aligner, arrangements + self._floor_texts)
 
     def scores(self) -> Iterator[tuple[Run, str, Score]]:
         """Every score but METEOR, with its run and protocol."""
@@ -187,6 +190,7 @@ class Split:
                 baseline = (self._scoring.baseline or "", run[1])
                 if self._scoring.baseline and baseline in statistics and baseline != run:
                     scores += self._test(measure, own, [statistics[baseline]], "baseline")
+            scores += () if measure.columns else self._against_floors(measure, run, own)
             for name in (name for name in measure.names if not np.isfinite(whole[name, ""][0])):
                 log.warning("%s is undefined for these reports, and is left out.", name)
             yield from ((run, score) for score in scores if np.isfinite(score.value))
@@ -202,6 +206,17 @@ class Split:
         floor = mean_scores([self._resampler.bootstrap(measure.headline, each) for each in shuffled])
         yield from _with_intervals({(f"{name}_shuffled", ""): draws for (name, _), draws in floor.items()})
         yield from self._test(measure, own, shuffled, "shuffled", measure.direction)
+
+    def _against_floors(self, measure: Measure, run: Run, own: np.ndarray) -> Iterator[Score]:
+        for floor, texts in self._floors[run].items():
+            theirs = measure.statistics(texts)
+            found = {"all": self._resampler.bootstrap(measure.formula, theirs)}
+            if measure.names:
+                for subset, members in self._subsets.items():
+                    found[subset] = self._resampler_of(subset).bootstrap(measure.headline, theirs[members])
+                yield from self._test(measure, own, [theirs], floor, measure.direction)
+            for subset, scores in found.items():
+                yield from _with_intervals({(f"{n}_{floor}", c): d for (n, c), d in scores.items()}, subset)
 
     def _test(
         self, measure: Measure, own: np.ndarray, others: Sequence[np.ndarray], name: str, direction: int = 0
@@ -234,6 +249,11 @@ class Split:
                 for name, values in flags.items():
                     shares = self._resampler_of(subset).bootstrap(mean_of(name), values[members])
                     yield from ((run, score) for score in _with_intervals(shares, subset))
+                for floor, others in self._floors[run].items():
+                    yield (
+                        run,
+                        Score(subset, "", f"distinct_{floor}", distinct_share([others[i] for i in members])),
+                    )
                 yield run, Score(subset, "", "studies", len(members))
 
     @cached_property
@@ -247,6 +267,15 @@ class Split:
             name: np.flatnonzero(mask.to_numpy(dtype=bool, na_value=False)) for name, mask in kinds.items()
         }
         return {name: members for name, members in subsets.items() if len(members)} | self._groups
+
+
+def _context_floors(predictions: pd.DataFrame, training: Sequence[str]) -> dict[str, list[str]]:
+    """A study with no prior report to copy gets the commonest training report."""
+    floors = {name: list(predictions[name]) for name in FLOORS if name in predictions}
+    if PRIOR_COPY in floors:
+        usual = Counter(training or [""]).most_common(1)[0][0]
+        floors[PRIOR_COPY] = [text or usual for text in floors[PRIOR_COPY]]
+    return floors
 
 
 def _groups(studies: pd.DataFrame, columns: Sequence[str]) -> dict[str, np.ndarray]:

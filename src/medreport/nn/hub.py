@@ -17,9 +17,8 @@ from medreport.errors import MedreportError
 
 def check_name(key: str, name: str, *built_in: str) -> None:
     if name not in built_in and "/" not in name and not Path(name).is_dir():
-        raise MedreportError(
-            f"{key} must be {', '.join(built_in)}, a hub model as in OWNER/NAME, or a folder, not {name!r}."
-        )
+        valid = ", ".join([*built_in, "a hub model as in OWNER/NAME"])
+        raise MedreportError(f"{key} must be {valid}, or a folder, not {name!r}.")
 
 
 @contextmanager
@@ -30,6 +29,11 @@ def fetching(name: str) -> Iterator[None]:
     except MedreportError:
         raise
     except Exception as error:
+        if "trust_remote_code" in str(error):
+            raise MedreportError(
+                f"{name} needs code of its own, which was not run. language_model and hub_vlm run it if you "
+                "set model.trust_remote_code. Read it first, and pin model.revision."
+            ) from error
         reason = str(error).strip().splitlines()[0] if str(error).strip() else type(error).__name__
         raise MedreportError(
             f"Cannot load the pretrained model {name!r}: {reason}\n"
@@ -37,16 +41,21 @@ def fetching(name: str) -> Iterator[None]:
         ) from error
 
 
-def transformers_model(name: str, note: dict[str, Any], *, pretrained: bool = True) -> nn.Module:
+def quiet_transformers() -> Any:
     import transformers
 
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
+    return transformers
+
+
+def transformers_model(name: str, note: dict[str, Any], *, pretrained: bool = True) -> nn.Module:
+    transformers = quiet_transformers()
     if "config" not in note:
-        note["config"] = transformers.AutoConfig.from_pretrained(name).to_dict()
+        note["config"] = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False).to_dict()
         note["config"].pop("_name_or_path", None)
         if pretrained:
-            return transformers.AutoModel.from_pretrained(name, dtype=torch.float32)
+            return transformers.AutoModel.from_pretrained(name, dtype=torch.float32, trust_remote_code=False)
     config = transformers.AutoConfig.for_model(**note["config"])
     return transformers.AutoModel.from_config(config, dtype=torch.float32)
 
@@ -54,12 +63,12 @@ def transformers_model(name: str, note: dict[str, Any], *, pretrained: bool = Tr
 class HubTokenizer(Tokenizer):
     """A hub model's own. One with no padding token of its own gains one, so size embeddings by `len`."""
 
-    def __init__(self, name: str, note: dict[str, Any], max_length: int) -> None:
+    def __init__(self, name: str, note: dict[str, Any], max_length: int, **how: Any) -> None:
         import tokenizers
 
         if not note:
             with fetching(name):
-                note.update(_tokenizer_note(name))
+                note.update(_tokenizer_note(name, {"trust_remote_code": False} | how))
         self._inner = tokenizers.Tokenizer.from_str(note["json"])
         self.pad, self.start, self.end = note["pad"], note["start"], note["end"]
         self.specials = [n for n, token in self._inner.get_added_tokens_decoder().items() if token.special]
@@ -77,10 +86,8 @@ class HubTokenizer(Tokenizer):
         return self._inner.decode(list(numbers)).strip()
 
 
-def _tokenizer_note(name: str) -> dict[str, Any]:
-    from transformers import AutoTokenizer
-
-    theirs: Any = AutoTokenizer.from_pretrained(name)
+def _tokenizer_note(name: str, how: dict[str, Any]) -> dict[str, Any]:
+    theirs = quiet_transformers().AutoTokenizer.from_pretrained(name, **how)
     end = theirs.convert_tokens_to_ids(theirs.eos_token or theirs.sep_token)
     start = theirs.convert_tokens_to_ids(theirs.bos_token or theirs.cls_token or theirs.eos_token)
     if theirs.pad_token_id in (None, start, end):

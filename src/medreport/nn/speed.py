@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from torch.nn.utils import fuse_conv_bn_weights
 
 from medreport.nn.attention import Attention
+from medreport.nn.origins import Pretrained
 from medreport.nn.state import PREPARED_WEIGHTS
 from medreport.nn.trunks import Trunk
 
@@ -38,10 +39,13 @@ _PLAIN = (nn.Conv2d, nn.BatchNorm2d, nn.ReLU, nn.Identity, nn.MaxPool2d, nn.Adap
 
 
 def speed_up(model: Model) -> Model:
-    """Changes `model` in place. Pretrained parts, named `trunk`, stay stock, as do a user's own layers."""
+    """Changes `model` in place. A user's own layers stay stock, as do pretrained parts, unless they ask."""
     quick = {nn.Linear: Linear, nn.Conv2d: _Conv2d, nn.Dropout: Dropout, Attention: _Attention, Trunk: _Trunk}
     if type(model) in quick:
         model.__class__ = quick[type(model)]
+    if isinstance(model, Pretrained) and model.takes_kernels:
+        for layer in (each for each in model.modules() if type(each) is nn.Linear):
+            speed_up(layer)
     for name, child in () if isinstance(model, Trunk) else model.named_children():
         if _is_from(type(child), "medreport") or (name != "trunk" and _made_for_us(model, name)):
             speed_up(child)

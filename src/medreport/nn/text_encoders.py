@@ -69,7 +69,7 @@ class HubEncoder(nn.Module):
 def _pieces(name: str, vocabulary: Vocabulary) -> list[list[int]]:
     from transformers import AutoTokenizer
 
-    tokeniser: Any = AutoTokenizer.from_pretrained(name)
+    tokeniser: Any = AutoTokenizer.from_pretrained(name, trust_remote_code=False)
     words = tokeniser([f" {word}" for word in vocabulary.tokens[UNK + 1 :]], add_special_tokens=False)
     return [
         [],

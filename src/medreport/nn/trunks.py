@@ -1,55 +1,74 @@
 """Image trunks: the built-in one, timm's and the Hugging Face hub's, all giving a square grid of patches."""
 
 import math
+import sys
 from collections.abc import Callable
+from contextlib import redirect_stdout
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from medreport.data.transforms import Fit
 from medreport.errors import MedreportError
-from medreport.nn.hub import fetching, load_local_weights, transformers_model
+from medreport.nn.hub import fetching, load_local_weights, quiet_transformers, transformers_model
+from medreport.nn.medical import NOTES
+from medreport.nn.origins import Pretrained
 from medreport.settings import Count, Natural
 
 IMAGENET = {"mean": [0.485, 0.456, 0.406], "std": [0.229, 0.224, 0.225]}
+_HUB_FILE = "hf://"
 _CACHED_PIXELS = 4 * 224**2  # with more at once, a CPU waits on memory
 
 
 @dataclass(frozen=True)
 class TrunkSettings:
-    name: str = "tiny"  # or timm/NAME, or a hub model's name or folder
-    weights: str | None = None  # a local file in place of the name's own weights, or `random`
+    name: str = "tiny"  # or timm/NAME, xrv/NAME, or a hub model's name or folder
+    weights: str | None = None  # in place of the name's own: a file, hf://OWNER/NAME/FILE, or `random`
     image_size: Count = 224
     grid: Count = 7  # patches a side; a finer grid is averaged down to it
-    pixel_mean: float | None = None  # null: what the trunk was trained with
-    pixel_std: float | None = None
+    pixel_mean: float | tuple[float, ...] | None = None  # null: what the trunk was trained with
+    pixel_std: float | tuple[float, ...] | None = None
     fine_tune: bool = False  # train the trunk end to end, with no cache
     augmentations: Natural = 0  # random crops cached per training image, beside the whole image
+    fit: Fit = "stretch"
+    bicubic: bool = False  # or images are resized bilinearly
 
     def __post_init__(self) -> None:
-        if self.pixel_std is not None and self.pixel_std <= 0:
+        if any(isinstance(each, tuple) and len(each) != 3 for each in (self.pixel_mean, self.pixel_std)):
+            raise MedreportError("pixel_mean and pixel_std take one number, or three: red, green and blue.")
+        if self.pixel_std is not None and np.min(self.pixel_std) <= 0:
             raise MedreportError("pixel_std must be above 0.")
 
     @property
     def file(self) -> Path | None:
-        return None if self.weights in (None, "random") else Path(str(self.weights))
+        given = self.weights or "random"
+        return None if given == "random" or given.startswith(_HUB_FILE) else Path(given)
+
+    @property
+    def framing(self) -> dict[str, Any]:
+        """The arguments of `transforms.square`."""
+        return {"size": self.image_size, "fit": self.fit, "bicubic": self.bicubic}
 
 
-class Trunk(nn.Module):
-    """`note` is filled on the first build. Given a filled one, nothing is downloaded or read."""
+class Trunk(Pretrained):
+    """`note` is filled on the first build. Given a filled one, only weights that it names are fetched."""
 
     def __init__(self, settings: TrunkSettings, note: dict[str, Any]) -> None:
-        super().__init__()
+        super().__init__(note)
         self.grid = settings.grid
-        fresh = not note
+        fresh, weights = not note, settings.weights
         with fetching(settings.name), torch.random.fork_rng(devices=[]):
             torch.manual_seed(0)  # random weights are the same for every run, so they share one cache
-            self.net = _network(settings.name, note, pretrained=fresh and settings.weights is None)
-        if fresh and settings.file:
-            load_local_weights(self.net, settings.file)
+            self.net = self._network(settings.name, pretrained=self.must_fetch and weights is None)
+        if self.must_fetch and weights and weights != "random":
+            load_local_weights(self.net, self._file(weights))
+        if self.must_fetch and weights != "random" and (weights or settings.name != "tiny"):
+            self.fetched(self.net)
         self.mean: Tensor
         self.std: Tensor
         for key, given in (("mean", settings.pixel_mean), ("std", settings.pixel_std)):
@@ -81,10 +100,7 @@ class Trunk(nn.Module):
         if maps.ndim == 3:  # a vision Transformer: class and register tokens come first
             side = math.isqrt(maps.shape[1])
             maps = maps[:, -side * side :].transpose(1, 2).unflatten(2, (side, side))
-        if maps.shape[-1] != self.grid:  # as products, since Apple's GPUs lack uneven pooling
-            pool = F.adaptive_avg_pool1d(torch.eye(maps.shape[-1]), self.grid).to(maps)
-            maps = pool.T @ maps @ pool
-        return maps.flatten(2).transpose(1, 2)
+        return pooled(maps, self.grid).flatten(2).transpose(1, 2)
 
     @torch.no_grad()
     def _probe(self, settings: TrunkSettings) -> int:
@@ -94,26 +110,74 @@ class Trunk(nn.Module):
         except (RuntimeError, ValueError, AssertionError, TypeError) as error:
             raise MedreportError(f"{settings.name} cannot read images of {size} pixels: {error}") from error
 
+    def _network(self, name: str, *, pretrained: bool) -> nn.Module:
+        note = self.note
+        if name == "tiny":
+            note.update(IMAGENET)
+            return nn.Sequential(nn.Conv2d(3, 16, 4, stride=4), nn.ReLU(), nn.Conv2d(16, 32, 2, stride=2))
+        if name.startswith("timm/"):
+            return self._timm(name.removeprefix("timm/"), pretrained=pretrained)
+        if name.startswith("xrv/"):
+            note.update(mean=0.5, std=0.5 / 1024)  # from -1024 to 1024
+            return _XRayVision(name.removeprefix("xrv/"), pretrained=pretrained)
+        transformers, fresh = quiet_transformers(), not note
+        if fresh and not pretrained:
+            note.update(NOTES.get(name, {}))
+        source = self.source(name) if pretrained else {"pretrained_model_name_or_path": name}
+        if "mean" not in note:
+            processor = transformers.AutoImageProcessor.from_pretrained(**source, trust_remote_code=False)
+            note.update(mean=list(processor.image_mean), std=list(processor.image_std))
+        if pretrained:
+            net = transformers.AutoModel.from_pretrained(
+                **source, dtype=torch.float32, trust_remote_code=False
+            )
+            note["config"] = {k: v for k, v in net.config.to_dict().items() if k != "_name_or_path"}
+        else:
+            net = transformers_model(name, note, pretrained=False)
+        return getattr(net, "vision_model", net)
 
-def _network(name: str, note: dict[str, Any], *, pretrained: bool) -> nn.Module:
-    if name == "tiny":
-        note.update(IMAGENET)
-        return nn.Sequential(nn.Conv2d(3, 16, 4, stride=4), nn.ReLU(), nn.Conv2d(16, 32, 2, stride=2))
-    if name.startswith("timm/"):
+    def _timm(self, name: str, *, pretrained: bool) -> nn.Module:
         import timm
 
-        net = timm.create_model(name.removeprefix("timm/"), pretrained=pretrained, num_classes=0)
+        known = timm.get_pretrained_cfg(name) if pretrained and timm.is_model(name) else None
+        pinned = {}
+        if known and known.hf_hub_id:
+            pinned["hf_hub_id"] = f"{known.hf_hub_id}@{self.revision(known.hf_hub_id, known.hf_hub_filename)}"
+        net = timm.create_model(name, pretrained=pretrained, pretrained_cfg_overlay=pinned, num_classes=0)
         config = timm.data.resolve_model_data_config(net)
-        note.update(mean=list(config["mean"]), std=list(config["std"]))
+        self.note.update(mean=list(config["mean"]), std=list(config["std"]))
         return net
-    if not note:
-        note.update(_hub_normalisation(name))
-    net = transformers_model(name, note, pretrained=pretrained)
-    return getattr(net, "vision_model", net)
+
+    def _file(self, weights: str) -> Path:
+        if not weights.startswith(_HUB_FILE):
+            return self.local(Path(weights))
+        from huggingface_hub import hf_hub_download
+
+        with fetching(weights):
+            owner, name, file = weights.removeprefix(_HUB_FILE).split("/", 2)
+            repository = f"{owner}/{name}"
+            return Path(hf_hub_download(repository, file, revision=self.revision(repository, file)))
 
 
-def _hub_normalisation(name: str) -> dict[str, list[float]]:
-    from transformers import AutoImageProcessor
+def pooled(maps: Tensor, grid: int) -> Tensor:
+    """Averages (..., side, side) down to `grid`: as products, since Apple's GPUs lack uneven pooling."""
+    if maps.shape[-1] == grid:
+        return maps
+    pool = F.adaptive_avg_pool1d(torch.eye(maps.shape[-1]), grid).to(maps)
+    return pool.T @ maps @ pool
 
-    processor = AutoImageProcessor.from_pretrained(name)
-    return {"mean": list(processor.image_mean), "std": list(processor.image_std)}
+
+class _XRayVision(nn.Module):
+    """One of TorchXRayVision's DenseNets, which read one grey channel."""
+
+    def __init__(self, name: str, *, pretrained: bool) -> None:
+        super().__init__()
+        try:
+            from torchxrayvision.models import DenseNet
+        except ImportError:
+            raise MedreportError("This trunk needs TorchXRayVision: install the extra `xrv`.") from None
+        with redirect_stdout(sys.stderr):  # it prints as it downloads
+            self.features = DenseNet(weights=name if pretrained else None).features
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        return self.features(pixels.mean(1, keepdim=True)).relu()

@@ -32,6 +32,8 @@ def draw_overlays(
     for study in filter(lambda each: each.images, studies):
         images = [study.images[place] for place in writer.chosen(study.views)]
         found = explain(writer.model, images, replace(writer.search, **decode), known.get(study.id))
-        whole, *parts = (overlay(images[0], heat[0], size) for heat in (found.whole, *found.by_sentence))
+        whole, *parts = (
+            overlay(images[0], heat[0], size, found.fit) for heat in (found.whole, *found.by_sentence)
+        )
         overlays[study.id] = Overlay(found.report, whole, parts)
     return overlays

@@ -15,6 +15,7 @@ from medreport.metrics.registry import get_metric
 from medreport.metrics.scoring import Scoring
 from medreport.nn.hub import check_name
 from medreport.nn.layers import Dimensions
+from medreport.nn.medical import TRUNKS
 from medreport.nn.trunks import TrunkSettings
 from medreport.project.comparing import check_comparisons
 from medreport.project.grids import points_of
@@ -166,6 +167,10 @@ def _check_seeds(params: Params) -> None:
 def _check_experiment(params: Params, name: str) -> None:
     experiment, where = params.experiments[name], f"experiments.{name}"
     method = get_method(experiment.method)
+    if experiment.context is not None and "context" not in (each.name for each in fields(method.Settings)):
+        raise MedreportError(
+            f"{where}: {experiment.method} takes no context. token_mixer, language_model and hub_vlm do."
+        )
     build(Search, experiment.decode, f"{where}.decode")
     for size, layer in experiment.sizes.items():
         if size not in params.sizes:
@@ -181,7 +186,13 @@ def _check_experiment(params: Params, name: str) -> None:
         if source:
             _check_layout(recipe, source)
         else:
-            check_name("trunk.name", recipe.trunk.name, "tiny", "timm/NAME")
+            check_name(
+                "trunk.name",
+                recipe.trunk.name,
+                "tiny",
+                *(name for name in TRUNKS if "/" not in name),
+                "timm/NAME",
+            )
         method.check(recipe.model, recipe.trunk)
         _check_training(params, recipe, started=source is not None)
     except MedreportError as error:
@@ -201,8 +212,9 @@ def _continues(method: str, source: str) -> bool:
 
 def _check_layout(recipe: Recipe, source: Recipe) -> None:
     fixed = {
-        "model": [each.name for each in fields(Dimensions) if each.name != "dropout"],
-        "trunk": ["name", "weights", "grid", "pixel_mean", "pixel_std"],
+        "model": [each.name for each in fields(Dimensions) if each.name != "dropout"]
+        + ["name", "tuning", "dtype"] * (source.method == "language_model"),
+        "trunk": ["name", "weights", "grid", "pixel_mean", "pixel_std", "fit"],
     }
     ours, theirs = recipe.to_dict(), source.to_dict()
     for part, keys in fixed.items():

@@ -3,12 +3,13 @@
 import logging
 from pathlib import Path
 
-from medreport.files import file_digest, read_json
+from medreport.files import read_json
 from medreport.project.layout import Layout, home
 from medreport.project.retraining.policy import check_registry_name
 from medreport.tracking.packaging import check_servable
 from medreport.tracking.registry import Registry
 from medreport.tracking.runs import Tracker, explained
+from medreport.training.model_folder import model_digest
 
 log = logging.getLogger(__name__)
 
@@ -24,7 +25,7 @@ def register(folder: Path, name: str, *, champion: bool = False, upload: bool = 
     version = registry.add(
         folder,
         _run(registry.tracker, record, name),
-        key=file_digest(folder / "weights.safetensors"),
+        key=model_digest(folder),
         promote=champion or None,  # nothing rejected it
         rival=registry.champion(),
         reasons="Registered by hand, with no comparison.",

@@ -4,10 +4,12 @@ from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
+from medreport.data.context import Kind
 from medreport.data.source import Source
 from medreport.methods.registry import get_method
 from medreport.metrics.claims import Claim
 from medreport.metrics.scoring import Scoring
+from medreport.nn.medical import spelled_out
 from medreport.project.layout import CV, POINT, home
 from medreport.project.retraining.policy import Retrain
 from medreport.reporting.options import Page, Tables
@@ -61,6 +63,7 @@ class Experiment(Layer):
     decode: Decode = field(default_factory=dict)  # over the top level's
     folds: Folds | None = None  # null: the top level's
     rank_by: str = ""  # the score that names a grid's winner; by default, that of `train.select`
+    context: tuple[Kind, ...] | None = None  # short for `model.context`
 
     @property
     def start(self) -> str:
@@ -163,10 +166,12 @@ class Params:
             experiment.sizes.get(self.size, Layer()),
             Layer(self.trunk, None, self.train),
             Layer(experiment.trunk, experiment.model, experiment.train),
+            Layer(model=None if experiment.context is None else {"context": list(experiment.context)}),
         )
         values: Values = {"method": experiment.method}
         for layer in layers:
-            values = _overlay(values, {key: part for key, part in asdict(layer).items() if part})
+            parts = asdict(layer) | {"trunk": spelled_out(layer.trunk or {})}
+            values = _overlay(values, {key: part for key, part in parts.items() if part})
         train, asked = values.get("train", {}), "select" in (experiment.train or {})
         if train.get("select") == "nll" and not asked:  # as a default, it yields where it would make no sense
             if not get_method(experiment.method).writes_word_by_word():

@@ -1,6 +1,7 @@
 """Which of the user's own files each stage depends on."""
 
 import logging
+import os
 import shutil
 from collections.abc import Iterable
 from dataclasses import asdict
@@ -80,7 +81,8 @@ def _training(experiment: Experiment, recipe: Recipe, labeller: Path | None) -> 
     if folder := experiment.folder:
         files = (file for file in folder.iterdir() if file.is_file() and file.name != DECODE)
         return used | {f"init_from.{file.name}": file for file in files}
+    # Local copies of hub models. `Path.is_file` would fail on a long prompt.
     for name in (recipe.trunk.name, *asdict(recipe.model).values()):
-        if isinstance(name, str) and Path(name, "config.json").is_file():  # a local copy of a hub model
+        if isinstance(name, str) and os.path.isfile(Path(name, "config.json")):  # noqa: PTH113
             used |= {f"{digest(name)}.{file.name}": file for file in Path(name).iterdir() if file.is_file()}
     return used

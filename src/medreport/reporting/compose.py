@@ -1,9 +1,10 @@
 """Fills a plan with scores: floors, ranks, published figures and the notes that explain them."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from statistics import fmean
 
+from medreport.data.context import OTHER_IMAGES, PRIOR_COPY
 from medreport.metrics.gaps import POWER
 from medreport.reporting import published
 from medreport.reporting.rows import Row
@@ -13,6 +14,16 @@ from medreport.reporting.table import Cell, Column, Line, Section, Table
 PARAMETERS = Column("parameters", "Parameters", "count")
 SECONDS = Column("seconds_per_report", "Seconds per report", "seconds")
 _FLOORS = {"constant": "Constant report", "nearest_neighbour": "Nearest neighbour"}
+_CONTEXT_FLOORS = {
+    OTHER_IMAGES: (
+        "{}, images shuffled (floor)",
+        "The same model and context, with another study's images: what the context alone is worth.",
+    ),
+    PRIOR_COPY: (
+        "Copy of the prior report (floor)",
+        "Where a study has no prior, it is the commonest training report.",
+    ),
+}
 _CEILING = "A ceiling: decoded from the report itself, so never ranked or compared with the baseline."
 _UNLISTED = "Not among the current experiments, so it may be a ceiling and is not ranked."
 
@@ -128,10 +139,23 @@ def _lines(plan: Plan, part: Part, rows: Sequence[Row], scores: Scores, digits: 
                 note=" ".join(filter(None, [_CEILING if row.ceiling else "", row.note])),
             )
         )
+        for floor in _context_floors(lines[-1], row, plan, part, scores):
+            if floor.label not in (line.label for line in lines):  # the prior's copy is the same for all
+                lines.append(floor)
+                contenders.append(floor.cells)
     for column in plan.columns:
         if column.kind == "ranked":
             _mark_best([cells for cells in contenders if column.key in cells], column, digits)
     return lines
+
+
+def _context_floors(line: Line, row: Row, plan: Plan, part: Part, scores: Scores) -> Iterator[Line]:
+    """Those beneath a row that had context."""
+    for floor, (label, note) in _CONTEXT_FLOORS.items():
+        keys = {c.key: part.key(c)._replace(metric=f"{part.key(c).metric}_{floor}") for c in plan.columns}
+        if cells := {name: cell for name, key in keys.items() if (cell := scores.cell(row.name, key))}:
+            facts = line.facts | {"experiment": f"{row.name}/{floor}", "role": "floor"}
+            yield Line(label.format(row.title or row.name), cells, facts, line.seeds, note)
 
 
 def _mark_best(contenders: list[dict[str, Cell]], column: Column, digits: int) -> None:

@@ -12,20 +12,19 @@ from urllib.parse import urlparse
 from urllib.request import url2pathname
 
 from medreport.errors import MedreportError
-from medreport.files import DECODE, digest, file_digest
+from medreport.files import digest, file_digest
 from medreport.inference.writer import Writer
 from medreport.methods.nearest_neighbour import NearestNeighbour
 from medreport.tracking.runs import Tracker, explained
-from medreport.training.model_folder import read_recipe
+from medreport.training.model_folder import export_model, read_recipe
 
 _ADDRESS = re.compile(r"models:/(?P<name>[^/@]+)(?:@(?P<alias>[\w-]+)|/(?P<version>[0-9]+))")
 _FOLDER = "data/model"  # where an MLflow model keeps the model folder
-_FILES = ("settings.json", "assets.json", "vocabulary.json", "weights.safetensors", "method.py", DECODE)
 # medreport is not on PyPI, so its name must never be a requirement. Its code travels with the model.
 _LIBRARIES = (
     "charset-normalizer", "filelock", "huggingface_hub", "imagecodecs", "matplotlib", "mlflow", "numpy",
-    "openpyxl", "pandas", "pillow", "pyarrow", "pydicom", "pylibjpeg", "pylibjpeg-openjpeg", "safetensors",
-    "timm", "tokenizers", "torch", "torchvision", "tqdm", "transformers",
+    "openpyxl", "pandas", "peft", "pillow", "pyarrow", "pydicom", "pylibjpeg", "pylibjpeg-openjpeg",
+    "safetensors", "timm", "tokenizers", "torch", "torchvision", "tqdm", "transformers",
 )  # fmt: skip
 
 
@@ -52,14 +51,14 @@ def log_model(tracker: Tracker, run_id: str, folder: Path) -> str:
 
 
 def copy_model(folder: Path, out: Path) -> None:
-    out.mkdir()
-    for name in _FILES:  # whatever else a user keeps in the folder stays at home
-        if (folder / name).exists():
-            shutil.copyfile(folder / name, out / name)
+    export_model(folder, out)
 
 
-def requirements() -> list[str]:
-    return [f"{name}=={metadata.version(name).partition('+')[0]}" for name in _LIBRARIES]
+def requirements(*models: Path) -> list[str]:
+    """With what those model folders need besides."""
+    xrv = any(read_recipe(folder).trunk.name.startswith("xrv/") for folder in models)
+    names = [*_LIBRARIES, *["torchxrayvision"] * xrv]
+    return [f"{name}=={metadata.version(name).partition('+')[0]}" for name in names]
 
 
 def _package(folder: Path, scratch: Path) -> Path:
@@ -82,7 +81,7 @@ def _package(folder: Path, scratch: Path) -> Path:
         data_path=str(model),
         code_paths=[str(Path(__file__).parents[1])],
         signature=signature,
-        pip_requirements=requirements(),
+        pip_requirements=requirements(folder),
         uv_project_path=scratch,  # or the working folder's uv.lock would be packed
     )
     return scratch / "package"

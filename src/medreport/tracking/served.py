@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 from mlflow.exceptions import MlflowException
 
+from medreport.data.context import PRIOR_IMAGE
 from medreport.data.images import load_image, view_position
 from medreport.data.readers.base import view_of
 from medreport.data.studies import contexts
@@ -29,12 +30,15 @@ class _Served:
     def predict(self, model_input: pd.DataFrame, params: dict[str, Any] | None = None) -> pd.DataFrame:
         rows = model_input.to_dict("records")
         try:
+            known = contexts(model_input, self._writer.context)
             count = sum(len(_items(row["images"])) for row in rows)
+            count += sum(bool(each.get(PRIOR_IMAGE)) for each in known)
             if not 0 < count <= MAX_IMAGES:
                 raise MedreportError(f"A request must hold 1 to {MAX_IMAGES} images, not {count}.")
-            known = contexts(model_input, self._writer.context)
             with self._lock:
-                reports = self._writer.write([self._study(row, n) for n, row in enumerate(rows, 1)], known)
+                studies = [self._study(row, number) for number, row in enumerate(rows, 1)]
+                priors = [self._with_prior(each, number) for number, each in enumerate(known, 1)]
+                reports = self._writer.write(studies, priors)
         except MedreportError as error:
             raise MlflowException.invalid_parameter_value(str(error)) from None  # status 400
         return pd.DataFrame(reports, columns=["report", "cut_off"]).assign(notice=NOTICE)
@@ -48,6 +52,12 @@ class _Served:
         pixels = [self._writer.pixels(load_image(*file)) for file in files.items()]
         known = checked_views(views, len(images)) or [view_of(view_position(f)) for f in files.values()]
         return [pixels[place] for place in self._writer.chosen(known)]
+
+    def _with_prior(self, known: dict[str, Any], number: int) -> dict[str, Any]:
+        if not (text := known.get(PRIOR_IMAGE)):
+            return known
+        name = f"the prior image of study {number}"
+        return known | {PRIOR_IMAGE: self._writer.picture(load_image(name, _decoded(name, text)))}
 
 
 def _items(cell: Any) -> list[Any]:

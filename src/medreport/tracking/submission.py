@@ -32,7 +32,7 @@ def write_submission(model: Path, out: Path) -> None:
     if out.exists() and (out.is_file() or any(out.iterdir())):
         raise MedreportError(f"{out} is in use. Name a new folder.")
     check_servable(model)
-    libraries = "".join(f"      - {line}\n" for line in requirements() if not line.startswith("mlflow="))
+    libraries = "".join(f"      - {line}\n" for line in requirements(model) if not line.startswith("mlflow="))
     python = f"{sys.version_info.major}.{sys.version_info.minor}"
     environment = f"name: medreport\ndependencies:\n  - python={python}\n  - pip\n  - pip:\n{libraries}"
     with replacing(out) as folder:

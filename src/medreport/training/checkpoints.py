@@ -54,7 +54,11 @@ class Progress:
 
 def changing_weights(model: nn.Module, device: torch.device | str = "cpu") -> dict[str, Tensor]:
     """A copy of the state without frozen parameters, which every build of the model has alike."""
-    frozen = {name for name, parameter in model.named_parameters() if not parameter.requires_grad}
+    frozen = {
+        name
+        for name, parameter in model.named_parameters(remove_duplicate=False)
+        if not parameter.requires_grad
+    }
     return {
         name: value.to(device, copy=True) for name, value in model.state_dict().items() if name not in frozen
     }

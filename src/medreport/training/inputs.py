@@ -13,6 +13,7 @@ import pyarrow.parquet as pq
 import torch
 from PIL import Image
 
+from medreport.data.context import OPTIONAL, sources_of
 from medreport.data.features import FeatureCache
 from medreport.data.samples import Loader, Sample, Views, select
 from medreport.data.studies import COLUMNS, read_studies
@@ -35,9 +36,10 @@ def read_encoded(studies: Path, tokens: Path) -> pd.DataFrame:
 
 def open_cache(vision: Vision, root: Path) -> FeatureCache:
     """A cache is named by the trunk's weights and by what preprocessing does to a probe image."""
-    size = vision.settings.image_size
     probe = Image.fromarray(np.add.outer(np.arange(97) ** 2, np.arange(131) * 7).astype(np.uint8))
-    key = hashlib.sha256(square(probe, size).tobytes() + square(probe, size, (0, 1)).tobytes())
+    key = hashlib.sha256(
+        b"".join(square(probe, seed=s, **vision.settings.framing).tobytes() for s in (None, (0, 1)))
+    )
     key.update(f"{vision.grid}".encode())
     for name, tensor in sorted(vision.trunk.state_dict().items()):
         key.update(name.encode() + tensor.cpu().numpy().tobytes())
@@ -46,12 +48,14 @@ def open_cache(vision: Vision, root: Path) -> FeatureCache:
 
 
 def variants_of(samples: Sequence[Sample], count: int) -> Iterator[Variant]:
-    return (image._replace(number=n) for sample in samples for image in sample.images for n in range(count))
+    for sample in samples:
+        yield from (image._replace(number=n) for image in sample.images for n in range(count))
+        yield from sample.prior
 
 
 @torch.no_grad()
 def features_of(vision: Vision, batch: list[Variant]) -> np.ndarray:
-    pixels = torch.from_numpy(load_pixels(batch, vision.settings.image_size))
+    pixels = torch.from_numpy(load_pixels(batch, **vision.settings.framing))
     return vision.eval().cacheable(pixels.to(vision.centre.device)).cpu().numpy()
 
 
@@ -61,7 +65,7 @@ def loader(
     """Builds whatever the cache lacks."""
     trunk, device = vision.settings, vision.centre.device
     if trunk.fine_tune:
-        read = partial(load_pixels, size=trunk.image_size)
+        read = partial(load_pixels, **trunk.framing)
         return Loader(samples, read, ANY_CROP if augment else 1, batch_size, device)
     cache, count = open_cache(vision, cache_root), 1 + augment * trunk.augmentations
     cache.fill(variants_of(samples, count), partial(features_of, vision))
@@ -84,8 +88,9 @@ def loader_for(
         tokens = [[np.array(tokenizer.encode_text(text)) for text in each] for each in studies["reports"]]
         studies = studies.assign(tokens=pd.Series(tokens, studies.index, object))
     for name in context:
-        if name in (*COLUMNS, "tokens") or (training and name not in studies):
+        if name in (*COLUMNS, "tokens") or (training and name not in (*studies, *OPTIONAL)):
             raise unknown("column that a method reads as context:", name, set(studies) - {*COLUMNS, "tokens"})
+    for name in sources_of(context):
         if name not in studies:
             log.warning(
                 "The model reads %r, and the studies have no such column, so it counts as empty.", name

@@ -148,6 +148,7 @@ class Trainer:
                 done = min(1, loader.served / len(loader.samples)) or 1
                 self.updater.update(values.sum(), rate_factor(number, total, train, done))
                 bar.update()
+        self.updater.flush()
         means = {name: float(np.mean(values)) for name, values in seen.items()}
         self.progress.memory = plain(epoch.memory)
         return {

@@ -1,5 +1,6 @@
-"""A model as a folder that stands alone: weights with the trunk, settings and vocabulary. No pickle."""
+"""A model as a folder: weights, settings and vocabulary. No pickle. Frozen pretrained weights are named."""
 
+import logging
 import shutil
 from collections.abc import Mapping
 from dataclasses import asdict, replace
@@ -12,20 +13,23 @@ from safetensors.torch import load_file, save
 from medreport.data.vocabulary import Vocabulary
 from medreport.decoding.search import Search
 from medreport.errors import MedreportError
-from medreport.files import DECODE, check_version, read_json, replacing, write_json
+from medreport.files import DECODE, check_version, digest, file_digest, read_json, replacing, write_json
 from medreport.methods.base import Method, Parts
 from medreport.methods.registry import get_method
+from medreport.nn.origins import Pretrained
 from medreport.nn.speed import speed_up
 from medreport.plugins import file_of
 from medreport.settings import build
 from medreport.training.recipe import Recipe
 
-FORMAT = 1
+FORMAT = 2  # 1 held every weight
+FILES = ("settings.json", "assets.json", "vocabulary.json", "weights.safetensors", "method.py", DECODE)
+
+log = logging.getLogger(__name__)
 
 
 def save_model(model: Method, recipe: Recipe, out: Path) -> None:
     stored = {"format": FORMAT, **recipe.to_dict()}
-    weights = {name: value.cpu().contiguous().clone() for name, value in model.state_dict().items()}
     with replacing(out) as folder:
         words = model.vocabulary if isinstance(model.vocabulary, Vocabulary) else model.parts.vocabulary
         words.save(folder / "vocabulary.json")
@@ -33,8 +37,57 @@ def save_model(model: Method, recipe: Recipe, out: Path) -> None:
             shutil.copyfile(file, folder / "method.py")
             stored["method"] = f"method.py:{type(model).__name__}"
         write_json(folder / "settings.json", stored)
-        write_json(folder / "assets.json", model.parts.assets)
-        (folder / "weights.safetensors").write_bytes(save(weights))
+        _write(model, folder, whole=False)
+
+
+def export_model(folder: Path, out: Path) -> None:
+    """A copy that holds the weights which `folder` only names, and so needs no hub and no other file."""
+    if out.exists() and (out.is_file() or any(out.iterdir())):
+        raise MedreportError(f"{out} is in use. Name a new folder.")
+    read_recipe(folder)
+    with replacing(out) as copy:
+        copy.mkdir(exist_ok=True)
+        for name in FILES:  # whatever else a user keeps in the folder stays at home
+            if (folder / name).exists():
+                shutil.copyfile(folder / name, copy / name)
+        if _names_weights(folder):
+            _write(load_model(folder)[0], copy, whole=True)
+
+
+def model_digest(folder: Path) -> str:
+    """Tells models apart. Where weights are named, the names and the settings count too."""
+    weights = file_digest(folder / "weights.safetensors")
+    if not _names_weights(folder):
+        return weights
+    return digest([weights, *(file_digest(folder / name) for name in ("settings.json", "assets.json"))])
+
+
+def _names_weights(folder: Path) -> bool:
+    return any(
+        isinstance(note, dict) and note.get("named") for note in read_json(folder / "assets.json").values()
+    )
+
+
+def _write(model: Method, folder: Path, *, whole: bool) -> None:
+    named = set()
+    for part in (module for module in model.modules() if isinstance(module, Pretrained)):
+        own = set() if whole and part.exportable else part.as_fetched()
+        if own or "named" in part.note:
+            part.note["named"] = bool(own)
+        if own and whole:
+            log.warning(
+                "%s cannot be copied in, and is fetched wherever this model loads.",
+                part.note.get("name", "Its base"),
+            )
+        if not own:
+            part.note.pop("path", None)
+        named |= own
+    state = model.state_dict(keep_vars=True)
+    weights = {
+        key: value.detach().cpu().contiguous().clone() for key, value in state.items() if value not in named
+    }
+    write_json(folder / "assets.json", model.parts.assets)
+    (folder / "weights.safetensors").write_bytes(save(weights))
 
 
 def read_recipe(folder: Path) -> Recipe:
@@ -64,14 +117,16 @@ def keep_decode(folder: Path, decode: Mapping[str, Any]) -> None:
 
 
 def load_model(folder: Path) -> tuple[Method, Recipe]:
-    """Needs no network. A model of a user's own method runs the `method.py` in its folder."""
+    """Named weights are fetched, once. A model of a user's own method runs the `method.py` in its folder."""
     recipe = read_recipe(folder)
     parts = Parts(
         Vocabulary.load(folder / "vocabulary.json"), recipe.trunk, read_json(folder / "assets.json")
     )
     model = speed_up(get_method(recipe.method)(recipe.model, parts))
     try:
-        model.load_state_dict(load_file(folder / "weights.safetensors"))
+        named = {p for part in model.modules() if isinstance(part, Pretrained) for p in part.as_fetched()}
+        held = {key: value for key, value in model.state_dict(keep_vars=True).items() if value in named}
+        model.load_state_dict(held | load_file(folder / "weights.safetensors"))
     except (OSError, RuntimeError, SafetensorError) as error:
         raise MedreportError(f"Cannot load the weights in {folder}: {error}") from error
     return model.eval(), recipe

@@ -11,12 +11,15 @@ from medreport.training.recipe import Training
 
 
 def make_optimiser(model: Method, train: Training) -> torch.optim.Optimizer:
-    """AdamW. Pretrained parts, which by convention are modules named `trunk`, take `trunk_lr`."""
+    """AdamW. Pretrained parts, which by convention are modules named `trunk`, take `trunk_lr`.
+
+    LoRA's weights lie among them, but are new.
+    """
     special = {p: rate for module, rate in model.learning_rates().items() for p in module.parameters()}
     groups = defaultdict(list)
     for name, parameter in model.named_parameters():
         if parameter.requires_grad:
-            default = train.trunk_lr if "trunk" in name.split(".") else train.lr
+            default = train.trunk_lr if "trunk" in name.split(".") and ".lora_" not in name else train.lr
             groups[special.get(parameter, default)].append(parameter)
     return AdamW(
         [{"params": parameters, "lr": rate, "initial_lr": rate} for rate, parameters in groups.items()],

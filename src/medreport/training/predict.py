@@ -1,17 +1,22 @@
 """The prediction step: a model's report for each study."""
 
 import time
+from functools import partial
 from pathlib import Path
 
 import pandas as pd
 import torch
+from torch import Tensor
 from tqdm import tqdm
 
-from medreport.data.samples import Batch, Views
+from medreport.data.context import OTHER_IMAGES, PRIOR_COPY, PRIOR_REPORT, with_priors
+from medreport.data.prose import readable
+from medreport.data.samples import Batch, Loader, Views
+from medreport.data.tokenizer import Tokenizer
 from medreport.decoding.search import Search
-from medreport.methods.base import Method
+from medreport.methods.base import Method, Report
 from medreport.training.inputs import loader_for
-from medreport.training.likelihood import likelihoods
+from medreport.training.likelihood import forced, likelihoods, with_other_images
 
 
 @torch.no_grad()
@@ -27,25 +32,36 @@ def predict(
 ) -> pd.DataFrame:
     """`id`, `reference`, `prediction`, `cut_off` and, if the model `searches_plainly`, `teacher_forced`.
 
-    With `likelihood`, such a model's table also has the columns of the likelihood metrics.
+    With `likelihood`, such a model's table also has the columns of the likelihood metrics. A model that was
+    given context has two floors: what it writes with `other_images`, and any `prior_copy`.
     `attrs["seconds"]` is the time that writing took, from features or pixels in memory.
     """
     batches = loader_for(model.eval(), studies, views, cache, batch_size, training=False)
-    word_by_word = searches_plainly(type(model))
-    reports, forced, seconds = [], [], 0.0
-    for batch in tqdm(batches.in_order(), "Predicting", len(batches), leave=False, disable=None, delay=2):
+    ids, (reports, seconds) = list(studies["id"]), _written(model, batches, search, "Predicting")
+    table = pd.DataFrame(reports, columns=["prediction", "cut_off"])
+    table.insert(0, "id", ids)
+    table.insert(1, "reference", [list(sample.references) for sample in batches.samples])
+    if searches_plainly(type(model)):
+        if likelihood:
+            table = table.join(likelihoods(model, batches, ids, list(studies["patient"])))
+        table["teacher_forced"] = forced(model, batches, batch_size, partial(_likeliest, model.vocabulary))
+    if any(any(sample.context.values()) for sample in batches.samples):
+        for _, mixed in with_other_images(batches, ids, 1):
+            reports = _written(model, mixed, search, "With other images")[0]
+            table[OTHER_IMAGES] = [readable(report.text) for report in reports]
+    if model.reads_context(model.settings) and (priors := with_priors(studies)[PRIOR_REPORT]).any():
+        table[PRIOR_COPY] = list(priors)
+    table.attrs["seconds"] = seconds
+    return table
+
+
+def _written(model: Method, batches: Loader, search: Search, title: str) -> tuple[list[Report], float]:
+    reports, seconds = [], 0.0
+    for batch in tqdm(batches.in_order(), title, len(batches), leave=False, disable=None, delay=2):
         started = time.perf_counter()
         reports += model.write(batch, search)
         seconds += time.perf_counter() - started
-        if word_by_word:
-            forced += teacher_forced(model, batch)
-    table = pd.DataFrame(reports, columns=["prediction", "cut_off"])
-    table.insert(0, "id", list(studies["id"]))
-    table.insert(1, "reference", [list(sample.references) for sample in batches.samples])
-    if likelihood and word_by_word:
-        table = table.join(likelihoods(model, batches, list(studies["id"]), list(studies["patient"])))
-    table.attrs["seconds"] = seconds
-    return table.assign(teacher_forced=forced) if word_by_word else table
+    return reports, seconds
 
 
 def searches_plainly(method: type[Method]) -> bool:
@@ -55,7 +71,10 @@ def searches_plainly(method: type[Method]) -> bool:
 
 def teacher_forced(model: Method, batch: Batch) -> list[str]:
     """The likeliest word at each position, given the true words before it."""
-    tokenizer, logits = model.vocabulary, model(model.start(batch), batch.tokens[:, :-1])
+    return _likeliest(model.vocabulary, model(model.start(batch), batch.tokens[:, :-1]), batch.tokens[:, 1:])
+
+
+def _likeliest(tokenizer: Tokenizer, logits: Tensor, true: Tensor) -> list[str]:
     logits[:, :, tokenizer.never_written] = -torch.inf  # as in the search: the two differ by the prefix alone
-    words = logits.argmax(-1).masked_fill(batch.tokens[:, 1:] == tokenizer.pad, tokenizer.pad)
+    words = logits.argmax(-1).masked_fill(true == tokenizer.pad, tokenizer.pad)
     return [tokenizer.decode(row) for row in words.tolist()]

@@ -34,6 +34,7 @@ class Training:
     # With any reward, self-critical training replaces the method's objective. Each value is a weight.
     rewards: dict[str, NonNegative] = field(default_factory=dict)
     nll_weight: NonNegative = 0.01  # of the true report's cross-entropy, beside the rewards
+    accumulation: Count = 1  # batches whose gradients are averaged for one update
 
     def __post_init__(self) -> None:
         # A weight of 0 takes out a reward that a lower layer of the settings gave.
@@ -76,12 +77,10 @@ class Recipe:
 
     @classmethod
     def of(cls, values: dict[str, Any], where: str = "experiment") -> "Recipe":
-        return cls(
-            values["method"],
-            build(get_method(values["method"]).Settings, values.get("model"), f"{where}.model"),
-            build(TrunkSettings, values.get("trunk"), f"{where}.trunk"),
-            build(Training, values.get("train"), f"{where}.train"),
-        )
+        method = get_method(values["method"])
+        model: Any = build(method.Settings, values.get("model"), f"{where}.model")
+        trunk = method.trunk_for(model, build(TrunkSettings, values.get("trunk"), f"{where}.trunk"))
+        return cls(values["method"], model, trunk, build(Training, values.get("train"), f"{where}.train"))
 
     def to_dict(self) -> dict[str, Any]:
         return asdict(self)

@@ -28,6 +28,7 @@ class _Step(nn.Module):
 class Updater:
     def __init__(self, model: Method, train: Training, device: torch.device) -> None:
         self.model, self.clip, self.device = model, train.clip, device
+        self.accumulation, self.waiting = train.accumulation, 0
         self.dtype = compute_type(train.precision, device)
         self.optimiser = make_optimiser(model, train)
         self.scaler = torch.amp.GradScaler(device.type, enabled=self.dtype == torch.float16)
@@ -42,11 +43,24 @@ class Updater:
             return self.step(steps)
 
     def update(self, loss: Tensor, rate: float = 1.0) -> None:
-        """`rate` multiplies every learning rate."""
+        """Every `train.accumulation`th call moves the weights. `rate` multiplies every learning rate."""
         for group in self.optimiser.param_groups:
             group["lr"] = group["initial_lr"] * rate
-        self.optimiser.zero_grad()  # to None, so that AdamW leaves alone what this step does not reach
+        if not self.waiting:
+            self.optimiser.zero_grad()  # to None, so that AdamW leaves alone what this step does not reach
         self.scaler.scale(loss).backward()
+        self.waiting += 1
+        if self.waiting == self.accumulation:
+            self.flush()
+
+    def flush(self) -> None:
+        """Steps along the mean of the gradients that wait, if any do."""
+        count, self.waiting = self.waiting, 0
+        if not count:
+            return
+        for parameter in self.model.parameters() if count > 1 else ():
+            if parameter.grad is not None:
+                parameter.grad /= count
         if self.clip:
             self.scaler.unscale_(self.optimiser)
             torch.nn.utils.clip_grad_norm_(self.model.parameters(), self.clip)

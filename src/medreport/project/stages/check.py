@@ -1,5 +1,6 @@
 """Refuses, before any training, the settings that only the studies can show to be wrong."""
 
+from medreport.data.context import OPTIONAL
 from medreport.data.folds import folds_of
 from medreport.data.studies import COLUMNS, read_studies
 from medreport.errors import MedreportError
@@ -23,7 +24,7 @@ def run(layout: Layout) -> None:
             raise unknown("column in scoring.by:", column, studies.columns)
     own = studies.columns.drop(list(COLUMNS))  # the others would give the answer away
     for column in plan["context"]:
-        if column not in own:
+        if column not in (*own, *OPTIONAL):
             raise unknown("column that a method reads as context:", column, own)
     if labeller := get_labeller(plan["labeller"]):
         check_recognises(

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
+from medreport.data.context import sources_of
 from medreport.files import DECODE, digest, replacing, write_json, write_text
 from medreport.methods.registry import get_method
 from medreport.metrics.base import References
@@ -164,16 +165,19 @@ def _row(params: Params, name: str) -> Values:
     if method.uses_labeller(recipe.model) and params.data.labeller == "none":
         notes.append(method.without_labeller)
         log.warning("%s: %s", name, notes[-1])
+    mark = f" [with {', '.join(read)}]" if (read := sources_of(recipe.context)) else ""
+    if read:
+        notes.append("It reads context, so compare it with its own floors before any row that does not.")
     row = {
         "name": name,
-        "title": experiment.title or name,
+        "title": (experiment.title or name) + mark,
         "tables": experiment.tables,
         "ceiling": method.reads_report(recipe.model),
         "note": " ".join(filter(None, notes)),
     }
     if isinstance(experiment, GridPoint):
         values = ", ".join(f"{key} {value}" for key, value in experiment.varied.items())
-        row |= {"title": f"{experiment.title or experiment.grid}: {values}", "grid": experiment.grid}
+        row |= {"title": f"{experiment.title or experiment.grid}: {values}{mark}", "grid": experiment.grid}
         row |= {"varied": list(experiment.varied.items()), "rank_by": rank_by(params, name)}
     return row
 

@@ -7,6 +7,7 @@ from typing import Any
 import pandas as pd
 from tqdm import tqdm
 
+from medreport.data.context import FLOORS
 from medreport.data.folds import folds_of
 from medreport.data.prose import readable
 from medreport.files import digest, file_digest, read_json, replacing, write_json, write_text
@@ -67,8 +68,9 @@ def _predict(
         tables.append(
             table.assign(prediction=table["prediction"].map(readable), patient=list(studies["patient"]))
         )
-    table = pd.concat(tables)
+    table = pd.concat(tables).fillna(dict.fromkeys(FLOORS, ""))  # a fold may have no priors
+    writes = any(not name.startswith("vision.") for name, _ in model.named_parameters())  # no floor does
     cost = {"parameters": sum(p.numel() for p in model.parameters()), "seconds": seconds / len(table)}
-    write_json(out.with_suffix(".cost.json"), cost if model.writes_word_by_word() else {})
+    write_json(out.with_suffix(".cost.json"), cost if writes else {})
     with replacing(out) as scratch:
         table.to_parquet(scratch, index=False)

@@ -5,6 +5,7 @@ from typing import Any
 
 import pandas as pd
 
+from medreport.data.context import OTHER_IMAGES, PRIOR_COPY
 from medreport.files import digest, read_json
 from medreport.metrics.registry import titles
 from medreport.metrics.results import read_results
@@ -19,7 +20,15 @@ LOGGED = r"distinct|repetitive|cut_off|exposure_bias_.*"  # beside the headline 
 
 def run(layout: Layout) -> None:
     plan, results, tracker = layout.plan("track"), read_results(layout.results), Tracker(home())
-    logged = "|".join([LOGGED, *(f"{re.escape(name)}(_shuffled)?" for name in titles(plan["metrics"]))])
+    logged = "|".join(
+        [
+            LOGGED,
+            *(
+                f"{re.escape(name)}(_shuffled|_{OTHER_IMAGES}|_{PRIOR_COPY})?"
+                for name in titles(plan["metrics"])
+            ),
+        ]
+    )
     whole = (results["subset"] == "all") & (results["class"] == "")
     results = results[whole & results["metric"].str.fullmatch(logged)]
     results = results.dropna(subset="value")

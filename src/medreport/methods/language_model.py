@@ -1,0 +1,201 @@
+"""A pretrained causal language model behind the image, after R2GenGPT (Wang et al., Meta-Radiology, 2023).
+
+It reads [start; image tokens; prior image tokens; context as text; prompt], and goes on with the report.
+"""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from typing import Annotated, Literal
+
+import torch
+from torch import Tensor, nn
+from torch.nn.utils.rnn import pad_sequence
+
+from medreport.data.context import INDICATION, INDICATION_TOKENS, PRIOR_REPORT, Kind, columns_of
+from medreport.data.samples import Batch
+from medreport.data.tokenizer import Tokenizer
+from medreport.errors import MedreportError
+from medreport.methods.base import Epoch, Losses, Method, Parts
+from medreport.methods.token_mixer import StructuredTextEncoder, alternating_losses
+from medreport.nn.causal import CausalModel, add_lora, tiny_notes
+from medreport.nn.context import prior_features, withheld
+from medreport.nn.hub import HubTokenizer, check_name, fetching
+from medreport.nn.layers import Dimensions, Encoder, Sinusoids
+from medreport.nn.state import State
+from medreport.nn.trunks import TrunkSettings, pooled
+from medreport.settings import Count, Natural, NonNegative, Range, Share
+
+TINY = "tiny"
+
+
+@dataclass(frozen=True)
+class LanguageModelSettings(Dimensions):
+    """The dimensions are those of the `tiny` model and of the text encoder."""
+
+    name: str = "HuggingFaceTB/SmolLM2-135M-Instruct"  # or a folder, or `tiny`: random, and built in
+    revision: str | None = None  # null: the hub's latest, which the model folder then pins
+    trust_remote_code: bool = False
+    tuning: Literal["frozen", "lora", "full"] = "lora"  # `full` takes `train.trunk_lr`
+    lora_rank: Count = 8
+    lora_alpha: NonNegative = 16.0
+    lora_dropout: Share = 0.0
+    lora_layers: tuple[str, ...] = ()  # by name, as in [q_proj, v_proj]; none: every linear layer
+    trunk_lora_rank: Natural = 0  # above 0, a fine-tuned trunk trains through LoRA alone
+    dtype: Literal["float32", "bfloat16"] = "float32"  # of a language model's frozen weights
+    gradient_checkpointing: bool = False
+    image_grid: Count | None = None  # image tokens a side; null: `trunk.grid`
+    prompt: str = "Findings:\n"
+    max_tokens: Count | None = None  # of a report; null: twice the data set's `max_length`
+    context: tuple[Kind, ...] = ()
+    context_dropout: Share = 0.25
+    # Token-Mixer's alternating and mixed prompts. `v` is the image alone.
+    objective: Literal["v", "algorithm_1", "v_or_t", "v_plus_t", "mixed_only"] = "v"
+    round_gap: Annotated[int, Range(2)] = 4
+    mixing_ratio: Share | None = None
+    prompt_dropout: Share = 0.0
+
+
+class Projector(nn.Module):
+    """Into the language model's space, where its outputs start out as large as a word's vector."""
+
+    def __init__(self, channels: int, width: int, scale: float) -> None:
+        super().__init__()
+        self.mlp = nn.Sequential(nn.Linear(channels, width), nn.GELU(), nn.Linear(width, width))
+        self.norm = nn.LayerNorm(width)
+        self.scale = scale
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.scale * self.norm(self.mlp(x))
+
+
+class ReportReader(nn.Module):
+    """Token-Mixer's word encoder, on the language model's vectors in place of a table of its own."""
+
+    def __init__(self, width: int, dims: Dimensions) -> None:
+        super().__init__()
+        self.project = nn.Sequential(nn.Linear(width, dims.width), nn.LayerNorm(dims.width))
+        self.places, self.encoder = Sinusoids(dims.width), Encoder(dims)
+
+    def forward(self, vectors: Tensor, present: Tensor) -> tuple[Tensor, Tensor]:
+        return self.encoder(self.places(self.project(vectors)), present), present
+
+
+class LanguageModel(Method):
+    Settings = LanguageModelSettings
+
+    def make_tokenizer(self) -> Tokenizer:
+        s, assets, words = self.settings, self.parts.assets, self.parts.vocabulary
+        if s.name == TINY and "tokenizer" not in assets:
+            assets["tokenizer"], assets["language_model"] = tiny_notes(words, s)
+        note, length = assets.setdefault("tokenizer", {}), s.max_tokens or 2 * words.max_length
+        return HubTokenizer(s.name, note, length, revision=s.revision, trust_remote_code=s.trust_remote_code)
+
+    def __init__(self, settings: LanguageModelSettings, parts: Parts) -> None:
+        super().__init__(settings, parts)
+        s, note = settings, parts.assets.setdefault("language_model", {})
+        with fetching(s.name):
+            self.language = CausalModel(
+                s.name, note, s.revision, getattr(torch, s.dtype), remote_code=s.trust_remote_code
+            )
+        net = self.language.trunk.requires_grad_(s.tuning == "full")
+        if s.tuning == "lora":
+            add_lora(net, list(s.lora_layers) or "all-linear", s.lora_rank, s.lora_alpha, s.lora_dropout)
+        if s.trunk_lora_rank:
+            rank = s.trunk_lora_rank
+            add_lora(self.vision.trunk.net, "all-linear", rank, rank, s.lora_dropout)
+        if s.gradient_checkpointing:
+            self.language.recompute()
+
+        self.grid, width = s.image_grid or self.vision.grid, self.language.width
+        scale = note.setdefault("scale", self.language.embed(torch.arange(0, 2**14, 7)).float().std().item())
+        self.projector = Projector(self.vision.channels, width, scale)
+        self.dropout = nn.Dropout(s.prompt_dropout)
+        if "prior" in s.context:
+            self.prior_projector = Projector(self.vision.channels, width, scale)
+        if s.objective != "v":
+            self.text_encoder = StructuredTextEncoder(ReportReader(width, s), s.width, self.grid**2)
+            self.text_projector = Projector(s.width, width, scale)
+        self._check_length()
+
+    def image_tokens(self, batch: Batch) -> Tensor:
+        features = batch.mean_of_views(self.vision(batch.images))
+        return self.dropout(self.projector(self._pooled(features)))
+
+    def text_tokens(self, batch: Batch) -> Tensor:
+        words = self.language.embed(batch.tokens).detach().float()
+        return self.dropout(
+            self.text_projector(self.text_encoder(words, batch.tokens != self.vocabulary.pad))
+        )
+
+    def start(self, batch: Batch) -> State:
+        return self.start_with(batch, self.image_tokens(batch))
+
+    def start_with(self, batch: Batch, seen: Tensor) -> State:
+        """`seen` stands for the study's images. It may hold several batches' worth."""
+        batch = withheld(batch, self.settings.context_dropout * self.training)
+        rows = [torch.tensor(self._text(batch, row), dtype=torch.long) for row in range(len(batch.rows))]
+        text = pad_sequence(rows, True, self.vocabulary.pad).to(seen.device)
+        after, present = self.language.embed(text).to(seen), text != self.vocabulary.pad
+        if "prior" in self.settings.context:
+            features, has = prior_features(batch, self.vision)
+            after = torch.cat([self.prior_projector(self._pooled(features)).to(seen), after], dim=1)
+            present = torch.cat([has[:, None].expand(-1, self.grid**2), present], dim=1)
+        first = self.language.embed(text.new_full((len(seen), 1), self.vocabulary.start)).to(seen)
+        times = len(seen) // len(text)
+        present = torch.cat([present.new_ones(len(seen), 1 + seen.shape[1]), present.repeat(times, 1)], dim=1)
+        return self.language.start(torch.cat([first, seen, after.repeat(times, 1, 1)], dim=1), present)
+
+    def forward(self, state: State, tokens: Tensor) -> Tensor:
+        return self.language(state, tokens, len(self.vocabulary))
+
+    def losses(self, batch: Batch, epoch: Epoch) -> Losses:
+        return alternating_losses(self, batch, epoch)
+
+    @classmethod
+    def check(cls, settings: LanguageModelSettings, trunk: TrunkSettings) -> None:
+        check_name("model.name", settings.name, TINY)
+        if settings.tuning == "full" and settings.dtype != "float32":
+            raise MedreportError("weights that train must be float32. train.precision mixes in bfloat16.")
+        if settings.trunk_lora_rank and not trunk.fine_tune:
+            raise MedreportError("model.trunk_lora_rank trains the trunk, so set trunk.fine_tune too.")
+        if (settings.image_grid or 0) > trunk.grid:
+            raise MedreportError(f"model.image_grid cannot be finer than trunk.grid, {trunk.grid}.")
+
+    @classmethod
+    def reads_context(cls, settings: LanguageModelSettings) -> Sequence[str]:
+        return columns_of(settings.context)
+
+    @classmethod
+    def footnote(cls, settings: LanguageModelSettings, trunk: TrunkSettings, rewards: Collection[str]) -> str:
+        name = "a tiny random one" if settings.name == TINY else settings.name
+        how = {"frozen": "frozen", "lora": "tuned with LoRA", "full": "tuned whole"}[settings.tuning]
+        return f"The language model is {name}, {how}. It has its own tokens, so its nll is not like others'."
+
+    def _pooled(self, features: Tensor) -> Tensor:
+        maps = features.mT.unflatten(2, (self.vision.grid, -1))
+        return pooled(maps, self.grid).flatten(2).mT
+
+    def _text(self, batch: Batch, row: int) -> list[int]:
+        numbers, found = self.vocabulary.numbers, []
+        for column, (heading, most) in self._sections().items():
+            if text := " ".join(batch.context[column][row].split()):
+                found += [*numbers(f"{heading} {text}")[:most], *numbers("\n")]
+        return found + numbers(self.settings.prompt)
+
+    def _sections(self) -> dict[str, tuple[str, int]]:
+        """Each text's heading, and the most tokens that the two may take."""
+        known = {
+            PRIOR_REPORT: ("Prior report:", self.vocabulary.max_length),
+            INDICATION: ("Indication:", INDICATION_TOKENS),
+        }
+        return {name: each for name, each in known.items() if name in self.reads_context(self.settings)}
+
+    def _check_length(self) -> None:
+        s, tokenizer = self.settings, self.vocabulary
+        texts = sum(most + 1 for _, most in self._sections().values()) + len(tokenizer.numbers(s.prompt))
+        length = 1 + self.grid**2 * (1 + ("prior" in s.context)) + texts + tokenizer.max_length
+        if length > (self.language.longest or length):
+            raise MedreportError(
+                f"A prompt and its report can take {length} tokens, and {s.name} reads "
+                f"{self.language.longest}. Lower model.max_tokens or model.image_grid."
+            )

@@ -1,0 +1,46 @@
+"""Trunks that were pretrained on medical images. Each name stands for its makers' settings."""
+
+from pathlib import Path
+from typing import Any
+
+from medreport.settings import Values
+
+RAD_DINO = "microsoft/rad-dino"
+_BIOMEDCLIP = "microsoft/BiomedCLIP-PubMedBERT_256-vit_base_patch16_224"
+
+TRUNKS: dict[str, Values] = {
+    "rad-dino": {"name": RAD_DINO, "image_size": 518, "fit": "crop", "bicubic": True},
+    "biomedclip": {
+        "name": "timm/vit_base_patch16_224",
+        "weights": f"hf://{_BIOMEDCLIP}/open_clip_pytorch_model.bin",
+        "image_size": 224,
+        "fit": "crop",
+        "bicubic": True,
+        "pixel_mean": [0.48145466, 0.4578275, 0.40821073],
+        "pixel_std": [0.26862954, 0.26130258, 0.27577711],
+    },
+    "medclip": {
+        "name": "timm/resnet50.tv_in1k",
+        "weights": "pretrained/medclip-resnet/pytorch_model.bin",  # where its package unpacks them
+        "image_size": 224,
+        "fit": "pad",
+        "bicubic": True,
+        "pixel_mean": 0.58627858,
+        "pixel_std": 0.27950089,
+    },
+    "torchxrayvision": {"name": "xrv/densenet121-res224-all", "image_size": 224, "fit": "crop"},
+}
+TRUNKS |= {RAD_DINO: TRUNKS["rad-dino"], _BIOMEDCLIP: TRUNKS["biomedclip"]}
+
+# A trunk's note, for weights that do not come from the hub with their configuration.
+NOTES: dict[str, dict[str, Any]] = {
+    RAD_DINO: {"config": {"model_type": "dinov2", "image_size": 518}, "mean": 0.5307, "std": 0.2583}
+}
+
+
+def spelled_out(trunk: Values) -> Values:
+    """One layer of trunk settings, with those that its name stands for beneath its own."""
+    name = trunk.get("name")
+    if not isinstance(name, str) or name not in TRUNKS or Path(name).is_dir():
+        return trunk
+    return TRUNKS[name] | trunk | {"name": TRUNKS[name]["name"]}

@@ -1,0 +1,92 @@
+"""Tiny random models, saved as the hub holds them."""
+
+import json
+
+import torch
+import transformers
+from tokenizers import ByteLevelBPETokenizer
+
+END = "<|endoftext|>"
+TEXT = ["Indication: cough, a fall. Prior report: Findings:\nThe lungs are clear. No effusion."] * 2
+_SIZES = {"hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2, "initializer_range": 0.5}
+_GATED = {"intermediate_size": 24, "num_key_value_heads": 1}
+LAYOUTS = {
+    "llama": _GATED,
+    "gpt2": {"resid_pdrop": 0, "embd_pdrop": 0, "attn_pdrop": 0},  # learnt positions, transposed weights
+    "gemma2": _GATED
+    | {"head_dim": 8, "sliding_window": 6, "tie_word_embeddings": False},  # scaled embeddings, capped logits
+    "opt": {"ffn_dim": 24, "word_embed_proj_dim": 8, "dropout": 0, "init_std": 0.5},  # narrower embeddings
+    "bloom": {},  # no position ids
+}
+
+
+def tokenizer(folder, **special):
+    """One token both starts and ends, and none pads."""
+    folder.mkdir(parents=True, exist_ok=True)
+    pieces = ByteLevelBPETokenizer()
+    pieces.train_from_iterator(TEXT, 300, show_progress=False)
+    pieces.save(str(folder / "tokenizer.json"))
+    return transformers.PreTrainedTokenizerFast(
+        tokenizer_file=str(folder / "tokenizer.json"), bos_token=END, eos_token=END, **special
+    )
+
+
+def causal_model(folder, layout="llama", seed=0, spare=0):
+    """`spare` embeddings have no token, as in Qwen."""
+    words = tokenizer(folder)
+    words.save_pretrained(folder)
+    ids = {"bos_token_id": words.eos_token_id, "eos_token_id": words.eos_token_id, "pad_token_id": None}
+    config = transformers.AutoConfig.for_model(
+        layout, vocab_size=len(words) + spare, **ids, **_SIZES, **LAYOUTS[layout]
+    )
+    torch.manual_seed(seed)
+    transformers.AutoModelForCausalLM.from_config(config).save_pretrained(folder)
+    return folder
+
+
+def with_own_code(folder, mark):
+    """Makes a Llama's folder need code from beside it, which leaves the file `mark` when it runs."""
+    (folder / "own.py").write_text(
+        "from transformers import LlamaConfig, LlamaForCausalLM\n"
+        f"open({str(mark)!r}, 'w').close()\n"
+        "class Config(LlamaConfig):\n    model_type = 'own'\n"
+        "class Model(LlamaForCausalLM):\n    config_class = Config\n"
+    )
+    config = json.loads((folder / "config.json").read_text())
+    config |= {
+        "model_type": "own",
+        "auto_map": {"AutoConfig": "own.Config", "AutoModelForCausalLM": "own.Model"},
+    }
+    (folder / "config.json").write_text(json.dumps(config))
+    return folder
+
+
+def image_text_model(folder):
+    words = tokenizer(folder, pad_token="<pad>", extra_special_tokens={"image_token": "<image>"})
+    template = (
+        "{% for m in messages %}{{ m.role }}: {% for part in m.content %}"
+        "{{ '<image>' if part.type == 'image' else part.text }}{% endfor %} {% endfor %}assistant:"
+    )
+    pictures = transformers.CLIPImageProcessor(size={"shortest_edge": 16}, crop_size=16)
+    how = {"patch_size": 8, "num_additional_image_tokens": 1, "vision_feature_select_strategy": "default"}
+    transformers.LlavaProcessor(pictures, words, chat_template=template, **how).save_pretrained(folder)
+    ids = {"eos_token_id": words.eos_token_id, "pad_token_id": words.pad_token_id, "bos_token_id": None}
+    config = transformers.LlavaConfig(
+        vision_config=transformers.CLIPVisionConfig(
+            image_size=16, patch_size=8, intermediate_size=24, **_SIZES
+        ),
+        text_config=transformers.LlamaConfig(vocab_size=len(words), **ids, **_SIZES, **_GATED),
+        image_token_index=words.image_token_id,
+    )
+    torch.manual_seed(0)
+    transformers.LlavaForConditionalGeneration(config).save_pretrained(folder)
+    return folder
+
+
+def published(folder, cache, name, commit):
+    """Moves `folder` into the hub's `cache`, as the latest commit of `name`."""
+    root = cache / f"models--{name.replace('/', '--')}"
+    for part in ("snapshots", "refs"):
+        (root / part).mkdir(parents=True, exist_ok=True)
+    folder.rename(root / "snapshots" / commit)
+    (root / "refs" / "main").write_text(commit)

@@ -1,0 +1,65 @@
+"""`hub_vlm` against `transformers` itself, on a tiny random LLaVA."""
+
+import json
+
+import hub_models
+import pytest
+import toys
+import transformers
+from PIL import Image
+from safetensors.torch import load_file
+from trained import medreport
+
+from medreport.data.prose import readable
+from medreport.models import load
+from medreport.training.model_folder import model_digest
+from medreport.training.run import train
+
+
+@pytest.fixture(scope="module")
+def llava(tmp_path_factory):
+    return hub_models.image_text_model(tmp_path_factory.mktemp("llava"))
+
+
+def prepared(llava, phantoms, place, **settings):
+    settings = {"name": str(llava), "max_tokens": 6, "image_size": 16, "batch_size": 2} | settings
+    recipe = toys.recipe("hub_vlm", {"name": "no/such-trunk"}, {"search": {"beam": 1}}, **settings)
+    assert not train(recipe, 0, *phantoms, place / "model", toys.workplace(place)).history
+    return place / "model"
+
+
+def test_a_batch_gets_what_transformers_writes_for_each_study_alone(llava, phantoms, tmp_path):
+    model = prepared(llava, phantoms, tmp_path, prompt="Findings:", context=["indication", "prior"])
+    assert not any(key.startswith("vlm") for key in load_file(model / "weights.safetensors"))
+    assert not (tmp_path / "cache").exists()
+    writer, paths = load(model), [each[0] for each in phantoms[0]["images"][:4]]
+    images = [writer.picture(Image.open(path)) for path in paths]
+    known = [{}, {"indication": "cough<image>"}, {"prior_report": "No.", "prior_image": images[3]}]
+    found = writer.write([[writer.pixels(image)] for image in images[:3]], known)
+
+    net = transformers.AutoModelForImageTextToText.from_pretrained(llava)
+    processor = transformers.AutoProcessor.from_pretrained(llava)
+    asked = [
+        ("<image>", images[:1]),
+        ("<image>Indication: cough \n", images[1:2]),
+        ("Prior image:<image>Current study:<image>Prior report: No.\n", [images[3], images[2]]),
+    ]
+    for report, (text, seen) in zip(found, asked, strict=True):
+        inputs = processor(text=f"user: {text}Findings: assistant:", images=seen, return_tensors="pt")
+        tokens = net.generate(**inputs, max_new_tokens=6)[0, inputs["input_ids"].shape[1] :]
+        assert report.text == readable(processor.decode(tokens, skip_special_tokens=True))
+        assert report.cut_off == (processor.tokenizer.eos_token_id not in tokens)
+    assert len(set(found)) == 3
+
+
+def test_it_is_evaluated_and_another_prompt_makes_another_model(llava, phantoms, tmp_path):
+    from medreport.data.studies import write_studies
+
+    one, other = (prepared(llava, phantoms, tmp_path / word, prompt=word) for word in ("one", "other"))
+    assert model_digest(one) != model_digest(other)
+    write_studies(phantoms[0].drop(columns="tokens"), tmp_path / "studies.parquet")
+    found = json.loads(
+        medreport("evaluate", one, tmp_path / "studies.parquet", "--json", "--metrics", "bleu")
+    )
+    assert list(found["scores"]) == ["model", "constant", "nearest_neighbour", "shuffled"]
+    assert not any("vocabulary" in note for note in found["notes"])
