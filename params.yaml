@@ -51,7 +51,7 @@ sizes:
       cmm_rl: {model: {slots: 64, top_k: 8, patch_dropout: 0.0}}
       rrg: {model: {layers: 1}}
       ratchet: {train: {warmup: 0.5, search: {beam: 1}}}
-      language_model: {model: {name: tiny, tuning: full, image_grid: 4}, train: {trunk_lr: 0.003}}
+      language_model: {model: {name: tiny, image_grid: 4}, train: {trunk_lr: 0.003}}
   small:
     trunk: {name: facebook/dinov2-small}
     model: {width: 128, heads: 4, layers: 3, feed_forward: 256, encoder_layers: 1, encoder_feed_forward: 256, dropout: 0.1}

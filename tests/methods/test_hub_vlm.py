@@ -61,5 +61,5 @@ def test_it_is_evaluated_and_another_prompt_makes_another_model(llava, phantoms,
     found = json.loads(
         medreport("evaluate", one, tmp_path / "studies.parquet", "--json", "--metrics", "bleu")
     )
-    assert list(found["scores"]) == ["model", "constant", "nearest_neighbour", "shuffled"]
+    assert list(found["scores"]) == ["model", "constant", "shuffled"]
     assert not any("vocabulary" in note for note in found["notes"])

@@ -20,6 +20,7 @@ from medreport.models import load
 from medreport.training.model_folder import load_model, save_model
 from medreport.training.optimiser import make_optimiser
 from medreport.training.run import train
+from medreport.training.starting import starting_model
 from medreport.training.updates import Updater
 
 METHOD = "language_model"
@@ -117,6 +118,30 @@ def test_a_model_keeps_its_revision_when_the_hub_moves_on(tmp_path, monkeypatch)
     assert not weights[0].equal(weights[1])
     assert load_model(tmp_path / ("a" * 40))[0].language.trunk.lm_head.weight.equal(weights[0])
     assert toys.build(METHOD, **settings, revision="a" * 40).language.trunk.lm_head.weight.equal(weights[0])
+
+
+def test_a_masked_language_model_is_refused(tmp_path):
+    words = hub_models.tokenizer(tmp_path)
+    words.save_pretrained(tmp_path)
+    sizes = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 8}
+    transformers.BertForMaskedLM(transformers.BertConfig(vocab_size=len(words), **sizes)).save_pretrained(
+        tmp_path
+    )
+    with pytest.raises(MedreportError, match="no causal language model"):
+        toys.build(METHOD, name=str(tmp_path))
+
+
+def test_lora_goes_on_from_a_frozen_models_projector(llama, tmp_path):
+    first, recipe = (
+        toys.build(METHOD, name=llama, tuning="frozen"),
+        toys.recipe(METHOD, name=llama, tuning="frozen"),
+    )
+    save_model(first, recipe, tmp_path / "model")
+    second = starting_model(
+        toys.recipe(METHOD, name=llama, tuning="lora"), toys.VOCABULARY, tmp_path / "model"
+    )
+    torch.testing.assert_close(*(model.eval().losses(taught(model), EPOCH) for model in (first, second)))
+    assert any("lora_" in name and p.requires_grad for name, p in second.named_parameters())
 
 
 def test_remote_code_runs_only_when_asked(tmp_path, monkeypatch):
@@ -224,7 +249,7 @@ def test_the_tiny_model_reads_any_text_and_the_data_sets_words_whole(phantoms):
     ("settings", "message"),
     [
         ({"max_tokens": 5000}, "reads 2048"),
-        ({"tuning": "lora", "lora_layers": ["q_porj"]}, "Cannot add LoRA"),
+        ({"tuning": "lora", "lora_layers": ["q_proj", "v_prj"]}, "Did you mean 'v_proj'"),
         ({"tuning": "full", "dtype": "bfloat16"}, "must be float32"),
         ({"trunk_lora_rank": 4}, "trunk.fine_tune"),
         ({"image_grid": 8}, "trunk.grid"),

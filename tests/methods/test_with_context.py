@@ -17,10 +17,12 @@ from medreport.data.context import with_priors
 from medreport.data.ingest import ingest
 from medreport.data.source import Source
 from medreport.data.studies import read_studies
+from medreport.decoding.search import Search
 from medreport.errors import MedreportError
 from medreport.models import load
 from medreport.nn.context import withheld
 from medreport.project.in_process import run_pipeline
+from medreport.training.predict import predict
 
 pytestmark = pytest.mark.xdist_group("context")
 METHODS = ["token_mixer", "language_model"]
@@ -59,7 +61,7 @@ def project(tmp_path_factory):
     }
     project.edit({"dataset": "own", "datasets.own": {"path": str(raw / "studies.csv"), "labeller": "none"}})
     project.edit({"datasets.own.max_length": 10, "experiments": experiments, "train": {"epochs": 20}})
-    project.edit({"scoring": QUICK | {"metrics": ["bleu", "image_gain"], "splits": ["val"]}, "page.cases": 2})
+    project.edit({"scoring": QUICK | {"metrics": ["bleu", "nll"], "splits": ["val"]}, "page.cases": 2})
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(project.folder)
         run_pipeline()
@@ -94,8 +96,10 @@ def test_tables_mark_the_rows_and_give_both_floors(project, tmp_path):
         f"{name}/{floor}": "floor"
         for name, floor in [*((name, "other_images") for name in METHODS), (METHODS[0], "prior_copy")]
     }
+    assert table["nll"].notna().sum() == 2
     text = (project / "reports/own/tables/all_experiments.md").read_text()
     assert "with indication, prior" in text
+    assert not any(f"**{value:.3f}" in text for value in table["nll"].dropna()), "their tokens differ"
     assert "Copy of the prior report" in (project / "reports/own/index.html").read_text()
 
     predictions = pd.read_parquet(project / "data/own/predictions/token_mixer/0/val.parquet")
@@ -191,6 +195,15 @@ def test_a_prior_is_strictly_earlier_and_in_the_same_split(tmp_path):
     assert Path(found.loc["b", "prior_image"]).name == "a.png"
     moved = studies.assign(split=np.where(studies["id"] == "a", "test", "train"))
     assert not with_priors(moved)["prior_report"].any()
+    own = with_priors(studies.assign(prior_report=np.where(studies["id"] == "a", "Own.", "")))
+    assert sorted(filter(None, own["prior_report"])) == ["Own.", "Report a"]
+
+
+def test_a_ceiling_gets_no_floors(phantoms, tmp_path):
+    model, studies = toys.build(objective="t", context=["indication"]), phantoms[0][:3].drop(columns="tokens")
+    assert "other_images" not in predict(
+        model, studies.assign(indication="a"), "first", Search(), tmp_path, 3
+    )
 
 
 def test_training_withholds_each_kind_by_itself_and_a_prior_whole():

@@ -1,5 +1,6 @@
 """The medical trunks, on random weights of their layouts: their own are not to be had here."""
 
+from copy import deepcopy
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +11,7 @@ import torchvision
 import toys
 import transformers
 from PIL import Image, ImageOps
+from projects import Project
 from safetensors.torch import load_file
 from torchvision import transforms
 
@@ -17,6 +19,8 @@ from medreport.data.transforms import square
 from medreport.inference.explain import overlay
 from medreport.nn.medical import spelled_out
 from medreport.nn.trunks import Trunk, TrunkSettings
+from medreport.project.params import read_params
+from medreport.project.stages import plan
 from medreport.settings import build
 from medreport.tracking.packaging import requirements
 from medreport.training.model_folder import export_model, load_model, save_model
@@ -128,11 +132,28 @@ def test_a_frozen_trunk_is_named_unless_it_changed_or_is_exported(tmp_path, monk
     assert stored("frozen") == 0
     assert stored("tuned", fine_tune=True) == stored("random", weights="random") == 4
     assert stored("changed", lambda model: model.vision.trunk.net[0].bias.data.add_(1)) == 1
+    model = toys.build(trunk={"weights": "own.pt", "fine_tune": True})
+    model.teacher = deepcopy(model.vision).requires_grad_(False)
+    save_model(model, toys.recipe(), Path("taught"))
+    assert load_file("taught/weights.safetensors").keys() == model.state_dict().keys()
     monkeypatch.chdir(tmp_path.parent)
     export_model(tmp_path / "frozen", tmp_path / "whole")
     expected = load_model(tmp_path / "frozen")[0].state_dict()
     (tmp_path / "own.pt").unlink()
     torch.testing.assert_close(load_model(tmp_path / "whole")[0].state_dict(), expected, atol=0, rtol=0)
+
+
+def test_a_name_brings_its_settings_only_where_it_wins(tmp_path):
+    project = Project(tmp_path / "project")
+    own = {"kept": {}, "other": {"name": "timm/resnet18"}, "smaller": {"name": "rad-dino", "image_size": 224}}
+    experiments = {name: {"method": "ratchet", "trunk": trunk} for name, trunk in own.items()}
+    project.edit({"trunk": {"name": "biomedclip"}, "experiments": experiments})
+    params = read_params(project.folder / "params.yaml")
+    kept, other, smaller = (params.recipe(name).trunk for name in own)
+    assert (kept.image_size, kept.fit, len(kept.pixel_std)) == (224, "crop", 3)
+    assert other == TrunkSettings("timm/resnet18", image_size=56)
+    assert smaller == TrunkSettings("microsoft/rad-dino", image_size=224, fit="crop", bicubic=True)
+    assert ["may include these" in plan._row(params, name)["note"] for name in own] == [False, False, True]
 
 
 @pytest.mark.parametrize("fit", ["stretch", "crop", "pad"])

@@ -34,6 +34,7 @@ def with_priors(studies: pd.DataFrame) -> pd.DataFrame:
     """Adds the first report and the first frontal image of the study that `prior` names.
 
     A prior counts only if it is among `studies`, in the same split, so no report reaches another split.
+    A table's own `prior_report` is taken on trust.
     """
     listed, found = list(studies.itertuples()), []
     rows = {row.id: row for row in listed}
@@ -45,7 +46,11 @@ def with_priors(studies: pd.DataFrame) -> pd.DataFrame:
         views = list(prior.views)
         at = views.index("frontal") if "frontal" in views else 0
         found.append((prior.reports[0], prior.images[at], prior.image_digests[at]))
-    return studies.assign(**pd.DataFrame(found, studies.index, [PRIOR_REPORT, PRIOR_IMAGE, PRIOR_DIGEST]))
+    priors = pd.DataFrame(found, studies.index, [PRIOR_REPORT, PRIOR_IMAGE, PRIOR_DIGEST])
+    if PRIOR_REPORT in studies:
+        own = studies[PRIOR_REPORT].astype("string").fillna("")
+        priors[PRIOR_REPORT] = own.where(own != "", priors[PRIOR_REPORT]).astype(str)
+    return studies.assign(**priors)
 
 
 class HashedWords(Tokenizer):

@@ -92,7 +92,9 @@ def evaluate(folder: Path, source: Path, options: EvaluateOptions, cache: Path |
         runs = {"model": own, "constant": own[["id", "reference"]].assign(prediction=report, cut_off=False)}
         notes.append(note)
         train = studies[studies["split"] == "train"]
-        if len(known := floors.at_most(train, options.neighbours)):
+        if recipe.method == "hub_vlm":
+            notes.append("nearest_neighbour: left out, since this model has no trunk to search with.")
+        elif len(known := floors.at_most(train, options.neighbours)):
             runs["nearest_neighbour"] = predict(
                 floors.nearest_neighbour(model, known, recipe, cache), *arguments
             )

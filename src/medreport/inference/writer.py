@@ -74,6 +74,12 @@ class Writer:
                 raise unknown("context for this model:", name, self.context)
             if not isinstance(text, (str, Path, Image.Image) if name == PRIOR_IMAGE else str):
                 raise MedreportError(f"The context {name} must be text, not {type(text).__name__}.")
+            if (
+                isinstance(text, str)
+                and name != PRIOR_IMAGE
+                and text != text.encode(errors="replace").decode()
+            ):
+                raise MedreportError(f"The context {name} holds bytes that are not UTF-8.")
         return context
 
     def pixels(self, image: Image.Image) -> np.ndarray:

@@ -35,7 +35,7 @@ class LanguageModelSettings(Dimensions):
     name: str = "HuggingFaceTB/SmolLM2-135M-Instruct"  # or a folder, or `tiny`: random, and built in
     revision: str | None = None  # null: the hub's latest, which the model folder then pins
     trust_remote_code: bool = False
-    tuning: Literal["frozen", "lora", "full"] = "lora"  # `full` takes `train.trunk_lr`
+    tuning: Literal["frozen", "lora", "full"] | None = None  # null: `lora`, but `full` for the random one
     lora_rank: Count = 8
     lora_alpha: NonNegative = 16.0
     lora_dropout: Share = 0.0
@@ -53,6 +53,10 @@ class LanguageModelSettings(Dimensions):
     round_gap: Annotated[int, Range(2)] = 4
     mixing_ratio: Share | None = None
     prompt_dropout: Share = 0.0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        object.__setattr__(self, "tuning", self.tuning or ("full" if self.name == TINY else "lora"))
 
 
 class Projector(nn.Module):
@@ -155,7 +159,9 @@ class LanguageModel(Method):
     def check(cls, settings: LanguageModelSettings, trunk: TrunkSettings) -> None:
         check_name("model.name", settings.name, TINY)
         if settings.tuning == "full" and settings.dtype != "float32":
-            raise MedreportError("weights that train must be float32. train.precision mixes in bfloat16.")
+            raise MedreportError(
+                "with tuning: full, dtype must be float32. train.precision mixes in bfloat16."
+            )
         if settings.trunk_lora_rank and not trunk.fine_tune:
             raise MedreportError("model.trunk_lora_rank trains the trunk, so set trunk.fine_tune too.")
         if (settings.image_grid or 0) > trunk.grid:
@@ -168,7 +174,7 @@ class LanguageModel(Method):
     @classmethod
     def footnote(cls, settings: LanguageModelSettings, trunk: TrunkSettings, rewards: Collection[str]) -> str:
         name = "a tiny random one" if settings.name == TINY else settings.name
-        how = {"frozen": "frozen", "lora": "tuned with LoRA", "full": "tuned whole"}[settings.tuning]
+        how = {"frozen": "frozen", "lora": "tuned with LoRA", "full": "tuned whole"}[str(settings.tuning)]
         return f"The language model is {name}, {how}. It has its own tokens, so its nll is not like others'."
 
     def _pooled(self, features: Tensor) -> Tensor:

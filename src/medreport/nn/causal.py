@@ -14,6 +14,7 @@ from medreport.nn.hub import quiet_transformers
 from medreport.nn.layers import Dimensions
 from medreport.nn.origins import Pretrained
 from medreport.nn.state import State
+from medreport.settings import unknown
 
 _NEVER = -1e4  # the logit of a padding token that the model does not know
 
@@ -51,11 +52,18 @@ class CausalModel(Pretrained):
         self.exportable = type(self.trunk).__module__.startswith("transformers.")
         self._takes = set(inspect.signature(self.trunk.forward).parameters)
         self._cache = "cache" if "cache" in self._takes else "past_key_values"  # its older name
-        if not {"inputs_embeds", self._cache} <= self._takes:
-            raise MedreportError(f"{name} cannot read vectors into a key/value cache, as a prompt needs.")
+        if not {"inputs_embeds", self._cache} <= self._takes or (self.must_fetch and not self._caches()):
+            raise MedreportError(
+                f"{name} is no causal language model that reads vectors into a cache. BERT's kin are not."
+            )
         self._recomputes = False
         self.width: int = self.trunk.get_input_embeddings().weight.shape[1]
         self.longest = getattr(self.trunk.config.get_text_config(), "max_position_embeddings", None)
+
+    @torch.no_grad()
+    def _caches(self) -> bool:
+        out = self.trunk(inputs_embeds=self.embed(torch.zeros(1, 1, dtype=torch.long)), use_cache=True)
+        return getattr(out, self._cache, None) is not None
 
     def recompute(self) -> None:
         """Turns gradient checkpointing on."""
@@ -100,13 +108,22 @@ def add_lora(net: nn.Module, targets: str | list[str], rank: int, alpha: float, 
     """Freezes `net` and gives it float32 adapters, in place."""
     from peft import LoraConfig, get_peft_model
 
+    layers = [f".{name}" for name, _ in net.named_modules()]
+    for target in targets if isinstance(targets, list) else ():
+        if not any(name.endswith(f".{target}") for name in layers):
+            linear = (
+                name for name, each in net.named_modules() if type(each).__name__ in ("Linear", "Conv1D")
+            )
+            raise unknown(
+                "layer for LoRA:", target, dict.fromkeys(name.rpartition(".")[2] for name in linear)
+            )
     # GPT-2's layers hold their weights transposed.
     transposed = any(type(module).__name__ == "Conv1D" for module in net.modules())
     how: dict[str, Any] = {"lora_alpha": alpha, "lora_dropout": dropout, "fan_in_fan_out": transposed}
     try:
         get_peft_model(net, LoraConfig(r=rank, target_modules=targets, **how))
     except ValueError as error:
-        raise MedreportError(f"Cannot add LoRA: {error}") from None
+        raise MedreportError(f"Cannot add LoRA, which needs a Transformer's linear layers: {error}") from None
 
 
 def tiny_notes(vocabulary: Vocabulary, dims: Dimensions) -> tuple[dict[str, Any], dict[str, Any]]:

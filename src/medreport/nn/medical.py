@@ -1,5 +1,6 @@
 """Trunks that were pretrained on medical images. Each name stands for its makers' settings."""
 
+import re
 from pathlib import Path
 from typing import Any
 
@@ -30,12 +31,21 @@ TRUNKS: dict[str, Values] = {
     },
     "torchxrayvision": {"name": "xrv/densenet121-res224-all", "image_size": 224, "fit": "crop"},
 }
-TRUNKS |= {RAD_DINO: TRUNKS["rad-dino"], _BIOMEDCLIP: TRUNKS["biomedclip"]}
 
 # A trunk's note, for weights that do not come from the hub with their configuration.
 NOTES: dict[str, dict[str, Any]] = {
     RAD_DINO: {"config": {"model_type": "dinov2", "image_size": 518}, "mean": 0.5307, "std": 0.2583}
 }
+
+
+def caution(name: str, weights: str | None) -> str:
+    """A table's footnote for a trunk that may have met the scored studies."""
+    seen = (
+        bool(re.search("(?<!bio)medclip", weights.lower()))
+        if weights
+        else name == RAD_DINO or name.startswith("xrv/")
+    )
+    return "Its trunk learnt from public chest X-rays, which may include these studies." * seen
 
 
 def spelled_out(trunk: Values) -> Values:

@@ -9,6 +9,8 @@ from torch import Tensor, nn
 from medreport.errors import MedreportError
 from medreport.files import digest, file_digest
 
+_PARTS = (".safetensors", ".bin", ".json", ".py", ".jinja")  # of a folder, that decide what it computes
+
 
 class Pretrained(nn.Module):
     """`note` is plain data that is saved with the model. Its `named` says that the weights are not."""
@@ -29,12 +31,11 @@ class Pretrained(nn.Module):
         """The frozen parameters that nothing has changed since."""
         return {p for p, known in self._checksums.items() if not p.requires_grad and _checksum(p) == known}
 
-    def revision(self, repository: str, file: str | None = None, asked: str | None = None) -> str:
+    def revision(self, repository: str, file: str = "config.json", asked: str | None = None) -> str:
         """The hub's commit at the first fetch."""
         from huggingface_hub import hf_hub_download
 
         if "revision" not in self.note:
-            file = file or "config.json"
             snapshot = Path(hf_hub_download(repository, file, revision=asked)).parts
             self.note.update(name=repository, revision=snapshot[-1 - len(Path(file).parts)])
         return self.note["revision"]
@@ -43,7 +44,7 @@ class Pretrained(nn.Module):
         """The file or folder of the first fetch: where it lay then, or else where `given` leads now."""
         first = Path(self.note.setdefault("path", str(given.resolve())))
         for path in filter(Path.exists, (first, given)):
-            files = sorted([*path.glob("*.safetensors"), *path.glob("*.bin")]) if path.is_dir() else [path]
+            files = sorted(f for f in path.iterdir() if f.suffix in _PARTS) if path.is_dir() else [path]
             found = digest(list(map(file_digest, files)))
             if self.note.setdefault("digest", found) == found:
                 return path

@@ -142,7 +142,8 @@ class Trunk(Pretrained):
         known = timm.get_pretrained_cfg(name) if pretrained and timm.is_model(name) else None
         pinned = {}
         if known and known.hf_hub_id:
-            pinned["hf_hub_id"] = f"{known.hf_hub_id}@{self.revision(known.hf_hub_id, known.hf_hub_filename)}"
+            revision = self.revision(known.hf_hub_id, known.hf_hub_filename or "model.safetensors")
+            pinned["hf_hub_id"] = f"{known.hf_hub_id}@{revision}"
         net = timm.create_model(name, pretrained=pretrained, pretrained_cfg_overlay=pinned, num_classes=0)
         config = timm.data.resolve_model_data_config(net)
         self.note.update(mean=list(config["mean"]), std=list(config["std"]))

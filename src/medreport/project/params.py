@@ -171,6 +171,8 @@ def _check_experiment(params: Params, name: str) -> None:
         raise MedreportError(
             f"{where}: {experiment.method} takes no context. token_mixer, language_model and hub_vlm do."
         )
+    if experiment.context is not None and "context" in (experiment.model or {}):
+        raise MedreportError(f"{where} has both context and model.context, which are one setting.")
     build(Search, experiment.decode, f"{where}.decode")
     for size, layer in experiment.sizes.items():
         if size not in params.sizes:
@@ -201,7 +203,13 @@ def _check_experiment(params: Params, name: str) -> None:
         if meant := difflib.get_close_matches(word, GROUPS, n=1, cutoff=0.8):
             log.warning("%s.tables: %r gets a table of its own. Did you mean %r?", where, word, meant[0])
     if not source and recipe.trunk.file and not recipe.trunk.file.is_file():
-        raise MedreportError(f"{where}.trunk.weights: there is no file {recipe.trunk.file}.")
+        hint = " The medclip package downloads it." * (recipe.trunk.weights == TRUNKS["medclip"]["weights"])
+        raise MedreportError(f"{where}.trunk.weights: there is no file {recipe.trunk.file}.{hint}")
+    mixes = recipe.method == "language_model" and recipe.model.objective == "algorithm_1"
+    if mixes and recipe.train.epochs < recipe.model.round_gap:
+        log.warning(
+            "%s has fewer epochs than its round_gap, so it never finishes a round of mixed prompts.", name
+        )
 
 
 def _continues(method: str, source: str) -> bool:
@@ -211,9 +219,11 @@ def _continues(method: str, source: str) -> bool:
 
 
 def _check_layout(recipe: Recipe, source: Recipe) -> None:
+    lora = getattr(source.model, "tuning", "") == "lora"
+    adapters = ["tuning", "lora_rank", "lora_alpha", "lora_layers"] * lora
     fixed = {
         "model": [each.name for each in fields(Dimensions) if each.name != "dropout"]
-        + ["name", "tuning", "dtype"] * (source.method == "language_model"),
+        + (["name", "revision", "dtype", *adapters] if source.method == "language_model" else []),
         "trunk": ["name", "weights", "grid", "pixel_mean", "pixel_std", "fit"],
     }
     ours, theirs = recipe.to_dict(), source.to_dict()

@@ -169,8 +169,11 @@ class Params:
             Layer(model=None if experiment.context is None else {"context": list(experiment.context)}),
         )
         values: Values = {"method": experiment.method}
+        naming = [layer for layer in layers if "name" in (layer.trunk or {})]
         for layer in layers:
-            parts = asdict(layer) | {"trunk": spelled_out(layer.trunk or {})}
+            parts = asdict(layer)
+            if naming and layer is naming[-1]:  # an overruled name must leave none of its settings behind
+                parts["trunk"] = spelled_out(parts["trunk"])
             values = _overlay(values, {key: part for key, part in parts.items() if part})
         train, asked = values.get("train", {}), "select" in (experiment.train or {})
         if train.get("select") == "nll" and not asked:  # as a default, it yields where it would make no sense

@@ -109,9 +109,12 @@ def compose(plan: Plan, sources: Sequence[Scores], everyone: Sequence[Row], digi
 
 
 def _lines(plan: Plan, part: Part, rows: Sequence[Row], scores: Scores, digits: int) -> list[Line]:
-    lines, contenders = [], []
+    lines, contenders, unranked = [], [], []
     names = [row.name for row in rows if not row.ceiling and row.note != _UNLISTED]
     tested = {c.key: scores.column(names, part.key(c)) for c in plan.columns}
+    apart = {row.name for row in rows if row.own_tokens}
+    if apart := apart if tested.get("nll", {}).keys() - apart else set():
+        tested["nll"] = scores.column([name for name in names if name not in apart], Key("nll", part.subset))
     for row in rows:
         found = {
             c.key: tested[c.key].get(row.name) or scores.cell(row.name, part.key(c)) for c in plan.columns
@@ -125,7 +128,10 @@ def _lines(plan: Plan, part: Part, rows: Sequence[Row], scores: Scores, digits: 
             cells = {
                 key: replace(cell, p_vs_baseline=None, change=0, gap=None) for key, cell in cells.items()
             }
-        else:
+        elif row.name in apart and "nll" in cells:
+            cells["nll"] = replace(cells["nll"], p_vs_baseline=None, change=0, gap=None)
+            unranked.append(cells)
+        if row.name in names:
             contenders.append(cells)
         role = "ceiling" if row.ceiling else "floor" if is_floor(row) else ""
         title = row.title or row.name
@@ -145,7 +151,8 @@ def _lines(plan: Plan, part: Part, rows: Sequence[Row], scores: Scores, digits: 
                 contenders.append(floor.cells)
     for column in plan.columns:
         if column.kind == "ranked":
-            _mark_best([cells for cells in contenders if column.key in cells], column, digits)
+            rivals = [cells for cells in contenders if column.key != "nll" or cells not in unranked]
+            _mark_best([cells for cells in rivals if column.key in cells], column, digits)
     return lines
 
 

@@ -27,6 +27,7 @@ class Row:
     grid: str = ""
     varied: tuple[tuple[str, str], ...] = ()
     rank_by: str = ""
+    own_tokens: bool = False  # then its nll is not ranked with that of the word vocabulary
 
     @property
     def values(self) -> str:

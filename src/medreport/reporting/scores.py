@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import pandas as pd
 
+from medreport.data.context import OTHER_IMAGES
 from medreport.errors import MedreportError
 from medreport.metrics.comparisons import Pair, gap_of
 from medreport.metrics.gaps import ALPHA as ALPHA
@@ -101,6 +102,9 @@ class Scores:
         values, lows, highs = zip(*readings.values(), strict=True)
         shuffled = self._values(experiment, key, "_shuffled")
         tests = self._values(experiment, key, "_p_vs_baseline")
+        # Context alone can beat shuffled reports, so a run that had any must also beat its shuffled images.
+        floors = ("shuffled", OTHER_IMAGES)
+        blind = [p for floor in floors for p in self._values(experiment, key, f"_p_vs_{floor}").values()]
         bounded = all(map(math.isfinite, lows + highs))
         seeds = len(self.seeds[experiment])
         p, change = max(tests.values(), default=None), self._change(experiment, key, tests)
@@ -117,7 +121,7 @@ class Scores:
             low=fmean(lows) if bounded else None,
             high=fmean(highs) if bounded else None,
             shuffled=fmean(shuffled.values()) if shuffled else None,
-            p_vs_shuffled=max(self._values(experiment, key, "_p_vs_shuffled").values(), default=None),
+            p_vs_shuffled=max(blind, default=None),
             p_vs_baseline=p,
             change=change,
             gap=gap,

@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 import torch
 from PIL import Image
 
-from medreport.data.context import OPTIONAL, sources_of
+from medreport.data.context import OPTIONAL, PRIOR_IMAGE, PRIOR_REPORT, sources_of
 from medreport.data.features import FeatureCache
 from medreport.data.samples import Loader, Sample, Views, select
 from medreport.data.studies import COLUMNS, read_studies
@@ -90,8 +90,12 @@ def loader_for(
     for name in context:
         if name in (*COLUMNS, "tokens") or (training and name not in (*studies, *OPTIONAL)):
             raise unknown("column that a method reads as context:", name, set(studies) - {*COLUMNS, "tokens"})
+    if PRIOR_IMAGE in context and PRIOR_IMAGE in studies:
+        log.warning(
+            "The studies' own column prior_image is not read: the image is that of the study in `prior`."
+        )
     for name in sources_of(context):
-        if name not in studies:
+        if name not in studies and not (name == "prior" and PRIOR_REPORT in studies):
             log.warning(
                 "The model reads %r, and the studies have no such column, so it counts as empty.", name
             )

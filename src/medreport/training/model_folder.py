@@ -71,14 +71,14 @@ def _names_weights(folder: Path) -> bool:
 def _write(model: Method, folder: Path, *, whole: bool) -> None:
     named = set()
     for part in (module for module in model.modules() if isinstance(module, Pretrained)):
+        if not any(part.note is note for note in model.parts.assets.values()):
+            continue  # a copy, which no later build would fetch
         own = set() if whole and part.exportable else part.as_fetched()
         if own or "named" in part.note:
             part.note["named"] = bool(own)
         if own and whole:
-            log.warning(
-                "%s cannot be copied in, and is fetched wherever this model loads.",
-                part.note.get("name", "Its base"),
-            )
+            base = part.note.get("name") or part.note["path"]
+            log.warning("%s cannot be copied in, so this model needs it wherever it loads.", base)
         if not own:
             part.note.pop("path", None)
         named |= own

@@ -32,8 +32,8 @@ def predict(
 ) -> pd.DataFrame:
     """`id`, `reference`, `prediction`, `cut_off` and, if the model `searches_plainly`, `teacher_forced`.
 
-    With `likelihood`, such a model's table also has the columns of the likelihood metrics. A model that was
-    given context has two floors: what it writes with `other_images`, and any `prior_copy`.
+    With `likelihood`, such a model's table also has the columns of the likelihood metrics. A model that
+    reads context has two floors: what it writes with `other_images`, and any `prior_copy`.
     `attrs["seconds"]` is the time that writing took, from features or pixels in memory.
     """
     batches = loader_for(model.eval(), studies, views, cache, batch_size, training=False)
@@ -45,12 +45,12 @@ def predict(
         if likelihood:
             table = table.join(likelihoods(model, batches, ids, list(studies["patient"])))
         table["teacher_forced"] = forced(model, batches, batch_size, partial(_likeliest, model.vocabulary))
-    if any(any(sample.context.values()) for sample in batches.samples):
-        for _, mixed in with_other_images(batches, ids, 1):
-            reports = _written(model, mixed, search, "With other images")[0]
-            table[OTHER_IMAGES] = [readable(report.text) for report in reports]
-    if model.reads_context(model.settings) and (priors := with_priors(studies)[PRIOR_REPORT]).any():
-        table[PRIOR_COPY] = list(priors)
+    if model.reads_context(model.settings) and not model.reads_report(model.settings):
+        ((_, mixed),) = with_other_images(batches, ids, 1)
+        reports = _written(model, mixed, search, "With other images")[0]
+        table[OTHER_IMAGES] = [readable(report.text) for report in reports]
+        if (priors := with_priors(studies)[PRIOR_REPORT]).any():
+            table[PRIOR_COPY] = list(priors)
     table.attrs["seconds"] = seconds
     return table
 

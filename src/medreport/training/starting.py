@@ -30,6 +30,7 @@ def starting_model(recipe: Recipe, vocabulary: Vocabulary, start: Path | None) -
     places = torch.tensor([numbers[word] for word in known])
     growth = {} if known == parts.vocabulary.tokens else _growth(source)
     weights = model.state_dict()
+    weights |= {name.replace(".base_layer.", "."): value for name, value in weights.items()}  # under new LoRA
     for name, value in source.state_dict().items():
         rows = growth.get(name, [0] * value.ndim)
         shape = [n * len(numbers) if n else size for n, size in zip(rows, value.shape, strict=True)]

@@ -13,11 +13,13 @@ import numpy as np
 
 from medreport.data.context import sources_of
 from medreport.files import DECODE, digest, replacing, write_json, write_text
+from medreport.methods.base import Method
 from medreport.methods.registry import get_method
 from medreport.metrics.base import References
 from medreport.metrics.labellers import check_labeller_name
 from medreport.metrics.meteor import MeteorScore
 from medreport.metrics.registry import get_metric, score_name
+from medreport.nn.medical import caution
 from medreport.plugins import file_of
 from medreport.project.code import code_digest
 from medreport.project.comparing import claims_of, rank_by
@@ -162,18 +164,22 @@ def _row(params: Params, name: str) -> Values:
         aim = f", self-critically, rewarding {' and '.join(map(_reward_title, rewards))}" if rewards else ""
         notes.append(f"Fine-tuned from {start}{aim}.")
     notes.append(method.footnote(recipe.model, recipe.trunk, rewards))
+    notes.append(caution(recipe.trunk.name, recipe.trunk.weights))
     if method.uses_labeller(recipe.model) and params.data.labeller == "none":
         notes.append(method.without_labeller)
         log.warning("%s: %s", name, notes[-1])
     mark = f" [with {', '.join(read)}]" if (read := sources_of(recipe.context)) else ""
     if read:
         notes.append("It reads context, so compare it with its own floors before any row that does not.")
+    if "prior" in read:
+        notes.append("If the prior report's copy is not among them, no study had a prior.")
     row = {
         "name": name,
         "title": (experiment.title or name) + mark,
         "tables": experiment.tables,
         "ceiling": method.reads_report(recipe.model),
         "note": " ".join(filter(None, notes)),
+        "own_tokens": method.make_tokenizer is not Method.make_tokenizer,
     }
     if isinstance(experiment, GridPoint):
         values = ", ".join(f"{key} {value}" for key, value in experiment.varied.items())

@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 from tqdm import tqdm
 
-from medreport.data.context import FLOORS
+from medreport.data.context import PRIOR_COPY
 from medreport.data.folds import folds_of
 from medreport.data.prose import readable
 from medreport.files import digest, file_digest, read_json, replacing, write_json, write_text
@@ -68,7 +68,7 @@ def _predict(
         tables.append(
             table.assign(prediction=table["prediction"].map(readable), patient=list(studies["patient"]))
         )
-    table = pd.concat(tables).fillna(dict.fromkeys(FLOORS, ""))  # a fold may have no priors
+    table = pd.concat(tables).fillna({PRIOR_COPY: ""})  # a fold may have no priors
     writes = any(not name.startswith("vision.") for name, _ in model.named_parameters())  # no floor does
     cost = {"parameters": sum(p.numel() for p in model.parameters()), "seconds": seconds / len(table)}
     write_json(out.with_suffix(".cost.json"), cost if writes else {})
