@@ -70,7 +70,7 @@ sizes:
       ratchet: {train: {warmup: 0.5, search: {beam: 1}}}
       language_model:
         model: {image_grid: 3}
-        train: {epochs: 2, batch_size: 8, lr: 0.001, warmup: 0.05, schedule: step, decay: 0.3, search: {beam: 1}}
+        train: {epochs: 1, batch_size: 4, lr: 0.001, schedule: noam, warmup: 0.1, search: {beam: 1}}
   paper:
     trunk: {name: timm/resnet50.a1_in1k, fine_tune: true}
     model: {width: 512, heads: 8, layers: 12, feed_forward: 512, encoder_layers: 3, encoder_feed_forward: 2048, dropout: 0.1}

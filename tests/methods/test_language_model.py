@@ -19,7 +19,7 @@ from medreport.methods.base import Epoch
 from medreport.models import load
 from medreport.training.model_folder import load_model, save_model
 from medreport.training.optimiser import make_optimiser
-from medreport.training.run import train
+from medreport.training.run import make_course, train
 from medreport.training.starting import starting_model
 from medreport.training.updates import Updater
 
@@ -142,6 +142,27 @@ def test_lora_goes_on_from_a_frozen_models_projector(llama, tmp_path):
     )
     torch.testing.assert_close(*(model.eval().losses(taught(model), EPOCH) for model in (first, second)))
     assert any("lora_" in name and p.requires_grad for name, p in second.named_parameters())
+
+
+@torch.no_grad()
+def test_the_projector_starts_as_a_ridge_regression_on_the_reports_words_and_only_once(
+    llama, phantoms, tmp_path
+):
+    from sklearn.linear_model import Ridge
+
+    model, studies = toys.build(METHOD, name=llama, tuning="frozen"), phantoms[0]
+    course = make_course(model, toys.recipe(METHOD).train, studies, toys.workplace(tmp_path))
+    model.prepare(course)
+    (batch,) = course.training.in_order(len(studies))
+    x, table = model.vision(batch.images).mean(1), model.language.trunk.get_input_embeddings().weight
+    y = np.array([table[sample.tokens].mean(0).numpy() for sample in course.training.samples])
+    rows = x.double().numpy()
+    fitted = Ridge(0.02 * len(rows) * rows.var(0).sum()).fit(rows, y).predict(rows) - y.mean(0)
+    found = model.projector.gain * model.projector.whole(x)
+    np.testing.assert_allclose(found, fitted / fitted.std(), atol=2e-3)
+    model.projector.whole.weight.zero_()
+    model.prepare(course)
+    assert not model.projector.whole.weight.any()
 
 
 def test_remote_code_runs_only_when_asked(tmp_path, monkeypatch):

@@ -5,8 +5,10 @@ It reads [start; image tokens; prior image tokens; context as text; prompt], and
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from typing import Annotated, Literal
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
@@ -15,17 +17,20 @@ from medreport.data.context import INDICATION, INDICATION_TOKENS, PRIOR_REPORT, 
 from medreport.data.samples import Batch
 from medreport.data.tokenizer import Tokenizer
 from medreport.errors import MedreportError
-from medreport.methods.base import Epoch, Losses, Method, Parts
+from medreport.methods.base import Course, Epoch, Losses, Method, Parts
 from medreport.methods.token_mixer import StructuredTextEncoder, alternating_losses
 from medreport.nn.causal import CausalModel, add_lora, tiny_notes
 from medreport.nn.context import prior_features, withheld
 from medreport.nn.hub import HubTokenizer, check_name, fetching
 from medreport.nn.layers import Dimensions, Encoder, Sinusoids
+from medreport.nn.ridge import ridge
 from medreport.nn.state import State
 from medreport.nn.trunks import TrunkSettings, pooled
 from medreport.settings import Count, Natural, NonNegative, Range, Share
 
 TINY = "tiny"
+_ALIGNED_ON = 4096  # training studies, at most
+_PENALTY = 0.02  # of the features' whole variance; chosen on IU X-Ray's validation split
 
 
 @dataclass(frozen=True)
@@ -44,6 +49,7 @@ class LanguageModelSettings(Dimensions):
     dtype: Literal["float32", "bfloat16"] = "float32"  # of a language model's frozen weights
     gradient_checkpointing: bool = False
     image_grid: Count | None = None  # image tokens a side; null: `trunk.grid`
+    align: bool = True  # start the projector from a regression on the reports' word vectors
     prompt: str = "Findings:\n"
     max_tokens: Count | None = None  # of a report; null: twice the data set's `max_length`
     context: tuple[Kind, ...] = ()
@@ -60,16 +66,28 @@ class LanguageModelSettings(Dimensions):
 
 
 class Projector(nn.Module):
-    """Into the language model's space, where its outputs start out as large as a word's vector."""
+    """Each token is a learnt vector plus linear maps of its patch and of the mean patch.
 
-    def __init__(self, channels: int, width: int, scale: float) -> None:
+    The maps start small and move slowly: a language model soon stops attending to tokens that are noise.
+    """
+
+    def __init__(self, channels: int, tokens: int, width: int, scale: float) -> None:
         super().__init__()
-        self.mlp = nn.Sequential(nn.Linear(channels, width), nn.GELU(), nn.Linear(width, width))
-        self.norm = nn.LayerNorm(width)
-        self.scale = scale
+        self.places = nn.Parameter(torch.randn(tokens, width))
+        self.own, self.whole = nn.Linear(channels, width, bias=False), nn.Linear(channels, width)
+        self.scale, self.gain = scale, 4 / channels**0.5  # `scale` is the size of a word's vector
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.scale * self.norm(self.mlp(x))
+        return self.scale * (self.places + self.gain * (self.own(x) + self.whole(x.mean(1, keepdim=True))))
+
+    def align(self, means: Tensor, targets: Tensor) -> None:
+        """Sets `whole` to the ridge regression from mean patches to `targets`, at unit variance."""
+        x = means.cpu().double()
+        spread = float((x - x.mean(0)).square().sum())
+        weight = ridge(x, targets.cpu().double(), _PENALTY * spread or 1.0)[0]
+        if (size := float((x @ weight).var(0, correction=0).mean().sqrt())) > 1e-9:
+            weight /= size * self.gain
+            self.whole.load_state_dict({"weight": weight.T, "bias": -x.mean(0) @ weight})
 
 
 class ReportReader(nn.Module):
@@ -112,13 +130,13 @@ class LanguageModel(Method):
 
         self.grid, width = s.image_grid or self.vision.grid, self.language.width
         scale = note.setdefault("scale", self.language.embed(torch.arange(0, 2**14, 7)).float().std().item())
-        self.projector = Projector(self.vision.channels, width, scale)
+        self.projector = Projector(self.vision.channels, self.grid**2, width, scale)
         self.dropout = nn.Dropout(s.prompt_dropout)
         if "prior" in s.context:
-            self.prior_projector = Projector(self.vision.channels, width, scale)
+            self.prior_projector = Projector(self.vision.channels, self.grid**2, width, scale)
         if s.objective != "v":
             self.text_encoder = StructuredTextEncoder(ReportReader(width, s), s.width, self.grid**2)
-            self.text_projector = Projector(s.width, width, scale)
+            self.text_projector = Projector(s.width, self.grid**2, width, scale)
         self._check_length()
 
     def image_tokens(self, batch: Batch) -> Tensor:
@@ -151,6 +169,21 @@ class LanguageModel(Method):
 
     def forward(self, state: State, tokens: Tensor) -> Tensor:
         return self.language(state, tokens, len(self.vocabulary))
+
+    @torch.no_grad()
+    def prepare(self, course: Course) -> None:
+        """Ours, not R2GenGPT's: from the first step, an image's tokens resemble the words of its report."""
+        continued, self.parts.assets["prepared"] = "prepared" in self.parts.assets, True
+        if continued or not self.settings.align:
+            return
+        self.eval()
+        means, targets, loader = [], [], course.training
+        batches = loader.shuffled(np.random.default_rng(0), whole=True)
+        for batch in islice(batches, -(-_ALIGNED_ON // loader.batch_size)):
+            means.append(batch.mean_of_views(self.vision(batch.images).mean(1)))
+            present = (batch.tokens != self.vocabulary.pad)[:, :, None]
+            targets.append((self.language.embed(batch.tokens).float() * present).sum(1) / present.sum(1))
+        self.projector.align(torch.cat(means), torch.cat(targets))
 
     def losses(self, batch: Batch, epoch: Epoch) -> Losses:
         return alternating_losses(self, batch, epoch)
