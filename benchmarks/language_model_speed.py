@@ -28,7 +28,9 @@ def theirs(batch, beam):
     prompt = model.start(batch).own
     how = {"eos_token_id": words.end, "pad_token_id": words.end, "max_new_tokens": words.max_length}
     how |= {"length_penalty": 0.0} if beam > 1 else {}
-    with torch.backends.mkldnn.flags(enabled=False):  # which makes our linear layers the stock ones
+    with torch.backends.mkldnn.flags(
+        enabled=False, allow_tf32=None
+    ):  # which makes our linear layers the stock ones
         rows = model.language.trunk.generate(
             inputs_embeds=prompt["prompt"], attention_mask=prompt["present"].long(), num_beams=beam, **how
         )
