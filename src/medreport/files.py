@@ -35,6 +35,11 @@ def replacing(path: Path) -> Iterator[Path]:
         _remove(scratch)
 
 
+def check_unused(out: Path) -> None:
+    if out.exists() and (out.is_file() or any(out.iterdir())):
+        raise MedreportError(f"{out} is in use. Name a new folder.")
+
+
 def _remove(path: Path) -> None:
     if path.is_dir():
         shutil.rmtree(path)

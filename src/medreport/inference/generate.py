@@ -52,7 +52,7 @@ def generate(writer: Writer, studies: Sequence[StudyInput], overlays: Path | Non
                 if overlays and entry.images:
                     number = f"{len(entries)}-" if len(studies) > 1 else ""  # ids may collide as file names
                     name = number + re.sub(r"[^\w-]", "_", entry.id)[-60:]
-                    _draw(writer, entry, _read(writer, study)[0], overlays / name)
+                    _draw(writer, entry, _context(writer, study)[0], overlays / name)
                 progress.update()
     _warn(studies, entries)
     for name in writer.context:
@@ -79,17 +79,22 @@ def _read(writer: Writer, study: StudyInput) -> tuple[Context, Written, list[np.
             usable.append((path, view, writer.pixels(load_image(path))))
         except ImageError as error:
             problems.append(f"{path}: {error.reason}")
-    context = dict(study.context)
-    if prior := context.get(PRIOR_IMAGE):
-        try:
-            context[PRIOR_IMAGE] = writer.picture(load_image(prior))
-        except ImageError as error:
-            context[PRIOR_IMAGE] = ""
-            problems.append(f"{prior}: {error.reason}")
+    context, lost = _context(writer, study)
+    problems += lost
     read = [usable[place] for place in writer.chosen([view for _, view, _ in usable])]
     problem = "; ".join(problems) or ("" if read else "no image")
     entry = Written(study.id, images=[str(path) for path, _, _ in read], problem=problem)
     return context, entry, [pixels for _, _, pixels in read]
+
+
+def _context(writer: Writer, study: StudyInput) -> tuple[Context, list[str]]:
+    """With its prior image read, or else without it and with the reason."""
+    if not (prior := study.context.get(PRIOR_IMAGE)):
+        return study.context, []
+    try:
+        return {**study.context, PRIOR_IMAGE: writer.picture(load_image(prior))}, []
+    except ImageError as error:
+        return {**study.context, PRIOR_IMAGE: ""}, [f"{prior}: {error.reason}"]
 
 
 def _draw(writer: Writer, entry: Written, context: Context, stem: Path) -> None:

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from medreport.data.vocabulary import SPECIALS, UNK, Vocabulary
 from medreport.errors import MedreportError
-from medreport.nn.hub import quiet_transformers
+from medreport.nn.hub import layout_of, quiet_transformers
 from medreport.nn.layers import Dimensions
 from medreport.nn.origins import Pretrained
 from medreport.nn.state import State
@@ -45,7 +45,7 @@ class CausalModel(Pretrained):
         auto, how = transformers.AutoModelForCausalLM, {"dtype": dtype, "trust_remote_code": remote_code}
         if self.must_fetch:
             self.trunk: Any = auto.from_pretrained(**self.source(name, revision), **how)
-            note["config"] = {k: v for k, v in self.trunk.config.to_dict().items() if k != "_name_or_path"}
+            note["config"] = layout_of(self.trunk.config)
             self.fetched(self.trunk)
         else:
             self.trunk = auto.from_config(transformers.AutoConfig.for_model(**note["config"]), **how)

@@ -49,11 +49,15 @@ def quiet_transformers() -> Any:
     return transformers
 
 
+def layout_of(config: Any) -> dict[str, Any]:
+    """A configuration as plain data, without the place that it was read from."""
+    return {key: value for key, value in config.to_dict().items() if key != "_name_or_path"}
+
+
 def transformers_model(name: str, note: dict[str, Any], *, pretrained: bool = True) -> nn.Module:
     transformers = quiet_transformers()
     if "config" not in note:
-        note["config"] = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False).to_dict()
-        note["config"].pop("_name_or_path", None)
+        note["config"] = layout_of(transformers.AutoConfig.from_pretrained(name, trust_remote_code=False))
         if pretrained:
             return transformers.AutoModel.from_pretrained(name, dtype=torch.float32, trust_remote_code=False)
     config = transformers.AutoConfig.for_model(**note["config"])

@@ -15,7 +15,7 @@ from torch import Tensor, nn
 
 from medreport.data.transforms import Fit
 from medreport.errors import MedreportError
-from medreport.nn.hub import fetching, load_local_weights, quiet_transformers, transformers_model
+from medreport.nn.hub import fetching, layout_of, load_local_weights, quiet_transformers, transformers_model
 from medreport.nn.medical import NOTES
 from medreport.nn.origins import Pretrained
 from medreport.settings import Count, Natural
@@ -131,7 +131,7 @@ class Trunk(Pretrained):
             net = transformers.AutoModel.from_pretrained(
                 **source, dtype=torch.float32, trust_remote_code=False
             )
-            note["config"] = {k: v for k, v in net.config.to_dict().items() if k != "_name_or_path"}
+            note["config"] = layout_of(net.config)
         else:
             net = transformers_model(name, note, pretrained=False)
         return getattr(net, "vision_model", net)

@@ -188,13 +188,7 @@ def _check_experiment(params: Params, name: str) -> None:
         if source:
             _check_layout(recipe, source)
         else:
-            check_name(
-                "trunk.name",
-                recipe.trunk.name,
-                "tiny",
-                *(name for name in TRUNKS if "/" not in name),
-                "timm/NAME",
-            )
+            check_name("trunk.name", recipe.trunk.name, "tiny", *TRUNKS, "timm/NAME")
         method.check(recipe.model, recipe.trunk)
         _check_training(params, recipe, started=source is not None)
     except MedreportError as error:

@@ -50,10 +50,6 @@ def log_model(tracker: Tracker, run_id: str, folder: Path) -> str:
     return f"{tracker.client.get_run(run_id).info.artifact_uri}/{name}"
 
 
-def copy_model(folder: Path, out: Path) -> None:
-    export_model(folder, out)
-
-
 def requirements(*models: Path) -> list[str]:
     """With what those model folders need besides."""
     xrv = any(read_recipe(folder).trunk.name.startswith("xrv/") for folder in models)
@@ -66,7 +62,7 @@ def _package(folder: Path, scratch: Path) -> Path:
     from mlflow.models import ModelSignature
     from mlflow.types.schema import Array, ColSpec, DataType, Schema
 
-    copy_model(folder, model := scratch / "model")
+    export_model(folder, model := scratch / "model")
     texts = Array(DataType.string)
     recipe = read_recipe(folder)
     context = [ColSpec("string", name, required=False) for name in recipe.context]

@@ -4,9 +4,9 @@ import shutil
 import sys
 from pathlib import Path
 
-from medreport.errors import MedreportError
-from medreport.files import replacing
-from medreport.tracking.packaging import check_servable, copy_model, requirements
+from medreport.files import check_unused, replacing
+from medreport.tracking.packaging import check_servable, requirements
+from medreport.training.model_folder import export_model
 
 _SCRIPT = '''"""Writes a report for each study of a ReXrank file. A stopped run goes on."""
 
@@ -29,8 +29,7 @@ with exit_on_error():
 
 
 def write_submission(model: Path, out: Path) -> None:
-    if out.exists() and (out.is_file() or any(out.iterdir())):
-        raise MedreportError(f"{out} is in use. Name a new folder.")
+    check_unused(out)
     check_servable(model)
     libraries = "".join(f"      - {line}\n" for line in requirements(model) if not line.startswith("mlflow="))
     python = f"{sys.version_info.major}.{sys.version_info.minor}"
@@ -38,6 +37,6 @@ def write_submission(model: Path, out: Path) -> None:
     with replacing(out) as folder:
         code = Path(__file__).parents[1]
         shutil.copytree(code, folder / code.name, ignore=shutil.ignore_patterns("__pycache__", "template"))
-        copy_model(model, folder / "model")
+        export_model(model, folder / "model")
         (folder / "inference.py").write_text(_SCRIPT, encoding="utf-8")
         (folder / "environment.yaml").write_text(environment, encoding="utf-8")

@@ -13,7 +13,16 @@ from safetensors.torch import load_file, save
 from medreport.data.vocabulary import Vocabulary
 from medreport.decoding.search import Search
 from medreport.errors import MedreportError
-from medreport.files import DECODE, check_version, digest, file_digest, read_json, replacing, write_json
+from medreport.files import (
+    DECODE,
+    check_unused,
+    check_version,
+    digest,
+    file_digest,
+    read_json,
+    replacing,
+    write_json,
+)
 from medreport.methods.base import Method, Parts
 from medreport.methods.registry import get_method
 from medreport.nn.origins import Pretrained
@@ -42,8 +51,7 @@ def save_model(model: Method, recipe: Recipe, out: Path) -> None:
 
 def export_model(folder: Path, out: Path) -> None:
     """A copy that holds the weights which `folder` only names, and so needs no hub and no other file."""
-    if out.exists() and (out.is_file() or any(out.iterdir())):
-        raise MedreportError(f"{out} is in use. Name a new folder.")
+    check_unused(out)
     read_recipe(folder)
     with replacing(out) as copy:
         copy.mkdir(exist_ok=True)
