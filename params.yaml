@@ -10,6 +10,7 @@ datasets:
   iu_xray:
     path: null        # null downloads the official archives
     split_file: null  # R2Gen's annotation.json gives the standard split
+    extra_data: true  # keeps the studies that it leaves out, for *extra_data
     max_length: 60
     min_count: 3
     labeller: rules
@@ -22,7 +23,7 @@ datasets:
 scoring:
   splits: [val, test]
   protocols: [strict, r2gen]
-  metrics: [bleu, meteor, rouge_l, cider, clinical, token_f1, finding_f1, nll, image_gain, image_match]
+  metrics: [bleu, meteor, rouge_l, cider, clinical, token_f1, finding_f1, finding_auc, nll, image_gain, image_match]
   baseline: baseline  # the experiment that the others are tested against
 tables: {split: null, protocol: strict, digits: 3}  # null: test where it is scored
 hardware: {device: auto, threads: null}
@@ -43,7 +44,7 @@ sizes:
       jima:
         model: {pretraining_epochs: 6, alpha: 0.02, max_memory_weights: 0, bottleneck: 32}
         train: {epochs: 18, lr: 0.004}
-      grounded: {model: {prompt_dropout: 0.1, penalty: 0.03, guidance: 0.5, word_cost: 1.0}}
+      grounded: {model: {writer: composer, penalty: 0.03}}
       r2gen: {model: {patch_dropout: 0.0}}
       wcl: {model: {projection: 24}, train: {epochs: 3, lr: 0.001}}
       timer: {model: {trial_every: 10, unlikelihood_weight: 10000}, train: {epochs: 3, lr: 0.001}}
@@ -60,7 +61,7 @@ sizes:
       jima:
         model: {pretraining_epochs: 6, alpha: 0.003, max_memory_weights: 0, bottleneck: 64}
         train: {epochs: 10}
-      grounded: {model: {layers: 2}, train: {epochs: 20, lr: 0.003, search: {beam: 6, length_penalty: 0.0}}}
+      grounded: {trunk: {name: dinov2-half}, model: {writer: composer}}
       r2gen: {model: {patch_dropout: 0.1}}
       wcl: {model: {projection: 64}, train: {epochs: 4, lr: 5.0e-4}}
       timer: {model: {trial_every: 10, unlikelihood_weight: 10000}, train: {epochs: 4, lr: 5.0e-4}}
@@ -80,7 +81,7 @@ sizes:
         trunk: {name: timm/resnet101.tv_in1k}
         model: {pretraining_epochs: 30, layers: 3, encoder_feed_forward: 512}
         train: {epochs: 70, batch_size: 16, trunk_lr: 5.0e-5}
-      grounded: {trunk: {name: facebook/dinov2-small}, model: {layers: 3}, train: {search: {beam: 6}}}
+      grounded: {trunk: {name: dinov2-half}, model: {writer: composer}}
       # The peers' schedules are those for IU X-Ray. docs/peers.md gives MIMIC-CXR's.
       r2gen:
         trunk: {name: timm/resnet101.tv_in1k}
@@ -153,7 +154,15 @@ groups:
       title: Grounded
       tables: [ours]
       trunk: {fine_tune: false}
-      train: {views: fused, select: cider}
+      train: {views: fused}
+
+  - &extra_data  # needs a split_file that leaves studies out, as R2Gen's does of IU X-Ray
+    grounded_extra:
+      method: grounded
+      title: Grounded, extra data
+      tables: [ours]
+      trunk: {fine_tune: false}
+      train: {views: fused, extra_data: true}
 
   - &language_model  # a random one at `tiny` size, and SmolLM2-135M above it
     language_model: {method: language_model, title: Language model, tables: [pretrained]}

@@ -37,7 +37,7 @@ def recipe(method="token_mixer", trunk=None, train=None, **model):
 def build(method="token_mixer", vocabulary=VOCABULARY, seed=0, **settings):
     made = recipe(method, **settings)
     torch.manual_seed(seed)
-    return speed_up(get_method(method)(made.model, Parts(vocabulary, made.trunk))).eval()
+    return speed_up(made.kind(made.model, Parts(vocabulary, made.trunk))).eval()
 
 
 def batch(studies=4, views=None, seed=0, words=None):

@@ -240,3 +240,19 @@ def test_mimic_tables_that_pandas_saved_again_give_the_same_studies(raw, read):
         )
         path.unlink()
     assert read(fields).equals(expected)
+
+
+def test_extra_studies_are_those_outside_the_split_file_and_may_have_only_an_impression(raw, read):
+    fields = layouts.iu_kaggle(raw)
+    table = pd.read_csv(raw / "indiana_reports.csv")
+    table.loc[table["uid"].isin([1, 30]), "findings"] = ""
+    table.to_csv(raw / "indiana_reports.csv", index=False)
+    split_file = raw.with_name("split.csv")
+    layouts.write_csv(split_file, [{"id": c.number, "split": c.split} for c in layouts.cases()[:27]])
+    standard = read(fields, split_file=str(split_file))
+    more = read(fields, split_file=str(split_file), extra_data=True)
+    assert more[more["split"] != "extra"].equals(standard)
+    last = layouts.cases()[27:]
+    expected = [[last[0].findings], [last[1].findings], [last[2].impression]]
+    assert more.loc[more["split"] == "extra", "reports"].tolist() == expected
+    assert (read.summary.kept["extra"], read.summary.skipped) == (3, {"no findings": 1})

@@ -322,3 +322,11 @@ def test_the_promotion_set_spares_the_test_split_and_keeps_its_patients_as_studi
     for name, expected in (("train", 0.2), ("val", 0.2), ("test", 0)):
         moved = [after == "promotion" for before, after in zip(plain, late, strict=True) if before == name]
         assert sum(moved) / len(moved) == pytest.approx(expected, rel=0.35)
+
+
+def test_no_extra_study_is_of_a_patient_in_the_split_file(rows, read, tmp_path):
+    path = tmp_path / "split.csv"
+    layouts.write_csv(path, [{"id": row["Study ID"], "split": row["Split"]} for row in rows[2:-1]])
+    studies = read(without(rows, "Split"), split_file=str(path), extra_data=True)
+    assert list(studies.id[studies.split == "extra"]) == [row["Study ID"] for row in rows[:2]]
+    assert read.summary.skipped == {"not in the split file, but its patient is": 1}

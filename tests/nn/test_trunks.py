@@ -134,3 +134,20 @@ def test_a_hub_text_encoder_reads_what_its_own_tokeniser_would_give(tmp_path):
     rebuilt = HubEncoder("not/needed", vocabulary, 4, json.loads(json.dumps(note)), fine_tune=False).eval()
     rebuilt.load_state_dict(encoder.state_dict())
     assert rebuilt(tokens)[0].equal(vectors)
+
+
+def test_a_cut_transformer_gives_the_normalised_output_of_that_block(tmp_path):
+    config = transformers.Dinov2Config(hidden_size=16, num_hidden_layers=3, num_attention_heads=2)
+    model, note = transformers.Dinov2Model(config).eval(), {}
+    model.save_pretrained(tmp_path)
+    transformers.ViTImageProcessor(image_mean=[0.5] * 3, image_std=[0.25] * 3).save_pretrained(tmp_path)
+    settings = TrunkSettings(str(tmp_path), grid=16, blocks=2)
+    states = model(normalised([0.5] * 3, [0.25] * 3), output_hidden_states=True).hidden_states
+    trunk = Trunk(settings, note)
+    torch.testing.assert_close(trunk(PIXELS), model.layernorm(states[2])[:, 1:], atol=1e-4, rtol=1e-4)
+    Trunk(settings, json.loads(json.dumps(note))).load_state_dict(trunk.state_dict())
+
+    with pytest.raises(MedreportError, match=r"blocks is 4, and .* has 3"):
+        Trunk(TrunkSettings(str(tmp_path), blocks=4), {})
+    with pytest.raises(MedreportError, match="plain vision Transformer"):
+        Trunk(TrunkSettings(blocks=1), {})

@@ -202,7 +202,7 @@ def test_nll_chooses_checkpoints_below_paper_size_where_it_can(read):
         {"continued": [{"name": "rl", "start_from": "baseline", "train": {"rewards": {"cider": 1}}}]}
     )
     chosen = {name: params.recipe(name).train.select for name in ("jima", "constant", "grounded", "rl")}
-    assert chosen == {"jima": "nll", "constant": "bleu4", "grounded": "cider", "rl": "reward"}
+    assert chosen == {"jima": "nll", "constant": "bleu4", "grounded": "nll", "rl": "reward"}
     assert [params.sizes[size].train.get("select") for size in ("small", "paper")] == ["nll", None]
 
 

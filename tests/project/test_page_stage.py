@@ -24,8 +24,9 @@ PUBLIC, PRIVATE = LAYOUT.reports / "index.html", LAYOUT.data / "cases.html"
 @pytest.fixture(scope="module")
 def trained(tmp_path_factory):
     project = Project(tmp_path_factory.mktemp("page") / "project")
-    project.keep("constant", "baseline")
+    project.keep("constant", "baseline", "grounded")
     project.edit({"datasets.demo.studies": 40, "scoring": QUICK, "train": {"epochs": 4}, "page.cases": 2})
+    project.edit({"scoring.metrics": [*QUICK["metrics"], "finding_auc"], "page.featured": ["baseline"]})
     with contextlib.chdir(project.folder), pytest.MonkeyPatch.context() as patch:
         patch.setattr(train, "recording", lambda *_, **__: contextlib.nullcontext(lambda *_: None))
         run_pipeline(until="score")
@@ -69,3 +70,16 @@ def test_restricted_cases_stay_under_data_and_git_sees_neither_page(replan):
     code = "import sys; from medreport.project.stages import page; page.run(page.Layout('demo'))"
     subprocess.run([sys.executable, "-c", f"{code}; assert 'torch' not in sys.modules"], check=True)
     assert not PRIVATE.exists()
+
+
+def test_a_model_with_probabilities_gets_a_reliability_plot_for_each_finding(replan):
+    page.run(LAYOUT)
+    shown = PUBLIC.read_text("utf-8")
+    results = pd.read_csv(LAYOUT.results).query(
+        "split == 'test' and subset == 'all' and metric == 'finding_auc'"
+    )
+    each = results.dropna(subset="class").drop_duplicates("class")
+    assert (
+        set(re.findall('aria-label="Reliability of (.*?)"', shown)) == set(each["class"]) > {"Cardiomegaly"}
+    )
+    assert all(f"AUC {value:.3f}" in shown for value in results["value"])

@@ -135,9 +135,11 @@ def test_comments_docstrings_and_line_ends_reach_no_stage(project, package):
         ({"repeat": {"experiments": ["jimma"], "seeds": [1]}}, "Did you mean 'jima'"),
         ({"experiments.grounded.trunk.fine_tune": True}, "frozen trunk"),
         (
-            {"continued": [MORE | {"start_from": "grounded", "train": {"rewards": {"cider": 1}}}]},
+            {"continued": [MORE | {"start_from": "grounded", "train": {"rewards": {"cider": 1}}}]}
+            | {"experiments.grounded.model.writer": "decoder"},
             "search of its own",
         ),
+        ({"continued": [MORE | {"start_from": "grounded"}]}, "no weights to tune"),
         ({"page.featured": ["baselin"]}, "Did you mean 'baseline'"),
         ({"seeds": 3}, "seeds must be a list"),
         ({"train.lr": "fast"}, "train.lr must be a number"),
@@ -154,7 +156,10 @@ def test_comments_docstrings_and_line_ends_reach_no_stage(project, package):
             "baseline.method.*Valid: .*constant, grounded, hub_vlm, jima",
         ),
         ({"experiments.baseline.trunk.weights": "absent.bin"}, "no file absent.bin"),
-        ({"experiments.baseline.trunk.name": "resnet50"}, "trunk.name must be tiny, rad-dino, .*, timm/NAME"),
+        (
+            {"experiments.baseline.trunk.name": "resnet50"},
+            "trunk.name must be tiny, .*rad-dino, .*, timm/NAME",
+        ),
         ({"experiments.baseline.trunk.grid": 3}, "grid of at least 5"),
         ({"experiments.token_mixer.model.text_encoder": "scrach"}, "must be scratch, training_reports"),
         ({"experiments.a/b.method": "constant"}, "names a folder"),

@@ -8,6 +8,7 @@ import typer
 from typer import Argument, Option
 
 from medreport.commands.options import named_values
+from medreport.errors import MedreportError
 
 app = typer.Typer()
 
@@ -41,6 +42,9 @@ def ingest(
     max_lost: Annotated[
         float | None, Option(help="The share of images that may be lost. Default: 0.05.")
     ] = None,
+    extra_data: Annotated[
+        bool, Option("--extra-data", help="Keep the studies outside the split file, as the split `extra`.")
+    ] = False,
 ) -> None:
     """Read a data set, check it, split it, and write its studies table."""
     options = dict(locals())
@@ -48,6 +52,8 @@ def ingest(
     from medreport.data.source import Source
     from medreport.settings import build
 
+    if extra_data and not split_file:
+        raise MedreportError("--extra-data keeps the studies that --split-file leaves out. Give that too.")
     columns = named_values(column, "Write --column as ROLE=NAME, as in --column report=Befund.")
     values = options | {"path": source, "format": layout, "columns": columns}
     given = {field.name: values[field.name] for field in fields(Source) if values.get(field.name) is not None}

@@ -22,7 +22,7 @@ from medreport.data.readers.base import MAX_REPORT_CHARACTERS, Reading, Study
 from medreport.data.readers.formats import read_source
 from medreport.data.readers.split_file import impose_split
 from medreport.data.source import Source
-from medreport.data.studies import SPLITS, is_studies, write_studies
+from medreport.data.studies import EXTRA, SPLITS, is_studies, write_studies
 from medreport.errors import MedreportError, printable
 from medreport.files import replacing
 
@@ -73,8 +73,9 @@ def ingest(source: Source, out: Path, *, restricted: bool = True) -> Summary:
     name, reading = read_source(source, out.with_suffix(".unpacked"))
     studies = reading.studies
     try:
+        lent = _lend_impressions(reading) if source.extra_data and source.split_file else []
         _choose(reading, source)
-        split_by = _split(reading, source)
+        split_by = _split(reading, source, lent)
         _refuse_shared_patients(_kept(studies), lists)
         splits.set_aside(_kept(studies), source.promotion_share)
         digests = _check_images(reading, source, out, lists)
@@ -93,6 +94,8 @@ def ingest(source: Source, out: Path, *, restricted: bool = True) -> Summary:
         log.warning(
             "No study fell in %s. Training needs train and val, and final scores test.", " or ".join(empty)
         )
+    if extra := sum(study.split == EXTRA for study in kept):
+        sizes[EXTRA] = extra
     if source.promotion_share:
         sizes[splits.PROMOTION] = len(kept) - sum(sizes.values())
     skipped = dict(Counter(study.skip for study in studies if study.skip).most_common())
@@ -192,7 +195,15 @@ def _tidy(report: str) -> str:
     return unicodedata.normalize("NFC", lines.replace("\xa0", " ").replace("\0", "").strip())
 
 
-def _split(reading: Reading, source: Source) -> str:
+def _lend_impressions(reading: Reading) -> list[Study]:
+    """To the studies with no other text, in case they turn out to be extra ones."""
+    lent = [s for s in reading.studies if s.impression and not any(map(str.isalnum, "".join(s.reports)))]
+    for study in lent:
+        study.reports = [study.impression]
+    return lent
+
+
+def _split(reading: Reading, source: Source, lent: Sequence[Study]) -> str:
     """Give every study a split or skip it, and say how."""
     studies = _kept(reading.studies)
     if source.split_by == "date":
@@ -203,8 +214,17 @@ def _split(reading: Reading, source: Source) -> str:
     elif source.split_by == "patient" or not any(study.split for study in reading.studies):
         splits.split_by_patient(studies, source.shares)
         return "by patient"
-    for study in studies:
-        if not study.split:
+    for study in lent:
+        if study.split:
+            study.skip = f"no {reading.sections}"
+    named = {study.patient for study in reading.studies if study.split}
+    for study in (studies := _kept(studies)):
+        if not study.split and source.extra_data and source.split_file:
+            study.split, study.skip = (
+                EXTRA,
+                "not in the split file, but its patient is" * (study.patient in named),
+            )
+        elif not study.split:
             study.skip = "not in the split file" if source.split_file else "no split"
     how = "the split file's" if source.split_file else "the data set's own split"
     return f"{how}; val taken from train" if splits.carve_validation(studies, source.shares) else how

@@ -37,6 +37,8 @@ class _Sample(NamedTuple):
 
 
 class Sample(_Sample, WithContext):
+    patient = ""  # in training
+
     @property
     def prior(self) -> tuple[Variant, ...]:
         """The previous study's image, if there is one and the model reads it."""
@@ -131,7 +133,8 @@ def select(
     samples, without_frontal = [], 0
     context = [*context, *[PRIOR_DIGEST] * (PRIOR_IMAGE in context)]
     rows = studies[["images", "image_digests", "views", "tokens", "reports", "normal"]].itertuples()
-    for study, known in zip(rows, contexts(studies, context), strict=True):
+    patients = studies.get("patient", studies.index)
+    for study, known, patient in zip(rows, contexts(studies, context), patients, strict=True):
         images = list(map(Variant, study.images, study.image_digests))
         without_frontal += "frontal" not in study.views and (len(images) > 1 or any(study.views))
         normal = None if pd.isna(study.normal) else bool(study.normal)
@@ -142,6 +145,7 @@ def select(
         for group in [(images[i],) for i in _frontal_first(study.views)] if views == "each" else [chosen]:
             for tokens, report in zip(study.tokens, study.reports, strict=True):
                 samples.append(Sample(group, tokens, [report], normal).given(known))
+                samples[-1].patient = str(patient)
     if without_frontal and views == "first":
         log.warning("%d studies have no image marked frontal; their first image is used.", without_frontal)
     return samples

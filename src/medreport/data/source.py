@@ -35,6 +35,7 @@ class Source:
     promotion_share: Share = 0.0  # of the train and val patients, set aside; a retrain sets it
     date_format: str | None = None  # as in %d/%m/%Y; null reads year-first dates only
     max_lost: Share = 0.05  # the share of images that may be missing or unreadable
+    extra_data: bool = False  # the studies that `split_file` does not name are kept, as the split `extra`
 
     def __post_init__(self) -> None:
         if len(self.shares) != 3 or not math.isclose(sum(self.shares), 1, abs_tol=1e-6):

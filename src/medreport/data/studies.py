@@ -17,6 +17,7 @@ from medreport.files import check_version, replacing
 
 FORMAT = 1
 SPLITS = ("train", "val", "test")
+EXTRA = "extra"  # the split of studies that a split file leaves out, for runs with `train.extra_data`
 # What else is known of a study, by column: text, but for `prior_image`, which is a path or a picture.
 Context = Mapping[str, Any]
 

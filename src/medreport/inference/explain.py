@@ -30,8 +30,12 @@ class Explanation:
 
 
 def can_explain(model: Method) -> bool:
-    """Whether the model writes word by word from images."""
-    return model.writes_word_by_word() and not model.reads_report(model.settings)
+    """Whether the model writes word by word from images, or scores its own sentences."""
+    return _scores_itself(model) or (model.writes_word_by_word() and not model.reads_report(model.settings))
+
+
+def _scores_itself(model: Method) -> bool:
+    return type(model).sentence_scores is not Method.sentence_scores
 
 
 def check_explainable(model: Method) -> None:
@@ -75,11 +79,12 @@ def sentence_gradients(
             text = model.write(batch, search)[0].text
         # cuDNN's recurrent layers have no backward pass outside training.
         with torch.enable_grad(), torch.backends.cudnn.flags(enabled=False):
-            gradients = [_gradient(score, features) for score in _sentence_scores(model, batch, text)]
+            scores = model.sentence_scores(batch) if _scores_itself(model) else _log_p(model, batch, text)
+            gradients = [_gradient(score, features) for score in scores]
     return text, features.numpy(force=True), np.reshape(gradients, (-1, *features.shape))
 
 
-def _sentence_scores(model: Method, batch: Batch, text: str) -> list[Tensor]:
+def _log_p(model: Method, batch: Batch, text: str) -> list[Tensor]:
     """Each sentence's log-probability, given those before it."""
     tokenizer = model.vocabulary
     ends = {end.start() for end in prose.SENTENCE_END.finditer(text)} | {len(text)}

@@ -37,6 +37,7 @@ class Written:
     images: list[str] = field(default_factory=list)  # those that the model read
     problem: str = ""
     overlay: str | None = None
+    findings: dict[str, float] | None = None  # each one's probability, from a model that has them
 
 
 def generate(writer: Writer, studies: Sequence[StudyInput], overlays: Path | None = None) -> list[Written]:
@@ -68,6 +69,7 @@ def write_entries(writer: Writer, studies: Sequence[StudyInput]) -> list[Written
         contexts, written, pictures = zip(*usable, strict=True)
         for entry, report in zip(written, writer.write(pictures, contexts), strict=True):
             entry.report, entry.cut_off = report
+            entry.findings = dict(report.findings) or None
     return [entry for _, entry, _ in batch]
 
 

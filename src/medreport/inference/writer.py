@@ -98,4 +98,5 @@ class Writer:
     ) -> list[Report]:
         """One report for each study, given as the `pixels` of its chosen views."""
         batch = batch_of(self.model, studies, list(map(self.checked, contexts)))
-        return [each._replace(text=readable(each.text)) for each in self.model.write(batch, self.search)]
+        reports = self.model.write(batch, self.search)
+        return [Report(readable(each.text), each.cut_off).with_findings(each.findings) for each in reports]

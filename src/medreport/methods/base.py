@@ -1,8 +1,9 @@
 """What the training loop and the search ask of a method, and what they give it."""
 
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, NamedTuple
+from types import MappingProxyType
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 import torch.nn.functional as F
@@ -68,9 +69,20 @@ class Epoch:
     log: dict[str, float] = field(default_factory=dict)  # joins this epoch's curves
 
 
-class Report(NamedTuple):
+class _Report(NamedTuple):
     text: str
     cut_off: bool = False  # it reached the length limit before its end
+
+
+class Report(_Report):
+    """`findings` lies beside the fields, since released programs unpack those."""
+
+    findings: Mapping[str, float] = MappingProxyType({})  # each class's probability, if the method has them
+
+    def with_findings(self, findings: Mapping[str, float]) -> Self:
+        if findings:
+            self.findings = findings
+        return self
 
 
 class Method(nn.Module):
@@ -105,6 +117,10 @@ class Method(nn.Module):
     def report(self, tokens: Sequence[int]) -> Report:
         return Report(self.vocabulary.decode(tokens), cut_off=self.vocabulary.end not in tokens)
 
+    def sentence_scores(self, batch: Batch) -> list[Tensor]:
+        """Gives Grad-CAM to a method with no `forward`: the evidence for each sentence of one study."""
+        raise NotImplementedError
+
     # The objective
 
     def losses(self, batch: Batch, epoch: Epoch) -> Losses:
@@ -129,6 +145,11 @@ class Method(nn.Module):
         return 0
 
     # Facts about settings, asked before any model exists
+
+    @classmethod
+    def for_settings(cls, settings: Any) -> type["Method"]:
+        """The class that is built, where one name stands for several."""
+        return cls
 
     @classmethod
     def writes_word_by_word(cls) -> bool:

@@ -43,6 +43,7 @@ class Metric:
     needs_labeller: ClassVar[bool] = False  # it calls `labels`
     additive: ClassVar[bool] = True  # shuffles may be averaged as statistics, which is quicker than as scores
     columns: ClassVar[tuple[str, ...]] = ()  # of the predictions, that it scores in place of their text
+    source: ClassVar[str] = "columns that these predictions lack"  # where those come from
 
     def __init__(self, device: Any = "cpu", labels: Any = None) -> None:
         """`labels` takes reports, and gives (reports, classes) truth values."""
@@ -83,7 +84,8 @@ class Metric:
                 )
             return found
 
-        return Measure(statistics, self.formula, self.additive, tuple(self.titles()), direction(type(self)))
+        names = tuple(self.titles())
+        return Measure(statistics, self.formula, self.additive, names, direction(type(self)), (), self.source)
 
     def formula(self, statistics: np.ndarray, weights: np.ndarray) -> Scores:
         return self.scores(weights @ statistics, weights.sum(axis=1))
@@ -109,6 +111,7 @@ class Measure:
     names: tuple[str, ...] = ()
     direction: int = 1
     columns: tuple[str, ...] = ()  # if any, `statistics` takes their cells
+    source: str = Metric.source
 
     def headline(self, statistics: np.ndarray, weights: np.ndarray) -> Scores:
         """`formula`, for the scores that have a title."""

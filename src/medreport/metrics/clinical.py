@@ -10,6 +10,7 @@ from medreport.metrics.resampling import Scores
 from medreport.settings import unknown
 
 CHEXPERT_FIVE = ("Cardiomegaly", "Edema", "Consolidation", "Atelectasis", "Pleural Effusion")
+HEDGED = "clinical_f1_macro_hedged"  # what is only suspected counts on both sides, as in f1chexbert
 
 
 def positives(labels: np.ndarray, uncertain: Literal["negative", "positive"] = "negative") -> np.ndarray:
@@ -49,20 +50,25 @@ class Clinical(Metric):
 
     @classmethod
     def titles(cls) -> dict[str, str]:
-        return {f"clinical_f1_{how}": f"Clinical F1 {how}" for how in ("micro", "macro", "example")}
+        plain = {f"clinical_f1_{how}": f"Clinical F1 {how}" for how in ("micro", "macro", "example")}
+        return plain | {HEDGED: "Clinical F1 macro, hedged"}
 
     def statistics(self, predictions: Sequence[str], references: References) -> np.ndarray:
         truth, predicted = majority(self.labels, references), self.labels(predictions)
         self._classes = getattr(self.labels, "classes", ()) or tuple(map(str, range(truth.shape[1])))
-        parts = [_statistics(truth, predicted)]
+        hedged = getattr(self.labels, "hedged", None)  # a plain function knows no hedges
+        either = (majority(hedged, references), hedged(predictions)) if hedged else (truth, predicted)
+        parts = [_statistics(truth, predicted), _statistics(*either)]
         if set(CHEXPERT_FIVE) <= set(self._classes):
             five = list(map(self._classes.index, CHEXPERT_FIVE))
             parts.append(_statistics(truth[:, five], predicted[:, five]))
         return np.hstack(parts)
 
     def score(self, sums: np.ndarray, studies: np.ndarray) -> Scores:
-        whole, five = np.split(sums, [4 * len(self._classes) + 4], axis=1)
+        width = 4 * len(self._classes) + 4
+        whole, hedged, five = np.split(sums, [width, 2 * width], axis=1)
         scores = _scores(whole, studies, self._classes)
+        scores[HEDGED, ""] = _from_counts(*np.split(hedged[:, :-4], 4, axis=1))["f1"].mean(axis=1)
         for (metric, cls), draws in _scores(five, studies, CHEXPERT_FIVE).items() if five.size else ():
             if not cls:
                 scores[metric.replace("clinical", "clinical5"), ""] = draws

@@ -19,13 +19,19 @@ class Labels:
         self._known: dict[str, np.ndarray] = {}
 
     def __call__(self, reports: Sequence[str]) -> np.ndarray:
+        return positives(self._read(reports), self._uncertain)
+
+    def hedged(self, reports: Sequence[str]) -> np.ndarray:
+        """What is only suspected counts as present too."""
+        return positives(self._read(reports), "positive")
+
+    def _read(self, reports: Sequence[str]) -> np.ndarray:
         reports = [reports] if isinstance(reports, str) else reports
         if len(self._known) > _REMEMBERED:
             self._known.clear()
         if new := [report for report in dict.fromkeys(reports) if report not in self._known]:
-            self._known.update(zip(new, positives(self.labeller(new), self._uncertain), strict=True))
-        found = [self._known[report] for report in reports]
-        return np.array(found, dtype=bool).reshape(-1, len(self.classes))
+            self._known.update(zip(new, np.asarray(self.labeller(new), dtype=np.float16), strict=True))
+        return np.array([self._known[report] for report in reports]).reshape(-1, len(self.classes))
 
 
 def get_labels(name: str) -> Labels | None:

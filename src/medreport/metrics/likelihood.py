@@ -11,7 +11,7 @@ from medreport.metrics.base import Measure, Metric, References
 class _FromModel(Metric):
     """Its statistics are columns that `training/likelihood.py` puts beside the predictions."""
 
-    as_written = True
+    as_written, source = True, "the likelihoods of a model that writes word by word"
 
     def measure(self, references: References, read: Callable[[str], str] = str) -> Measure:
         own = super().measure(references)

@@ -12,6 +12,7 @@ from medreport.metrics.findings import FalseFindings, FindingF1
 from medreport.metrics.likelihood import ImageGain, ImageMatch, Nll
 from medreport.metrics.meteor import MeteorScore
 from medreport.metrics.overlap import Bleu, Cider, RougeL, TokenF1
+from medreport.metrics.probabilities import FindingAuc
 from medreport.metrics.radgraph import RadGraphF1
 from medreport.plugins import file_of, load_class
 from medreport.settings import unknown
@@ -30,6 +31,7 @@ METRICS: dict[str, type[Metric]] = {
     "image_match": ImageMatch,
     "finding_f1": FindingF1,
     "false_findings": FalseFindings,
+    "finding_auc": FindingAuc,
     "rexrank_bleu2": rexrank.RexrankBleu2,
     "rexrank_bertscore": rexrank.RexrankBertscore,
     "rexrank_sembscore": rexrank.RexrankSembscore,

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Annotated, Literal
 
 from medreport.errors import MedreportError
+from medreport.metrics import likelihood
 from medreport.metrics.registry import DEFAULT, METRICS, expanded, get_metric
 from medreport.plugins import file_of
 from medreport.settings import Natural, Range, unknown
@@ -51,7 +52,7 @@ class Scoring:
 
     @property
     def needs_likelihoods(self) -> bool:
-        return any(get_metric(name).columns for name in self.metrics)
+        return any(set(get_metric(name).columns) & set(likelihood.COLUMNS) for name in self.metrics)
 
     @property
     def needs_labeller(self) -> bool:

@@ -162,10 +162,7 @@ class Split:
             return {run: measure.statistics(texts) for run, texts in self._predictions.items()}
         found = {run: frame[columns] for run, frame in self._runs.items() if set(columns) <= set(frame)}
         if not found:
-            log.warning(
-                "%s is left out: it needs the likelihoods of a model that writes word by word.",
-                *measure.names,
-            )
+            log.warning("%s is left out: it needs %s.", measure.names[0], measure.source)
         return {run: measure.statistics(cells) for run, cells in found.items()}
 
     def _score(
@@ -301,5 +298,5 @@ def _signature(name: str) -> str:
 
 def _with_intervals(scores: Scores, subset: str = "all") -> Iterator[Score]:
     for (metric, cls), draws in scores.items():
-        bounds = () if metric == "clinical_support" else interval(draws)
+        bounds = () if metric in ("clinical_support", "finding_cases") else interval(draws)
         yield Score(subset, cls, metric, float(draws[0]), *bounds)

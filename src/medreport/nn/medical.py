@@ -1,4 +1,4 @@
-"""Trunks that were pretrained on medical images. Each name stands for its makers' settings."""
+"""Trunks for medical images, each under a name that stands for its settings."""
 
 import re
 from pathlib import Path
@@ -10,6 +10,8 @@ RAD_DINO = "microsoft/rad-dino"
 _BIOMEDCLIP = "microsoft/BiomedCLIP-PubMedBERT_256-vit_base_patch16_224"
 
 TRUNKS: dict[str, Values] = {
+    # Pretrained on photographs. Its middle blocks show more of an X-ray than its last, at half the cost.
+    "dinov2-half": {"name": "facebook/dinov2-small", "blocks": 6, "image_size": 252, "grid": 6},
     "rad-dino": {"name": RAD_DINO, "image_size": 518, "fit": "crop", "bicubic": True},
     "biomedclip": {
         "name": "timm/vit_base_patch16_224",

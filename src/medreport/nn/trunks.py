@@ -37,6 +37,7 @@ class TrunkSettings:
     augmentations: Natural = 0  # random crops cached per training image, beside the whole image
     fit: Fit = "stretch"
     bicubic: bool = False  # or images are resized bilinearly
+    blocks: Count | None = None  # a vision Transformer is cut after so many; null: it stays whole
 
     def __post_init__(self) -> None:
         if any(isinstance(each, tuple) and len(each) != 3 for each in (self.pixel_mean, self.pixel_std)):
@@ -67,6 +68,8 @@ class Trunk(Pretrained):
             self.net = self._network(settings.name, pretrained=self.must_fetch and weights is None)
         if self.must_fetch and weights and weights != "random":
             load_local_weights(self.net, self._file(weights))
+        if settings.blocks:
+            _cut(self.net, settings.blocks, settings.name)
         if self.must_fetch and weights != "random" and (weights or settings.name != "tiny"):
             self.fetched(self.net)
         self.mean: Tensor
@@ -158,6 +161,21 @@ class Trunk(Pretrained):
             owner, name, file = weights.removeprefix(_HUB_FILE).split("/", 2)
             repository = f"{owner}/{name}"
             return Path(hf_hub_download(repository, file, revision=self.revision(repository, file)))
+
+
+def _cut(net: nn.Module, blocks: int, name: str) -> None:
+    """Its last normalisation stays, as in DINOv2's `get_intermediate_layers`."""
+    stacks = [
+        module
+        for key, module in net.named_modules()
+        if key.rpartition(".")[2] in ("blocks", "layer", "layers")
+        and isinstance(module, nn.ModuleList | nn.Sequential)
+    ]
+    if len(stacks) != 1:
+        raise MedreportError(f"trunk.blocks cuts a plain vision Transformer. For {name}, set it to null.")
+    if blocks > len(stacks[0]):
+        raise MedreportError(f"trunk.blocks is {blocks}, and {name} has {len(stacks[0])}.")
+    del stacks[0][blocks:]
 
 
 def pooled(maps: Tensor, grid: int) -> Tensor:

@@ -5,6 +5,7 @@ from dataclasses import replace
 from medreport.errors import MedreportError
 from medreport.methods.registry import get_method
 from medreport.metrics.claims import Claim
+from medreport.metrics.likelihood import COLUMNS
 from medreport.metrics.registry import METRICS, get_metric, score_name, titles
 from medreport.project.layout import POINT
 from medreport.project.schema import GridPoint, Params
@@ -115,5 +116,5 @@ def _check_ranking(params: Params, points: list[str]) -> None:
     if score in titles(name for name in params.scoring.metrics if get_metric(name).columns):
         if searches:
             raise MedreportError(f"{searches[0]} does not change {score}. Set rank_by, as in rank_by: cider.")
-        if not searches_plainly(get_method(first.method)):
+        if set(get_metric(score).columns) & set(COLUMNS) and not searches_plainly(get_method(first.method)):
             raise MedreportError(f"{first.method} has no {score}. Set rank_by, as in rank_by: cider.")

@@ -169,7 +169,8 @@ def _check_experiment(params: Params, name: str) -> None:
     method = get_method(experiment.method)
     if experiment.context is not None and "context" not in (each.name for each in fields(method.Settings)):
         raise MedreportError(
-            f"{where}: {experiment.method} takes no context. token_mixer, language_model and hub_vlm do."
+            f"{where}: {experiment.method} takes no context. "
+            "token_mixer, grounded, language_model and hub_vlm do."
         )
     if experiment.context is not None and "context" in (experiment.model or {}):
         raise MedreportError(f"{where} has both context and model.context, which are one setting.")
@@ -178,10 +179,11 @@ def _check_experiment(params: Params, name: str) -> None:
         if size not in params.sizes:
             raise unknown(f"size in {where}.sizes:", size, params.sizes)
         _check_layer(layer, method.Settings, f"{where}.sizes.{size}")
-    if (source := params.source(name)) and not _continues(experiment.method, source.method):
+    if (source := params.source(name)) and not _continues(experiment.method, source):
         raise MedreportError(
             f"{where}: the method {experiment.method} cannot go on from a model of {source.method}. "
-            "It must be the same trainable method, or one that is built on it."
+            "It must be the same trainable method, or one that is built on it. The floors and grounded's "
+            "composer have no weights to tune."
         )
     recipe = params.recipe(name)
     try:
@@ -206,9 +208,9 @@ def _check_experiment(params: Params, name: str) -> None:
         )
 
 
-def _continues(method: str, source: str) -> bool:
+def _continues(method: str, source: Recipe) -> bool:
     """By the classes' names, since a model folder has its own copy of a user's method."""
-    theirs = get_method(source)
+    theirs = source.kind
     return theirs.writes_word_by_word() and theirs.__name__ in (c.__name__ for c in get_method(method).mro())
 
 
@@ -217,8 +219,9 @@ def _check_layout(recipe: Recipe, source: Recipe) -> None:
     adapters = ["tuning", "lora_rank", "lora_alpha", "lora_layers"] * lora
     fixed = {
         "model": [each.name for each in fields(Dimensions) if each.name != "dropout"]
+        + ["writer"] * (source.method == "grounded")
         + (["name", "revision", "dtype", *adapters] if source.method == "language_model" else []),
-        "trunk": ["name", "weights", "grid", "pixel_mean", "pixel_std", "fit"],
+        "trunk": ["name", "weights", "grid", "pixel_mean", "pixel_std", "fit", "blocks"],
     }
     ours, theirs = recipe.to_dict(), source.to_dict()
     for part, keys in fixed.items():
@@ -230,11 +233,13 @@ def _check_layout(recipe: Recipe, source: Recipe) -> None:
 
 
 def _check_training(params: Params, recipe: Recipe, *, started: bool) -> None:
-    train, method = recipe.train, get_method(recipe.method)
+    train, method = recipe.train, recipe.kind
     check_rewards(train.scores)
     for name in [*train.rewards, *[train.select] * (train.select not in ("nll", "reward"))]:
         if get_metric(name).columns:
-            raise MedreportError(f"training cannot aim at {name}. Of the likelihoods, it can select on nll.")
+            raise MedreportError(
+                f"training cannot aim at {name}. Of the scores that read no text, nll selects."
+            )
     if "false_findings" in train.rewards:
         raise MedreportError("false_findings is undefined for a report that states none. Reward finding_f1.")
     if train.rewards and not started:

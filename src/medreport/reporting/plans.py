@@ -20,11 +20,12 @@ _INACTIVE_ABOVE = 0.95
 _CIDER = Column("cider", "CIDEr")
 _DISTINCT = Column("distinct", "Distinct", "plain")
 _CHECKS = (Column("cider_shuffled", "Shuffled CIDEr", "plain"), _DISTINCT)
-*_SCORES, _EXAMPLE_F1 = (Column(name, title) for name, title in titles(DEFAULT).items())
+*_SCORES, _EXAMPLE_F1, _HEDGED_F1 = (Column(name, title) for name, title in titles(DEFAULT).items())
 _STANDARD = (*_SCORES, *_CHECKS)
 _EVERYTHING = (
     *_SCORES,
     _EXAMPLE_F1,
+    _HEDGED_F1,
     *_CHECKS,
     Column("repetitive", "Repetitive", "plain"),
     Column("cut_off", "Cut off", "plain"),

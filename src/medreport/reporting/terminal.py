@@ -17,8 +17,9 @@ _WIDTH = 120
 _LABEL_WIDTH = 30
 # In the order in which they keep their place when not all fit.
 _COLUMNS = (
-    "bleu4", "cider", "distinct", "nll", "image_gain", "finding_f1", "clinical_f1_macro", "rouge_l",
-    "meteor", "bleu1", "image_match", "clinical_f1_micro", "bleu2", "bleu3",
+    "bleu4", "cider", "distinct", "nll", "image_gain", "finding_f1", "clinical_f1_macro",
+    "clinical_f1_macro_hedged", "finding_auc", "rouge_l", "meteor", "bleu1", "image_match",
+    "clinical_f1_micro", "bleu2", "bleu3",
 )  # fmt: skip
 _DETAILS: dict[str, panels.View] = {
     "95% interval": panels.interval,

@@ -24,7 +24,6 @@ from medreport.files import (
     write_json,
 )
 from medreport.methods.base import Method, Parts
-from medreport.methods.registry import get_method
 from medreport.nn.origins import Pretrained
 from medreport.nn.speed import speed_up
 from medreport.plugins import file_of
@@ -130,7 +129,7 @@ def load_model(folder: Path) -> tuple[Method, Recipe]:
     parts = Parts(
         Vocabulary.load(folder / "vocabulary.json"), recipe.trunk, read_json(folder / "assets.json")
     )
-    model = speed_up(get_method(recipe.method)(recipe.model, parts))
+    model = speed_up(recipe.kind(recipe.model, parts))
     try:
         named = {p for part in model.modules() if isinstance(part, Pretrained) for p in part.as_fetched()}
         held = {key: value for key, value in model.state_dict(keep_vars=True).items() if value in named}

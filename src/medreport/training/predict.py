@@ -15,6 +15,7 @@ from medreport.data.samples import Batch, Loader, Views
 from medreport.data.tokenizer import Tokenizer
 from medreport.decoding.search import Search
 from medreport.methods.base import Method, Report
+from medreport.metrics.probabilities import PROBABILITIES
 from medreport.training.inputs import loader_for
 from medreport.training.likelihood import forced, likelihoods, with_other_images
 
@@ -33,7 +34,8 @@ def predict(
     """`id`, `reference`, `prediction`, `cut_off` and, if the model `searches_plainly`, `teacher_forced`.
 
     With `likelihood`, such a model's table also has the columns of the likelihood metrics. A model that
-    reads context has two floors: what it writes with `other_images`, and any `prior_copy`.
+    reads context has two floors: what it writes with `other_images`, and any `prior_copy`. One that gives
+    its findings' `probabilities` has that column.
     `attrs["seconds"]` is the time that writing took, from features or pixels in memory.
     """
     batches = loader_for(model.eval(), studies, views, cache, batch_size, training=False)
@@ -41,6 +43,8 @@ def predict(
     table = pd.DataFrame(reports, columns=["prediction", "cut_off"])
     table.insert(0, "id", ids)
     table.insert(1, "reference", [list(sample.references) for sample in batches.samples])
+    if any(report.findings for report in reports):
+        table[PROBABILITIES] = [dict(report.findings) for report in reports]
     if searches_plainly(type(model)):
         if likelihood:
             table = table.join(likelihoods(model, batches, ids, list(studies["patient"])))

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal
 
 from medreport.data.samples import Views
 from medreport.decoding.search import Search
+from medreport.methods.base import Method
 from medreport.methods.registry import get_method
 from medreport.metrics.base import direction
 from medreport.metrics.registry import get_metric, score_name
@@ -35,6 +36,7 @@ class Training:
     rewards: dict[str, NonNegative] = field(default_factory=dict)
     nll_weight: NonNegative = 0.01  # of the true report's cross-entropy, beside the rewards
     accumulation: Count = 1  # batches whose gradients are averaged for one update
+    extra_data: bool = False  # it also learns from the studies that lie outside the split file
 
     def __post_init__(self) -> None:
         # A weight of 0 takes out a reward that a lower layer of the settings gave.
@@ -86,10 +88,15 @@ class Recipe:
         return asdict(self)
 
     @property
+    def kind(self) -> type[Method]:
+        """The class of its model."""
+        return get_method(self.method).for_settings(self.model)
+
+    @property
     def needs_labeller(self) -> bool:
         metrics = map(get_metric, self.train.scores)
-        return get_method(self.method).uses_labeller(self.model) or any(m.needs_labeller for m in metrics)
+        return self.kind.uses_labeller(self.model) or any(m.needs_labeller for m in metrics)
 
     @property
     def context(self) -> tuple[str, ...]:
-        return tuple(get_method(self.method).reads_context(self.model))
+        return tuple(self.kind.reads_context(self.model))

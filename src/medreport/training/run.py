@@ -12,11 +12,11 @@ import pandas as pd
 import torch
 
 from medreport.data import ranks
+from medreport.data.studies import EXTRA
 from medreport.data.vocabulary import Vocabulary
 from medreport.errors import MedreportError
 from medreport.files import digest
 from medreport.methods.base import Course, Findings, Method
-from medreport.methods.registry import get_method
 from medreport.metrics.diversity import collapse_warning
 from medreport.metrics.selection import Objective
 from medreport.training.checkpoints import History, Progress
@@ -91,6 +91,8 @@ def make_course(
     for split, part in parts.items():
         if part.empty:
             raise MedreportError(f"The {split} split is empty. Add studies or change how they are split.")
+    if settings.extra_data:
+        parts["train"] = studies[studies["split"].isin(["train", EXTRA])]
     training, validation = (
         loader_for(model, part, settings.views, place.cache, settings.batch_size, training=split == "train")
         for split, part in parts.items()
@@ -117,7 +119,7 @@ def checkpoint_path(recipe: Recipe, seed: int, place: RunEnvironment) -> Path:
 def _pretraining_path(recipe: Recipe, seed: int, place: RunEnvironment) -> Path:
     shared = replace(
         recipe,
-        model=get_method(recipe.method).pretraining_settings(recipe.model),
+        model=recipe.kind.pretraining_settings(recipe.model),
         train=replace(recipe.train, epochs=1, patience=1.0),
     )
     return place.checkpoints / "pretraining" / checkpoint_path(shared, seed, place).name

@@ -9,7 +9,6 @@ from torch import Tensor
 from medreport.data.vocabulary import SPECIALS, Vocabulary
 from medreport.errors import MedreportError
 from medreport.methods.base import Method, Parts
-from medreport.methods.registry import get_method
 from medreport.nn.speed import speed_up
 from medreport.training.model_folder import load_model
 from medreport.training.recipe import Recipe
@@ -17,7 +16,7 @@ from medreport.training.recipe import Recipe
 
 def starting_model(recipe: Recipe, vocabulary: Vocabulary, start: Path | None) -> Method:
     """The words of the model folder `start` are kept, after the data set's own, whose numbers stay valid."""
-    method = get_method(recipe.method)
+    method = recipe.kind
     if start is None:
         return speed_up(method(recipe.model, Parts(vocabulary, recipe.trunk)))
     source = load_model(start)[0]

@@ -42,6 +42,7 @@ class Study:
     prior: str = ""
     time: str = ""  # of day, where `date` does not hold it
     order: float | None = None  # its place among the patient's studies, where that stands in for a date
+    impression: str = ""  # where the reader keeps it: the text of an extra study that has no findings
 
 
 @dataclass

@@ -27,6 +27,7 @@ def study(
         normal=[term.lower().rstrip(".") for term in terms] == ["normal"] if terms else None,
         extra={"mesh": ";".join(terms)},
         indication=indication_of(indication),
+        impression=impression,
     )
 
 

@@ -1,4 +1,4 @@
-"""Our own method: decide the findings, give each a sentence, and word the rest as the images suggest."""
+"""Our own method: predict the findings, and write a report that says them and nothing against them."""
 
 from medreport.methods.grounded.method import Grounded
 

@@ -1,7 +1,7 @@
-"""The decoder, its training, and the three steps in which a report is written."""
+"""`writer: decoder`: a decoder whose search is guided by a probe. It also chooses between the two writers."""
 
-from dataclasses import dataclass, replace
-from typing import Annotated
+import logging
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -15,13 +15,13 @@ from medreport.decoding.phrases import LONGEST, PhraseGuide, commonest, held_by
 from medreport.decoding.search import Search, beam_search
 from medreport.errors import MedreportError
 from medreport.methods.base import Course, Epoch, Losses, Method, Parts, Report, nll, word_vocabulary
+from medreport.methods.grounded.composer import Composer
 from medreport.methods.grounded.probe import Probe
+from medreport.methods.grounded.settings import COMPOSER_ONLY, DECODER_ONLY, GroundedSettings
 from medreport.methods.grounded.wording import Sentences, Wording
 from medreport.methods.token_mixer import TailoredDecoder
-from medreport.nn.layers import Dimensions
 from medreport.nn.state import State
 from medreport.nn.trunks import TrunkSettings
-from medreport.settings import Count, NonNegative, Range, Share
 
 SIDE = 3  # regions a side
 FOLDS = 10
@@ -30,18 +30,7 @@ BREAK_EVEN = 0.06  # the chance below which a phrase lowers CIDEr: it adds to th
 STEEP = 10
 SCORED = 256  # sentences that the decoder scores at once
 
-
-@dataclass(frozen=True)
-class GroundedSettings(Dimensions):
-    prompt_dropout: Share = 0.5
-    penalty: Annotated[float, Range(1e-3)] = 4.0  # of the probe's ridge regression
-    caution: NonNegative = 0.3  # the F1 that a finding must gain to be worth reporting for every study
-    sentences: Count = 32  # kept for each finding
-    phrases: Count = 3000
-    guidance: NonNegative = 1.5  # what a sure word is worth, against its log-probability
-    rarity: NonNegative = 0.8  # the weight of CIDEr's term beside BLEU's
-    leeway: NonNegative = 4.5  # how far below the likeliest word, in log-probability, a word may lie
-    word_cost: NonNegative = 0.35  # more gives shorter reports
+log = logging.getLogger(__name__)
 
 
 class Grounded(Method):
@@ -168,6 +157,10 @@ class Grounded(Method):
         return {"report": nll(self(self.decoder.start(prompt), tokens[:, :-1]), tokens)}
 
     @classmethod
+    def for_settings(cls, settings: GroundedSettings) -> type[Method]:
+        return Composer if settings.writer == "composer" else cls
+
+    @classmethod
     def uses_labeller(cls, settings: GroundedSettings) -> bool:
         return True
 
@@ -175,3 +168,8 @@ class Grounded(Method):
     def check(cls, settings: GroundedSettings, trunk: TrunkSettings) -> None:
         if trunk.fine_tune:
             raise MedreportError("grounded fits its probe to a frozen trunk. Set trunk.fine_tune to false.")
+        other = DECODER_ONLY if settings.writer == "composer" else COMPOSER_ONLY
+        for key in (key for key in other if getattr(settings, key) != getattr(GroundedSettings, key)):
+            if key == "context":
+                raise MedreportError("grounded reads context only with model.writer set to composer.")
+            log.warning("grounded ignores model.%s, since model.writer is %s.", key, settings.writer)

@@ -8,7 +8,7 @@ import pandas as pd
 from ruamel.yaml import YAML
 
 from medreport.data.splits import PROMOTION, promotion_place
-from medreport.data.studies import read_studies
+from medreport.data.studies import EXTRA, read_studies
 from medreport.errors import MedreportError
 from medreport.files import digest, file_digest, read_json, write_json
 from medreport.metrics.labellers import labeller_file
@@ -82,7 +82,7 @@ class Candidate:
         write_json(_record(self.layout.dataset, self.key), sorted(self._seen()))
 
     def _seen(self) -> set[str]:
-        used = self.studies[self.studies["split"].isin(["train", "val"])]
+        used = self.studies[self.studies["split"].isin(["train", "val", EXTRA])]
         return {mark for study in used.itertuples() for mark in _marks(study)}
 
     def _key(self) -> str:

@@ -2,7 +2,7 @@
 
 from medreport.data.context import OPTIONAL
 from medreport.data.folds import folds_of
-from medreport.data.studies import COLUMNS, read_studies
+from medreport.data.studies import COLUMNS, EXTRA, read_studies
 from medreport.errors import MedreportError
 from medreport.metrics.labellers import check_recognises, get_labeller
 from medreport.project.layout import Layout
@@ -17,6 +17,11 @@ def run(layout: Layout) -> None:
             raise MedreportError(
                 f"The {split} split is empty. Add studies or change how they are split{other}."
             )
+    if (asking := plan.get("extra_data")) and not (studies["split"] == EXTRA).any():
+        raise MedreportError(
+            f"{asking[0]} sets train.extra_data, and {layout.dataset} has no extra studies. They are those "
+            "that the data set's split_file leaves out, and its `extra_data: true` keeps them."
+        )
     if plan["folds"]:
         folds_of(studies, plan["folds"])
     for column in plan["by"]:

@@ -105,6 +105,7 @@ def _plans(params: Params, layout: Layout) -> dict[str, Values]:
             "splits": params.scoring.splits,
             "by": params.scoring.by,
             "context": context,
+            "extra_data": [name for name, recipe in sorted(recipes.items()) if recipe.train.extra_data],
             "folds": max(map(params.folds_of, names)),
         },
         "vocab": text,
@@ -154,7 +155,7 @@ def _training_plan(params: Params, name: str) -> Values:
 
 def _row(params: Params, name: str) -> Values:
     experiment, recipe = params.experiments[name], params.recipe(name)
-    method = get_method(recipe.method)
+    method = recipe.kind
     notes, rewards = [experiment.note], recipe.train.rewards
     if experiment.start:
         source = params.experiments.get(experiment.start_from)
@@ -164,6 +165,10 @@ def _row(params: Params, name: str) -> Values:
         aim = f", self-critically, rewarding {' and '.join(map(_reward_title, rewards))}" if rewards else ""
         notes.append(f"Fine-tuned from {start}{aim}.")
     notes.append(method.footnote(recipe.model, recipe.trunk, rewards))
+    if recipe.train.extra_data:
+        notes.append(
+            "It also learnt from the studies outside the split file, so it had more data than the rest."
+        )
     notes.append(caution(recipe.trunk.name, recipe.trunk.weights))
     if method.uses_labeller(recipe.model) and params.data.labeller == "none":
         notes.append(method.without_labeller)

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from medreport.metrics.probabilities import BINS
 from medreport.reporting.figures import mixing_levels, mixing_points
 from medreport.reporting.page.axes import Axis
 from medreport.reporting.page.lineup import METRICS, grouped, headlines, ranked
@@ -45,6 +46,16 @@ class FindingGrid:
     absent: list[str]
     groups: dict[str, list[Row]]
     cells: dict[Row, list[Cell | None]]
+
+
+@dataclass(frozen=True)
+class Reliability:
+    """Of one finding."""
+
+    name: str
+    cases: int
+    auc: Cell
+    bins: list[tuple[float, Cell]]  # the mean probability, and the share that has the finding
 
 
 def overview(scores: Scores, rows: Sequence[Row]) -> DotChart | None:
@@ -93,6 +104,26 @@ def findings(scores: Scores, rows: Sequence[Row]) -> FindingGrid | None:
     cells = {row: [scores.cell(row.name, Key("clinical_f1", klass=name)) for name in present] for row in rows}
     absent = [name for name in support if name not in present]
     return FindingGrid(present, absent, grouped(rows), cells) if present else None
+
+
+def reliability(scores: Scores, rows: Sequence[Row]) -> dict[Row, tuple[Cell, list[Reliability]]]:
+    """For the rows that give probabilities: the mean AUC, and each finding, commonest first."""
+
+    def finding(row: Row, name: str) -> Reliability | None:
+        def cell(metric: str) -> Cell | None:
+            return scores.cell(row.name, Key(f"finding_{metric}", klass=name))
+
+        pairs = ((cell(f"probability_bin{n}"), cell(f"frequency_bin{n}")) for n in range(1, len(BINS)))
+        bins = [(said.value, found) for said, found in pairs if said and found]
+        auc, cases = cell("auc"), cell("cases")
+        return Reliability(name, round(cases.value), auc, bins) if auc and cases else None
+
+    names = [key.klass for key in scores.keys if key.metric == "finding_cases"]
+    return {
+        row: (mean, sorted(filter(None, (finding(row, name) for name in names)), key=lambda f: -f.cases))
+        for row in rows
+        if (mean := scores.cell(row.name, Key("finding_auc")))
+    }
 
 
 def _dots(

@@ -8,6 +8,7 @@ import pandas as pd
 from medreport.reporting import panels
 from medreport.reporting.offline.document import render
 from medreport.reporting.page import lineup, plots
+from medreport.reporting.page.axes import Axis
 from medreport.reporting.page.cases import Cases
 from medreport.reporting.page.curves import learning_curves
 from medreport.reporting.page.summary import summarise
@@ -39,6 +40,8 @@ def render_page(
         claims=tables.get("claims"),
         overview=plots.overview(scores, rows),
         findings=plots.findings(scores, rows),
+        reliability=plots.reliability(scores, rows),
+        unit=Axis([0, 1], steps=2),
         subsets=plots.subsets(scores, rows),
         tokens=plots.tokens(scores, rows),
         mixing=plots.mixing(scores, rows),
