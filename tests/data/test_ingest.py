@@ -329,4 +329,7 @@ def test_no_extra_study_is_of_a_patient_in_the_split_file(rows, read, tmp_path):
     layouts.write_csv(path, [{"id": row["Study ID"], "split": row["Split"]} for row in rows[2:-1]])
     studies = read(without(rows, "Split"), split_file=str(path), extra_data=True)
     assert list(studies.id[studies.split == "extra"]) == [row["Study ID"] for row in rows[:2]]
-    assert read.summary.skipped == {"not in the split file, but its patient is": 1}
+    assert read.summary.skipped == {"not in the split file, and its patient has a split": 1}
+    layouts.write_csv(path, [{"id": row["Study ID"], "split": row["Split"]} for row in rows[2:24]])
+    studies = read(rows, split_file=str(path), extra_data=True)  # the table's own test split is left out
+    assert list(studies.id[studies.split == "extra"]) == [row["Study ID"] for row in rows[:2]]

@@ -82,6 +82,11 @@ def test_a_list_of_remote_findings_hedges_every_one():
         ("Lungs are hyperinflated and clear.", None),
         ("The right lung is clear.", None),
         ("The lungs are otherwise clear.", None),
+        ("Sternotomy wires are intact.", None),
+        ("No pneumothorax following drain removal.", None),
+        ("The lungs are not clear.", None),
+        ("Prominent hila and clear lungs.", None),
+        ("The heart and lungs.", None),
         ("Two views were taken.", None),
     ],
 )
@@ -125,7 +130,11 @@ def test_whatever_it_predicts_the_report_says_that_and_never_goes_against_it(tra
         said, parts = read(report.text), sentences(report.text)
         chances = {name: p for name, p in report.findings.items() if name != "No Finding"}
         assert {name for name in said if said[name] == 1} == {name for name, p in chances.items() if p >= 0.5}
-        assert all(chances[name] >= 0.1 for name in said)
+        assert (
+            {n for n, p in chances.items() if p >= 0.25}
+            <= set(said)
+            <= {n for n, p in chances.items() if p >= 0.1}
+        )
         denied = np.array(RULES.classes)[(RULES(parts) == 0).any(0)]
         assert not set(denied) & set(said)
         assert not ("Cardiomegaly" in said and "heart" in report.text.lower())
@@ -189,6 +198,46 @@ def test_other_reports_are_written_in_their_own_sentences(phantoms, tmp_path):
     table = compose(studies, phantoms[1], tmp_path, "none")[1]
     assert "probabilities" not in table
     assert np.mean(table["prediction"] == true) > 0.8
+
+
+@torch.no_grad()
+def sure_of_everything(model):
+    odds = torch.linspace(1, 2, len(model.classifier.broader))[None]
+    with model.classifier.register_forward_hook(lambda _, __, found: (odds, found[1])):
+        return model.write(toys.batch(1), Search())[0].text
+
+
+def test_of_two_grades_that_deny_each_other_only_the_likelier_is_stated(phantoms, tmp_path):
+    studies = saying(phantoms[0], lambda _, n: f"Mitosis is rare. {('Low', 'High')[n % 2]} grade.")
+    assert (
+        sure_of_everything(compose(studies, phantoms[1], tmp_path, "bladder")[0])
+        == "High grade. Mitosis is rare."
+    )
+
+
+def test_a_class_of_ones_own_leaves_the_others_to_the_phrasebook(phantoms, tmp_path, caplog):
+    (tmp_path / "mine.py").write_text(
+        "class Mine:\n"
+        "    classes = ('Atelectasis', 'bent_spine')\n"
+        "    def __call__(self, reports): return [['atelec' in r, 'scolio' in r or None] for r in reports]\n"
+    )
+    texts = (
+        "The lungs are clear. The spine is normal.",
+        "Mild scoliosis. The trachea is midline. Mild atelectasis.",
+    )
+    studies = saying(phantoms[0], lambda _, n: texts[n % 2])
+    text = sure_of_everything(compose(studies, phantoms[1], tmp_path, f"{tmp_path / 'mine.py'}:Mine")[0])
+    assert {"Bent spine.", "There is mild atelectasis."} <= set(sentences(text))
+    assert "clear" not in text
+    assert "normal" not in text
+    assert "writes that name" in caplog.text
+
+
+def test_a_sentence_of_one_patient_is_never_kept(phantoms, tmp_path, caplog):
+    studies = saying(phantoms[0], lambda _, n: f"No effusion is seen in patient {n}.")
+    assert set(compose(studies, phantoms[1], tmp_path)[1]["prediction"]) == {"Nothing is reported."}
+    assert "in patient" not in (tmp_path / "model" / "assets.json").read_text()
+    assert "shared by 3 patients" in caplog.text
 
 
 def test_generate_gives_the_probabilities_and_each_sentence_its_map(trained, phantoms):

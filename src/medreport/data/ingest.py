@@ -209,6 +209,7 @@ def _split(reading: Reading, source: Source, lent: Sequence[Study]) -> str:
     if source.split_by == "date":
         splits.split_by_date(studies, source.shares, source.date_format)
         return "by date"
+    held_out = {study.patient for study in reading.studies if study.split in ("val", "test")}  # by the source
     if source.split_file:
         impose_split(reading, Path(source.split_file))
     elif source.split_by == "patient" or not any(study.split for study in reading.studies):
@@ -220,10 +221,9 @@ def _split(reading: Reading, source: Source, lent: Sequence[Study]) -> str:
     named = {study.patient for study in reading.studies if study.split}
     for study in (studies := _kept(studies)):
         if not study.split and source.extra_data and source.split_file:
-            study.split, study.skip = (
-                EXTRA,
-                "not in the split file, but its patient is" * (study.patient in named),
-            )
+            study.split = EXTRA
+            if study.patient in named or study.patient in held_out:
+                study.skip = "not in the split file, and its patient has a split"
         elif not study.split:
             study.skip = "not in the split file" if source.split_file else "no split"
     how = "the split file's" if source.split_file else "the data set's own split"

@@ -19,7 +19,8 @@ FEWEST = 5  # studies in a bin that is scored
 class FindingAuc(Metric):
     """A finding is there if the reference states or suspects it. The mean leaves out the normal class."""
 
-    title, columns, source = "Finding AUC", (PROBABILITIES,), "the probabilities of a model such as grounded"
+    title, columns = "Finding AUC", (PROBABILITIES,)
+    source = "a model that gives probabilities, such as grounded, in the pipeline or `medreport evaluate`"
     as_written = needs_labeller = True
 
     def measure(self, references: References, read: Callable[[str], str] = str) -> Measure:

@@ -171,7 +171,7 @@ def _cut(net: nn.Module, blocks: int, name: str) -> None:
         if key.rpartition(".")[2] in ("blocks", "layer", "layers")
         and isinstance(module, nn.ModuleList | nn.Sequential)
     ]
-    if len(stacks) != 1:
+    if len(stacks) != 1 or not any("Attention" in type(part).__name__ for part in stacks[0].modules()):
         raise MedreportError(f"trunk.blocks cuts a plain vision Transformer. For {name}, set it to null.")
     if blocks > len(stacks[0]):
         raise MedreportError(f"trunk.blocks is {blocks}, and {name} has {len(stacks[0])}.")

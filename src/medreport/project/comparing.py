@@ -80,7 +80,8 @@ def _check_names(params: Params, claim: Claim) -> None:
     if margins and not set(margins) & set(claim.metrics):
         raise MedreportError(f"its margin is for {', '.join(margins)}, which it is not about.")
     for metric in claim.metrics:
-        if (metric.startswith("token_f1") or metric in _BY_CLASS) != bool(claim.of_class):
+        by_class = metric.startswith("token_f1") or metric in _BY_CLASS
+        if by_class != bool(claim.of_class) and metric != "finding_auc":  # which has a mean too
             needs = "takes no of_class" if claim.of_class else "needs of_class: a class in results.csv"
             raise MedreportError(f"{metric} {needs}.")
 
@@ -116,5 +117,6 @@ def _check_ranking(params: Params, points: list[str]) -> None:
     if score in titles(name for name in params.scoring.metrics if get_metric(name).columns):
         if searches:
             raise MedreportError(f"{searches[0]} does not change {score}. Set rank_by, as in rank_by: cider.")
-        if set(get_metric(score).columns) & set(COLUMNS) and not searches_plainly(get_method(first.method)):
+        # A plain search has likelihoods, and no probabilities of findings.
+        if bool(set(get_metric(score).columns) & set(COLUMNS)) != searches_plainly(get_method(first.method)):
             raise MedreportError(f"{first.method} has no {score}. Set rank_by, as in rank_by: cider.")

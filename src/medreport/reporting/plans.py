@@ -183,7 +183,7 @@ def group_plans(rows: Sequence[Row]) -> list[Plan]:
 def standard_plan(name: str, title: str, rows: Sequence[Row], everyone: Sequence[Row] = ()) -> Plan:
     """The usual scores, beside the baseline if it is among `everyone`."""
     baseline = [row for row in everyone if row.name == "baseline" and row.tables]
-    return Plan(name, title, rows, _STANDARD, context=baseline)
+    return Plan(name, title, rows, (*_SCORES, _HEDGED_F1, *_CHECKS), context=baseline)
 
 
 def joined_plan(rows: Sequence[Row]) -> Plan:

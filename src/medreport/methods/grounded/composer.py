@@ -25,8 +25,8 @@ REGIONS = {3: 0.75, 1: 0.25}  # grids that a view is averaged down to, and how m
 OTHER_VIEWS, TEXT = 0.5, 0.25  # how much they count, where the first view counts 1
 BUCKETS = 1024  # into which an indication's words are hashed
 FOLDS, MAX_FITTED = 5, 20_000
-RAISED = 2  # a finding is hedged only where its odds are so many times those in training at large
 POSSIBLE = 0.25  # below this, a hedge says only that the finding cannot be excluded
+RAISED = 2  # and only if its odds are so many times those in training at large
 MOST_REMOTE = 3  # such findings in a report: a longer list says nothing
 SURE = 0.8  # the probability, given the finding, from which a side, size or zone is said
 NOTHING = "Nothing is reported."
@@ -87,7 +87,7 @@ class Composer(Method):
         """The findings that may be said, and are not denied. Of two that never go together, the likelier."""
         s, known, chances = self.settings, self.known, odds.sigmoid()
         raised = odds >= odds.new_tensor(known["rates"]).logit(1e-6) + np.log(RAISED)
-        found = (chances >= s.likely) | ((chances >= s.doubtful) & raised)
+        found = (chances >= s.likely) | ((chances >= s.doubtful) & (raised | (chances >= POSSIBLE)))
         found &= found.new_tensor([name != known["normal"] for name in known["classes"]])
         exclusive = found.new_tensor(known["exclusive"]).view(odds.shape[1], odds.shape[1])
         return found & ~(exclusive & found[:, None] & (odds[:, None] > odds[:, :, None])).any(-1)
@@ -98,7 +98,7 @@ class Composer(Method):
         own, sentences, remote = torch.eye(len(names)), list[Sentence](), list[int]()
         for c in sorted(compress(range(len(names)), mentioned), key=lambda c: -chances[c]):
             name, likely = names[c], chances[c] >= self.settings.likely
-            if known["learnt"]:
+            if name in known["learnt"]:
                 sentences.append((known["learnt"][name][not likely], own[c]))
             elif likely:
                 details = [detail for of, detail in compress(known["details"], sure) if of == name]

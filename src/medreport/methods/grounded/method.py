@@ -168,6 +168,8 @@ class Grounded(Method):
     def check(cls, settings: GroundedSettings, trunk: TrunkSettings) -> None:
         if trunk.fine_tune:
             raise MedreportError("grounded fits its probe to a frozen trunk. Set trunk.fine_tune to false.")
+        if settings.writer == "composer" and cls is not Grounded:
+            raise MedreportError(f"{cls.__name__} is built on the decoder. To compose, subclass Composer.")
         other = DECODER_ONLY if settings.writer == "composer" else COMPOSER_ONLY
         for key in (key for key in other if getattr(settings, key) != getattr(GroundedSettings, key)):
             if key == "context":

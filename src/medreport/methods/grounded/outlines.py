@@ -33,11 +33,10 @@ def sentences_of(report: str) -> list[str]:
 
 
 def shared(reports: Iterable[Sequence[str]], patients: Iterable[str]) -> list[str]:
-    """Commonest first. In a data set so small that few are shared, the commonest that there are."""
+    """The sentences that enough patients share, commonest first."""
     pairs = dict.fromkeys((s, patient) for each, patient in zip(reports, patients, strict=True) for s in each)
     counts = Counter(sentence for sentence, _ in pairs)
-    least = min(SHARED_BY, max(counts.values(), default=0))
-    return [sentence for sentence, count in counts.most_common() if count >= least]
+    return [sentence for sentence, count in counts.most_common() if count >= SHARED_BY]
 
 
 class Outlines(Fitted):

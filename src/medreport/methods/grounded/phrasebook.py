@@ -16,7 +16,12 @@ class Term(NamedTuple):
     details: tuple[str, ...] = ()  # what may be said of it
 
 
-_SIZES = {"mild": "small", "severe": "large"}  # of what can be counted
+_SIZES = {"mild": "small", "moderate": "moderate-sized", "severe": "large"}  # of what can be counted
+_PLURALS = {
+    "lung opacity": "lung opacities",
+    "area of consolidation": "areas of consolidation",
+    "pneumothorax": "pneumothoraces",
+}
 _LUNG = r"\blungs?\b|parenchym|air ?space|opacit|infiltrat|densit|alveolar|interstitial"
 _PLEURA = r"pleura(?!l (effusion|fluid|air))"
 _PLACED = (*DEGREES, *SIDES, *ZONES)
@@ -42,29 +47,37 @@ OBVIOUS = {"Support Devices"}  # nobody writes that a tube cannot be excluded
 
 _OTHER_PARTS = "trachea|diaphragm|soft tissue|abdom|hil(a|um)|aort|adenopathy|free air"
 _ANY_PART = "|".join([_OTHER_PARTS, *(term.denied_by for term in TERMS.values())])
-_DENIAL = re.compile(r"\b(?:no|not|neither|without|negative|free of)\b")
-_SOUND = r"\b(normal(ly)?|clear|unremarkable|intact|midline|sharp|well[- ](aerated|expanded|inflated))\b"
-_DENIES = r"^$|\b(is|are|appears?|shows?|reveals?|demonstrates?)$"
+_DENIAL = re.compile(r"\b(?:no|neither|without|negative|free of|not (?:enlarged|widened))\b")
+_SOUND = {"normal", "normally", "clear", "unremarkable", "intact", "midline", "sharp", "well"}
+_VERBS = {"is", "are", "appear", "look", "show", "reveal", "demonstrate"}
+# All else that a normal sentence may say before its first denial, less a closing s. Anything more is a claim.
+_PLAIN = """
+    the both and of in for there within limit size contour appearance caliber configuration shape outline
+    width overall grossly bilaterally visualized imaged symmetric expanded inflated aerated volume heart
+    cardiac cardio cardiomediastinal mediastinal mediastinum silhouette shadow lung pulmonary vascular
+    vascularity vasculature vessel marking pleura pleural space surface costophrenic angle hila hilar aorta
+    aortic trachea diaphragm bony bone osseous skeletal structure thorax thoracic spine rib soft tissue
+    chest film study exam radiograph
+""".split()  # noqa: SIM905
 _RESERVATION = re.compile(
-    r"\b(with|but|however|except|other(wise)?|remainder|left|right|upper limits?|borderline|top|high|mild\w*"
-    r"|low|age|hyper\w+|tortuo\w+|degenerat\w+|calcif\w+|granulom\w+|scolio\w+|spondyl\w+|elevat\w+)\b"
+    r"\b(with|but|however|except|other\w*|additional|further|left|right|following|after|post|remov\w+)\b"
 )
 
 
 def is_normal(sentence: str) -> bool:
     """Whether it only denies things or calls them normal."""
-    text = sentence.lower()
-    head = _DENIAL.split(text)[0].strip()
-    return bool(re.search(f"{_SOUND}|{_DENIES}", head)) and not (
-        _RESERVATION.search(text) or findings_of(text)
-    )
+    head, *denials = _DENIAL.split(text := sentence.lower().replace("clear of", "clear without"))
+    words, known = re.findall(r"\w+", head), {*_SOUND, *_VERBS, *_PLAIN}
+    if not all({word, word.removesuffix("s")} & known for word in words):
+        return False
+    return bool(denials or _SOUND & set(words)) and not (_RESERVATION.search(text) or findings_of(text))
 
 
 def goes_against(sentence: str, finding: str) -> bool:
     """Of a normal sentence. One that names no part of the chest calls all of it normal."""
     text = sentence.lower()
     general = "cardiopulmonary" in text or not re.search(_ANY_PART, text)
-    return general or bool(re.search(TERMS[finding].denied_by, text))
+    return general or (finding in TERMS and bool(re.search(TERMS[finding].denied_by, text)))
 
 
 def details_of(report: str, finding: str) -> set[str]:
@@ -77,14 +90,18 @@ def details_of(report: str, finding: str) -> set[str]:
 def statement(finding: str, details: Collection[str] = ()) -> str:
     """Of two details that exclude each other, neither is said."""
     side, degree, zone = (_only(details, kind) for kind in (SIDES, DEGREES, ZONES))
-    noun = TERMS[finding].noun
-    if degree and noun.startswith(("a ", "an ")):
-        noun = f"a {_SIZES.get(degree, degree)} {noun.split(' ', 1)[1]}"
+    verb, noun = "is", TERMS[finding].noun
+    if countable := re.fullmatch("an? (.*)", noun):
+        size = _SIZES.get(degree, "")
+        if side == "both":
+            verb, noun = "are", f"{size} {_PLURALS.get(countable[1], f'{countable[1]}s')}".strip()
+        elif size:
+            noun = f"a {size} {countable[1]}"
     elif degree:
         noun = f"{degree} {noun}"
     places = {"": ("", "in the {} zone"), "both": ("on both sides", "in the {} zones bilaterally")}
     place = places.get(side, (f"on the {side}", f"in the {side} {{}} zone"))[bool(zone)].format(zone)
-    return f"There is {noun} {place}".strip() + "."
+    return f"There {verb} {noun} {place}".strip() + "."
 
 
 def suspicion(finding: str) -> str:

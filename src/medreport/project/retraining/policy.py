@@ -13,7 +13,9 @@ from medreport.settings import Range, Share
 
 Floor = Literal["shuffled", "constant", "nearest_neighbour"]
 Language = Literal["bleu1", "bleu2", "bleu3", "bleu4", "rouge_l", "cider"]
-Clinical = Literal["clinical_f1_micro", "clinical_f1_macro", "clinical_f1_example"]
+Clinical = Literal[
+    "clinical_f1_micro", "clinical_f1_macro", "clinical_f1_example", "clinical_f1_macro_hedged"
+]
 
 
 @dataclass(frozen=True)

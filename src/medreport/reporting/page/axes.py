@@ -22,3 +22,13 @@ class Axis:
 
     def at(self, value: float) -> float:
         return round(float(100 * (value - self._low) / (self._high - self._low)), 2)
+
+
+class RootAxis(Axis):
+    """From 0 to 1 by the square root, which spreads out small probabilities."""
+
+    def __init__(self) -> None:
+        self.ticks = [(self.at(tick), f"{tick:g}") for tick in (0, 0.25, 1)]
+
+    def at(self, value: float) -> float:
+        return round(100 * value**0.5, 2)

@@ -8,7 +8,7 @@ import pandas as pd
 from medreport.reporting import panels
 from medreport.reporting.offline.document import render
 from medreport.reporting.page import lineup, plots
-from medreport.reporting.page.axes import Axis
+from medreport.reporting.page.axes import RootAxis
 from medreport.reporting.page.cases import Cases
 from medreport.reporting.page.curves import learning_curves
 from medreport.reporting.page.summary import summarise
@@ -41,7 +41,7 @@ def render_page(
         overview=plots.overview(scores, rows),
         findings=plots.findings(scores, rows),
         reliability=plots.reliability(scores, rows),
-        unit=Axis([0, 1], steps=2),
+        unit=RootAxis(),
         subsets=plots.subsets(scores, rows),
         tokens=plots.tokens(scores, rows),
         mixing=plots.mixing(scores, rows),
