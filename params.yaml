@@ -163,6 +163,13 @@ groups:
       tables: [ours]
       trunk: {fine_tune: false}
       train: {views: fused, extra_data: true}
+    grounded_informed:
+      method: grounded
+      title: Grounded, extra data
+      tables: [ours]
+      context: [indication]
+      trunk: {fine_tune: false}
+      train: {views: fused, extra_data: true}
 
   - &language_model  # a random one at `tiny` size, and SmolLM2-135M above it
     language_model: {method: language_model, title: Language model, tables: [pretrained]}
