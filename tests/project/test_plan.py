@@ -206,7 +206,7 @@ def test_every_shipped_group_is_valid_at_every_size(project, size, monkeypatch):
     params = Path("params.yaml")
     assert len(read_params(params).experiments) == 2 + 21
     text = params.read_text().replace(
-        "*language_model]", "*language_model, *hub_vlm, *table8, *printed_rates, *peers]"
+        "*language_model]", "*language_model, *hub_vlm, *table8, *printed_rates, *peers, *extra_data]"
     )
     text = text.replace("continued: []", "continued: *peers_continued")
     params.write_text(text.replace("size: tiny", f"size: {size}"))

@@ -35,7 +35,8 @@ class Source:
     promotion_share: Share = 0.0  # of the train and val patients, set aside; a retrain sets it
     date_format: str | None = None  # as in %d/%m/%Y; null reads year-first dates only
     max_lost: Share = 0.05  # the share of images that may be missing or unreadable
-    extra_data: bool = False  # the studies that `split_file` does not name are kept, as the split `extra`
+    # Keeps the studies that `split_file` does not name, as the split `extra`. A subclass's fields follow.
+    extra_data: bool = field(default=False, kw_only=True)
 
     def __post_init__(self) -> None:
         if len(self.shares) != 3 or not math.isclose(sum(self.shares), 1, abs_tol=1e-6):
