@@ -89,3 +89,33 @@ def test_a_browser_that_keeps_nothing_says_so_and_goes_on_from_a_saved_file(page
     tab.set_input_files("#resume", saved)
     tab.wait_for_selector("#work")
     assert (tab.inner_text("#place"), tab.inner_text("#count")) == ("Case 2 of 3", "1 rated")
+
+
+def test_a_page_opened_anew_asks_who_rates_and_a_file_that_differs_asks_which_to_keep(page, visit, tmp_path):
+    tab = start(visit(page), "Ann")
+    press(tab, "1", "1")
+    saved = save(tab, tmp_path)
+    press(tab, "ArrowLeft", "2", "u", "s")
+    (tmp_path / "later").mkdir()
+    for button, kept in (("#browser", "2"), ("#file", "1")):
+        tab.goto("about:blank")
+        tab.goto(page.as_uri())
+        assert (tab.is_visible("#work"), tab.input_value("#name")) == (False, "")
+        tab.set_input_files("#resume", saved)
+        tab.click(button)
+        first, second = json.loads(save(tab, tmp_path / "later").read_bytes())["ratings"]
+        assert (first["correctness"], second["correctness"]) == (kept, "same")
+
+
+def test_no_answer_is_recorded_unread_or_against_identical_reports(runs, visit, tmp_path):
+    runs[1].write_text(runs[0].read_text().replace("size 11", "size 12"))  # the other studies are alike
+    draw_review(*runs, tmp_path / "out", cases=3)
+    tab = start(visit(tmp_path / "out" / "review.html"), "Ann")
+    assert tab.is_visible("article:visible .alike")
+    press(tab, "d")
+    assert tab.is_visible("#empty")
+    press(tab, "1")
+    tab.click("[data-criterion=coverage] [data-choice=same]")
+    press(tab, "Space", "Enter")
+    ratings = json.loads(save(tab, tmp_path).read_bytes())["ratings"]
+    assert ratings == [{"case": 1, "correctness": "same", "coverage": "same"}]

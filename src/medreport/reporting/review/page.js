@@ -13,19 +13,19 @@ let asking = 0;
 
 // Each rater's progress lies under a name of its own, so that two can share a browser.
 const slot = (name) => `medreport-review/${review}/${name}`;
-const progressSlot = () => slot(`rater/${rater.toLowerCase()}`);
+const progressSlot = (name = rater) => slot(`rater/${name.toLowerCase()}`);
 
-function recall(key) {
+function recall(key, storage = "localStorage") {
   try {
-    return JSON.parse(localStorage.getItem(key));
+    return JSON.parse(window[storage].getItem(key));
   } catch {
     return null;
   }
 }
 
-function keep(key, value) {
+function keep(key, value, storage = "localStorage") {
   try {
-    localStorage.setItem(key, JSON.stringify(value));
+    window[storage].setItem(key, JSON.stringify(value));
   } catch {
     find("#unkept").hidden = false;
   }
@@ -33,6 +33,7 @@ function keep(key, value) {
 
 const answersOf = (index) => progress.answers[index + 1] ?? {};
 const isRated = (index) => criteria.every((criterion) => answersOf(index)[criterion]);
+const isAlike = (index) => Boolean(cases[index].querySelector(".alike"));
 
 function show() {
   const rated = cases.filter((_, index) => isRated(index)).length;
@@ -41,11 +42,13 @@ function show() {
     question.setAttribute("aria-current", index === asking);
     for (const button of all("button", question)) {
       button.setAttribute("aria-pressed", button.dataset.choice === answersOf(progress.at)[criteria[index]]);
+      button.disabled = isAlike(progress.at) && button.dataset.choice !== "same";
     }
   });
   find("#place").textContent = `Case ${progress.at + 1} of ${cases.length}`;
   find("#count").textContent = `${rated} rated`;
   find("progress").value = rated;
+  find("#empty").hidden = true;
   find("#finished").hidden = rated < cases.length;
   find("#previous").disabled = progress.at === 0;
   find("#next").disabled = progress.at === cases.length - 1;
@@ -71,20 +74,25 @@ function goToUnrated() {
 
 function answer(question, choice) {
   const wasRated = isRated(progress.at);
-  progress.answers[progress.at + 1] = { ...answersOf(progress.at), [criteria[question]]: choice };
+  const given = isAlike(progress.at) ? "same" : choice;
+  progress.answers[progress.at + 1] = { ...answersOf(progress.at), [criteria[question]]: given };
   keep(progressSlot(), progress);
-  if (isRated(progress.at) && !wasRated) goToUnrated();
-  else ask((question + 1) % questions.length);
+  if (isRated(progress.at) && !wasRated) {
+    document.activeElement.blur(); // or Space would press the same button for a case that is still unread
+    goToUnrated();
+  } else ask((question + 1) % questions.length);
 }
 
-function start(name, saved = {}) {
-  const known = name === rater ? progress : { at: 0, answers: {} };
+const progressOf = (name) => recall(progressSlot(name)) ?? (name === rater ? progress : { at: 0, answers: {} });
+
+function start(name, saved = {}, fileWins = false) {
+  progress = progressOf(name);
   rater = name;
-  progress = recall(progressSlot()) ?? known;
   for (const [number, given] of Object.entries(saved)) {
-    progress.answers[number] = { ...given, ...progress.answers[number] };
+    const held = progress.answers[number];
+    progress.answers[number] = fileWins ? { ...held, ...given } : { ...given, ...held };
   }
-  keep(slot("last"), rater);
+  keep(slot("last"), rater, "sessionStorage");
   find("#name").value = rater;
   find("#leave").textContent = `Rater: ${rater}`;
   showWork(true);
@@ -95,11 +103,13 @@ function showWork(working) {
   document.activeElement.blur();
   find("#welcome").hidden = working;
   find("#work").hidden = !working;
-  find("#refusal").hidden = true;
+  find("#refusal").hidden = find("#conflict").hidden = true;
 }
 
 function save() {
   const ratings = Object.entries(progress.answers).map(([number, given]) => ({ case: +number, ...given }));
+  find("#empty").hidden = ratings.length > 0;
+  if (!ratings.length) return;
   const text = JSON.stringify({ format: +format, review, rater, ratings }, null, 1);
   const link = document.createElement("a");
   link.href = URL.createObjectURL(new Blob([text], { type: "application/json" }));
@@ -107,7 +117,25 @@ function save() {
   link.click();
 }
 
+// Where the file and the browser both answer a question, and differently, the rater chooses.
+function load(name, saved) {
+  const held = progressOf(name).answers;
+  const differs = ([number, given]) => Object.keys(given).some((key) => (held[number]?.[key] ?? given[key]) !== given[key]);
+  const count = Object.entries(saved).filter(differs).length;
+  const take = (fileWins) => {
+    start(name, saved, fileWins);
+    if (isRated(progress.at)) goToUnrated();
+  };
+  if (!count) return take(false);
+  find("#conflict p").textContent =
+    `This browser holds other answers of ${name} for ${count} case${count > 1 ? "s" : ""}. Which should be kept?`;
+  find("#browser").onclick = () => take(false);
+  find("#file").onclick = () => take(true);
+  find("#conflict").hidden = false;
+}
+
 async function resume(input) {
+  find("#refusal").hidden = find("#conflict").hidden = true;
   try {
     const saved = JSON.parse(await input.files[0].text());
     if (saved.review !== review) throw new Error("another review");
@@ -115,8 +143,7 @@ async function resume(input) {
     const answers = saved.ratings
       .filter((rating) => cases[rating.case - 1])
       .map((rating) => [rating.case, Object.fromEntries(valid(rating).map((name) => [name, rating[name]]))]);
-    start(saved.rater.trim(), Object.fromEntries(answers));
-    if (isRated(progress.at)) goToUnrated();
+    load(saved.rater.trim(), Object.fromEntries(answers));
   } catch {
     find("#refusal").textContent = "That file was not saved from this review. Nothing was changed.";
     find("#refusal").hidden = false;
@@ -163,7 +190,10 @@ addEventListener("storage", (event) => {
 });
 questions.forEach((question, index) => {
   for (const button of all("button", question)) {
-    button.onclick = (event) => event.detail < 2 && answer(index, button.dataset.choice);
+    button.onclick = (event) => {
+      if (event.detail) button.blur(); // a click leaves no button for Space or Enter to press
+      if (event.detail < 2) answer(index, button.dataset.choice);
+    };
   }
 });
 for (const button of all(".images button")) button.onclick = () => enlarge(button.firstElementChild);
@@ -174,7 +204,7 @@ find("#unrated").onclick = goToUnrated;
 find("#save").onclick = save;
 find("#resume").onchange = (event) => resume(event.target);
 find("#leave").onclick = () => {
-  keep(slot("last"), null);
+  keep(slot("last"), null, "sessionStorage");
   showWork(false);
   find("#name").select();
 };
@@ -182,4 +212,8 @@ find("#welcome").onsubmit = (event) => {
   event.preventDefault();
   start(find("#name").value.trim());
 };
-if (recall(slot("last"))) start(recall(slot("last")));
+// Only a reload goes straight on. Whoever opens the page anew is asked for a name.
+const last = recall(slot("last"), "sessionStorage");
+const reloaded = performance.getEntriesByType("navigation")[0]?.type === "reload";
+if (last && reloaded && recall(progressSlot(last))) start(last);
+else if (last) keep(slot("last"), null, "sessionStorage");
