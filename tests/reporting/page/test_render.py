@@ -88,10 +88,19 @@ def test_nothing_overflows_a_phone_or_a_sheet_of_paper(page, visit):
     tab = visit(page, width=360)
     assert len(tab.locator("main > section").all()) == len(tab.locator("nav a").all()) == 9
     assert tab.evaluate("document.documentElement.scrollWidth") <= 360
+    assert tab.locator("#scores .row.model .values > :last-child").first.is_visible()
     tab.emulate_media(media="print")
     for width, sections in ((703, "section:not(#tables)"), (1030, "#tables")):  # A4 upright, and on its side
         tab.set_viewport_size({"width": width, "height": 700})
         assert max(tab.locator(sections).evaluate_all("all => all.map(each => each.scrollWidth)")) <= width
+
+
+def test_the_summary_opens_with_the_papers_and_a_link_unfolds_their_table(page, visit):
+    tab = visit(page)
+    assert tab.inner_text("#summary p").startswith("Token-Mixer scores")
+    assert not tab.is_visible("#token_mixer_table4 table")
+    tab.click("#summary >> text='Table IV'")
+    assert tab.is_visible("#token_mixer_table4 table")
 
 
 def test_a_continued_run_has_a_score_but_no_loss_at_epoch_0():

@@ -2,7 +2,7 @@ import pytest
 from reporting.made_up import ROWS, frame, scores
 
 from medreport.reporting.options import Tables
-from medreport.reporting.page.summary import summarise
+from medreport.reporting.page.summary import papers, summarise
 from medreport.reporting.scores import Dataset, choose
 
 
@@ -33,6 +33,16 @@ def test_a_lead_that_the_paired_test_does_not_bear_out_is_called_so(p, changes):
     )
     assert found.headlines[0].changes == changes
     assert ("No model is significantly better" in found.verdict[-1]) == (changes == [0])
+
+
+@pytest.mark.parametrize(
+    ("value", "p", "verdict"), [(0.3, 0.01, "better"), (0.1, 0.01, "worse"), (0.3, 0.2, "different")]
+)
+def test_a_papers_method_is_judged_against_the_baseline(value, p, verdict):
+    records = scores({"jima": value, "baseline": 0.2}) + scores({"jima": p}, metric="bleu4_p_vs_baseline")
+    ((sentence, _),) = papers(choose(frame(records), Dataset("mine", False), Tables())[0][0], ROWS, 3)
+    assert sentence.startswith(f"JIMA scores BLEU-4 {value:.3f}.")
+    assert sentence.endswith(f"significantly {verdict} in BLEU-4.")
 
 
 @pytest.mark.parametrize(("low", "doubted"), [(0.19, True), (0.21, False)])

@@ -11,7 +11,7 @@ from medreport.reporting.page import lineup, plots
 from medreport.reporting.page.axes import RootAxis
 from medreport.reporting.page.cases import Cases
 from medreport.reporting.page.curves import learning_curves
-from medreport.reporting.page.summary import summarise
+from medreport.reporting.page.summary import papers, summarise
 from medreport.reporting.rows import Row
 from medreport.reporting.scores import Scores
 from medreport.reporting.table import Table
@@ -37,6 +37,7 @@ def render_page(
         rows=rows,
         seeds=sorted(set().union(*scores.seeds.values())),
         summary=summarise(scores, rows, digits),
+        papers=papers(scores, rows, digits),
         claims=tables.get("claims"),
         overview=plots.overview(scores, rows),
         findings=plots.findings(scores, rows),

@@ -11,6 +11,12 @@ from medreport.reporting.scores import ALPHA, Key, Scores
 
 _COLLAPSED = 0.05  # a share of distinct reports
 _NAMED = 4
+# By each paper's own experiment: the tables of its ablations.
+_PAPERS = {
+    "token_mixer": {"token_mixer_table4": "Table IV", "token_mixer_table5": "Table V"},
+    "jima": {"jima_table2": "Table 2", "jima_table5": "Table 5"},
+}
+_CHANGES = {1: "significantly better in", -1: "significantly worse in", 0: "not significantly different in"}
 
 
 @dataclass(frozen=True)
@@ -33,6 +39,30 @@ class PageSummary:
 def summarise(scores: Scores, rows: Sequence[Row], digits: int) -> PageSummary:
     found = [each for metric in headlines(scores) if (each := _headline(scores, rows, metric, digits))]
     return PageSummary(found, _verdict(found), _cautions(scores, rows))
+
+
+def papers(scores: Scores, rows: Sequence[Row], digits: int) -> list[tuple[str, dict[str, str]]]:
+    """How each paper's method did, with the names and titles of its tables."""
+    found = []
+    for row in (row for row in rows if row.name in _PAPERS):
+        # From the ranking, whose tests are corrected for the number of experiments.
+        cells = {
+            METRICS[metric]: entry.cell
+            for metric in headlines(scores)
+            for entry in ranked(scores, rows, Key(metric), "model")
+            if entry.row == row
+        }
+        if not cells:
+            continue
+        by_change: dict[int, list[str]] = {}
+        for metric, cell in cells.items():
+            if cell.p_vs_baseline is not None:
+                by_change.setdefault(cell.change, []).append(metric)
+        values = _listed([f"{metric} {cell.value:.{digits}f}" for metric, cell in cells.items()])
+        parts = [f"{words} {_listed(by_change[c])}" for c, words in _CHANGES.items() if c in by_change]
+        tested = f"Against the baseline it is {', and '.join(parts)}." if parts else "No baseline was tested."
+        found.append((f"{title(row)} scores {values}. {tested}", _PAPERS[row.name]))
+    return found
 
 
 def _headline(scores: Scores, rows: Sequence[Row], metric: str, digits: int) -> Headline | None:

@@ -1,4 +1,8 @@
 "use strict";
+// A link to a folded table opens it.
+for (const link of document.querySelectorAll(".paper a")) {
+  link.onclick = () => (document.querySelector(link.hash).open = true);
+}
 // A sentence shows its own Grad-CAM while it is pointed at or has the focus.
 for (const pair of document.querySelectorAll(".pair")) {
   const sentences = [...pair.querySelectorAll("[data-heat]")];
