@@ -22,7 +22,7 @@ from medreport.project.in_process import run_pipeline
 from medreport.project.layout import Layout
 from medreport.project.links import linked_digest
 from medreport.project.params import read_params
-from medreport.project.stages import fetch, ingest, plan
+from medreport.project.stages import fetch, ingest, plan, train
 from medreport.syntax import content_digest
 
 ROOT = Path(__file__).parents[2]
@@ -340,3 +340,9 @@ def test_a_fingerprint_is_the_same_in_every_python_and_sees_every_constant(tmp_p
     )  # as 3.11, 3.12 and 3.13 gave
     values = ["0", "0.0", "False", "None", "''", "'0'", "[]", "()", "[0]", "f'{x}'", "f'{x!r}'", "{**x}"]
     assert len({fingerprint(f"y = {value}") for value in values}) == len(values)
+
+
+def test_training_before_the_earlier_stages_says_what_to_run(project):
+    plan.run()
+    with pytest.raises(MedreportError, match=r"no data/demo/studies.parquet. `medreport train baseline`"):
+        train.run(Layout("demo"), "baseline", 0)

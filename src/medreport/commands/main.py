@@ -2,6 +2,7 @@
 
 import logging
 import sys
+from typing import Annotated
 
 import typer
 
@@ -21,9 +22,31 @@ def command_line(summary: str) -> typer.Typer:
     )
 
 
-app = command_line("Train, compare and serve models that write a medical report from images.")
+app = command_line("""Train, compare and serve models that write a medical report from images.
+
+To train, make a project with `medreport init DIR`, or go to a clone. There `medreport train baseline` trains
+and scores one experiment of params.yaml, and `dvc repro` runs them all.""")
 for module in (models, scores, label, review, ingest, pipeline, bench):
+    for command in module.app.registered_commands:  # or the list of commands would cut their sentences short
+        command.short_help = (command.help or command.callback.__doc__ or "").partition("\n\n")[0]
     app.add_typer(module.app)
+
+
+def _version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"medreport {version('medreport')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_version, is_eager=True, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    pass
 
 
 class _Messages(logging.Handler):

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from medreport.errors import MedreportError
 
-_KNOWN = (".csv", ".tsv", ".json", ".jsonl", ".parquet", ".xlsx", ".xls", ".gz", ".py")
+_KNOWN = (".csv", ".tsv", ".json", ".jsonl", ".parquet", ".xlsx", ".xls", ".gz", ".py", ".dcm")
 
 
 def check_output(out: Path, usual: str) -> None:

@@ -14,7 +14,7 @@ from medreport.data.folds import folds_of
 from medreport.data.vocabulary import Vocabulary
 from medreport.errors import MedreportError
 from medreport.files import digest, file_digest, replacing, write_json
-from medreport.project.layout import Layout
+from medreport.project.layout import POINT, Layout
 from medreport.project.links import linked_digest
 from medreport.project.recording import git_commit, library_versions, recording
 from medreport.training import processes
@@ -44,8 +44,14 @@ def run(layout: Layout, experiment: str, seed: int) -> None:
 def _train(layout: Layout, experiment: str, seed: int, hardware: Hardware, device: str) -> None:
     plan = layout.plan(f"train/{experiment}")
     recipe = Recipe.of(plan["recipe"], f"experiments.{experiment}")
-    data = digest([file_digest(path) for path in (layout.studies, layout.vocabulary, layout.tokens)])
-    manifest = file_digest(layout.manifests / f"{experiment}.json")
+    needed = layout.studies, layout.vocabulary, layout.tokens, layout.manifests / f"{experiment}.json"
+    if missing := [path for path in needed if not path.is_file()]:
+        raise MedreportError(
+            f"There is no {missing[0]}. `medreport train {experiment.partition(POINT)[0]}` runs the earlier "
+            "stages too."
+        )
+    *digests, manifest = map(file_digest, needed)
+    data = digest(digests)
     linked = linked_digest(layout.links / "train" / experiment)
     inputs = [data, manifest, plan["code"], plan["labeller"], linked]
     start = Path(plan["init_from"]) if plan["init_from"] else None  # its files are among the links
