@@ -16,6 +16,7 @@ _PAPERS = {
     "token_mixer": {"token_mixer_table4": "Table IV", "token_mixer_table5": "Table V"},
     "jima": {"jima_table2": "Table 2", "jima_table5": "Table 5"},
 }
+_AGAINST = "Against the baseline, with a correction for all the experiments, it is"
 _CHANGES = {1: "significantly better in", -1: "significantly worse in", 0: "not significantly different in"}
 
 
@@ -60,7 +61,7 @@ def papers(scores: Scores, rows: Sequence[Row], digits: int) -> list[tuple[str, 
                 by_change.setdefault(cell.change, []).append(metric)
         values = _listed([f"{metric} {cell.value:.{digits}f}" for metric, cell in cells.items()])
         parts = [f"{words} {_listed(by_change[c])}" for c, words in _CHANGES.items() if c in by_change]
-        tested = f"Against the baseline it is {', and '.join(parts)}." if parts else "No baseline was tested."
+        tested = f"{_AGAINST} {', and '.join(parts)}." if parts else "No baseline was tested."
         found.append((f"{title(row)} scores {values}. {tested}", _PAPERS[row.name]))
     return found
 
