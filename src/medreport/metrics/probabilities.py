@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from dataclasses import replace
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from medreport.metrics.base import Measure, Metric, References
 from medreport.metrics.clinical import majority
@@ -24,10 +24,10 @@ class FindingAuc(Metric):
     as_written = needs_labeller = True
 
     def measure(self, references: References, read: Callable[[str], str] = str) -> Measure:
-        def statistics(cells: pd.DataFrame) -> np.ndarray:
+        def statistics(cells: Any) -> np.ndarray:
             """Each class's probability, NaN if the model has no such class; then its truth."""
-            given = pd.DataFrame(list(cells[PROBABILITIES])).reindex(columns=list(self.labels.classes))
-            return np.hstack([given.to_numpy(float), majority(self.labels.hedged, references)])
+            given = [[row.get(name) for name in self.labels.classes] for row in cells[PROBABILITIES]]
+            return np.hstack([np.array(given, dtype=float), majority(self.labels.hedged, references)])
 
         return replace(super().measure(references), statistics=statistics, columns=self.columns)
 
