@@ -1,5 +1,5 @@
-# Settings live in params.yaml. The plan stage checks them and writes, for every other stage, a file with
-# the settings and a fingerprint of the code that it uses. A stage reruns when its own file changes.
+# Settings live in params.yaml and presets.yaml. The plan stage checks them and writes, for every other stage,
+# a file with the settings and a fingerprint of the code that it uses. A stage reruns when its own file changes.
 # The links are symbolic links to the user's files that params.yaml names. See docs/pipeline.md.
 vars:
   - package: src/medreport  # where the medreport code lies
@@ -10,6 +10,7 @@ stages:
     cmd: medreport stage plan
     deps:
       - ${package}
+      - presets.yaml
     params:
       - params.yaml:
     outs:
@@ -137,8 +138,9 @@ stages:
       - reports/${item.data}/claims.csv: {cache: false}
       - reports/${item.data}/tables: {cache: false, persist: true}
       - reports/${item.data}/curves.csv: {cache: false, persist: true}
-    metrics:
       - reports/${item.data}/metrics: {cache: false, persist: true}
+    metrics:
+      - reports/${item.data}/validation.json: {cache: false, persist: true}
 
   page:
     matrix: {data: ["${dataset}"]}

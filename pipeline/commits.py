@@ -21,7 +21,9 @@ def resolve(revision: str) -> str:
 
 def uncommitted(commit: str) -> list[str]:
     """The settings and code that differ from `commit`."""
-    return git("diff", "--name-only", commit, "--", "params.yaml", "dvc.yaml", "src", "*.py").splitlines()
+    return git(
+        "diff", "--name-only", commit, "--", "params.yaml", "presets.yaml", "dvc.yaml", "src", "*.py"
+    ).splitlines()
 
 
 def fetch(commit: str) -> None:

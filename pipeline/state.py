@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from filelock import FileLock, Timeout
-from ruamel.yaml import YAML, YAMLError
 
 from medreport.errors import MedreportError
 from medreport.files import write_text
+from medreport.project.presets import read_values
 
 
 def state_folder() -> Path:
@@ -45,12 +45,4 @@ def alone(name: str) -> Iterator[None]:
 
 def read_settings(folder: Path) -> dict[str, Any]:
     """`params.yaml` as plain values. The plan stage checks them, since that takes PyTorch."""
-    try:
-        values = YAML(typ="safe", pure=True).load((folder / "params.yaml").read_bytes())
-    except OSError as error:
-        raise MedreportError(f"Cannot read {folder / 'params.yaml'}: {error.strerror}.") from None
-    except YAMLError as error:
-        raise MedreportError(f"params.yaml is not valid YAML: {error}") from None
-    if not isinstance(values, dict):
-        raise MedreportError("params.yaml must be a set of `key: value` pairs.")
-    return values
+    return read_values(folder / "params.yaml")

@@ -98,7 +98,9 @@ class Workspace:
 
     def prepare(self, most: int | None = None) -> Devices:
         """Has the plan stage check the settings, and then finds the devices that they ask for."""
-        self.update([stage for stage in self.stages() if stage.name.startswith("plan@")], "plan")
+        self.update(
+            [stage for stage in self.stages() if stage.name.partition("@")[0] in ("link", "plan")], "plan"
+        )
         return Devices(read_settings(self.folder).get("hardware") or {}, most)
 
     def update(

@@ -1,4 +1,5 @@
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -10,10 +11,13 @@ from medreport.startup import quicken
 
 # Two workers share the machine, and no test may reach a developer's own MLflow server.
 os.environ["OMP_NUM_THREADS"] = "1"
+os.environ["MEDREPORT_LOG_EPOCHS"] = "1"
 os.environ["COLUMNS"] = "120"
 os.environ.pop("MLFLOW_TRACKING_URI", None)
 telemetry.switch_off()
 quicken()
+
+QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--no-pings"]
 
 
 def pytest_itemcollected(item):
@@ -40,6 +44,20 @@ def cli():
         return subprocess.run(command, capture_output=True, encoding="utf-8", **options)
 
     return run
+
+
+@pytest.fixture(scope="module")
+def chromium():
+    """For one module, since Playwright's event loop must not outlive the tests that need it."""
+    from playwright.sync_api import sync_playwright
+
+    program = shutil.which("chromium") or shutil.which("chromium-browser")
+    if program is None:
+        pytest.skip("there is no chromium on PATH")
+    with sync_playwright() as driver:
+        browser = driver.chromium.launch(executable_path=program, args=QUIET)
+        yield browser
+        browser.close()
 
 
 @pytest.fixture(scope="session")

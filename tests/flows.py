@@ -15,6 +15,7 @@ from projects import ENVIRONMENT
 from ruamel.yaml import YAML
 
 from medreport.project.layout import Layout
+from medreport.project.presets import read_values
 from medreport.project.retraining.narrowing import narrow
 from medreport.project.stages import ingest, plan
 
@@ -54,7 +55,7 @@ def commit(project):
 def pinned(project, folder):
     """Works in this process as a retrain does in its checkout, from just after ingest. Yields the layout."""
     folder.mkdir(exist_ok=True)
-    values = narrow(YAML(typ="safe").load(project.folder / "params.yaml"), project.folder)
+    values = narrow(read_values(project.folder / "params.yaml"), project.folder)
     YAML(typ="safe").dump(values, folder / "params.yaml")
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(folder)

@@ -1,10 +1,11 @@
-"""Switches off the usage reports of DVC, MLflow, Prefect and the model hub, unless the user has chosen."""
+"""Switches off the usage reports of DVC, MLflow, Prefect, Gradio and the hub, unless the user has chosen."""
 
 import os
 
 OFF = {
     "DO_NOT_TRACK": "1",
     "DVC_NO_ANALYTICS": "1",
+    "GRADIO_ANALYTICS_ENABLED": "False",
     "HF_HUB_DISABLE_TELEMETRY": "1",
     "MLFLOW_DISABLE_TELEMETRY": "true",
     "MLFLOW_MODEL_CATALOG_URI": "",

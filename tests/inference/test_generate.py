@@ -170,15 +170,13 @@ def test_dicom_headers_say_which_images_make_a_study_wherever_they_lie(pictures,
     assert found == {"s": 2, "mixed/a": 1, "mixed/b": 1, "c": 2}
 
 
-def test_a_blank_image_and_a_search_other_than_the_scored_one_are_warned_of(model, tmp_path, caplog):
+def test_a_search_other_than_the_scored_one_is_warned_of(model, pictures, tmp_path, caplog):
     folder = shutil.copytree(model, tmp_path / "runs/mine/0/model")
     write_json(tmp_path / "plan/predict.json", {"decode": {"beam": 5, "length_penalty": 0}})
-    Image.new("L", (8, 8)).save(tmp_path / "blank.png")
-    medreport("generate", folder, tmp_path / "blank.png")
+    medreport("generate", folder, pictures[0])
     assert "decode.beam 5, but here it writes with 2" in caplog.text
-    assert "blank" in caplog.text
     caplog.clear()
-    medreport("generate", folder, tmp_path / "blank.png", "--beam", 5)
+    medreport("generate", folder, pictures[0], "--beam", 5)
     assert "decode" not in caplog.text
 
 

@@ -88,7 +88,7 @@ def test_a_folder_holds_what_was_trained(tuning, kept, llama, phantoms, tmp_path
 
     weights, image = load_model(tmp_path / "model")[0].state_dict(), phantoms[0]["images"][0][0]
     report = load(tmp_path / "model").generate(image)
-    medreport("export", tmp_path / "model", tmp_path / "whole")
+    medreport("export", tmp_path / "model", tmp_path / "whole", "--with-text")
     hub_models.causal_model(base, seed=1)
     if tuning != "full":
         with pytest.raises(MedreportError, match="missing or have changed"):

@@ -2,6 +2,7 @@
 
 import copy
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -54,7 +55,8 @@ def test_it_ends_in_table_iv_with_metrics_and_plots(project):
     (bleu,) = results.query(
         "experiment == 'token_mixer' and split == 'test' and subset == 'all' and metric == 'bleu4'"
     )["value"]
-    assert str(round(bleu, 4)) in project.run("dvc", "metrics", "show")
+    assert str(round(bleu, 4)) in project.run("dvc", "metrics", "show", "-R", "reports/demo/metrics")
+    assert re.findall(r"Run (\d) of 2", project.first_output) == ["1", "2"]
     project.run("dvc", "plots", "show")
     assert "token_mixer-0" in (project.folder / "dvc_plots/index.html").read_text()
     assert "up to date" in project.run("dvc", "status")
@@ -208,6 +210,10 @@ def test_a_trial_with_dvc_exp_reaches_mlflow_and_leaves_the_projects_runs_alone(
     assert redecoded.data.tags["decode"].startswith("beam=1")
     (run,) = project.runs(dvc_experiment="trial", experiment="constant")
     assert run.data.params["model.candidates"] == "2"
+    shown = project.run("dvc", "exp", "show", "--only-changed", "--drop", "data/|reports/|src/", "--md")
+    assert max(map(len, shown.splitlines())) < 160
+    (row,) = (line for line in shown.splitlines() if "[trial]" in line)
+    assert f" {round(redecoded.data.metrics['val.strict.cider'], 4)} " in row
     committed = project.run("git", "log", "--all", "--name-only", "--format=").split()
     assert "reports/demo/results.csv" in committed
     assert [name for name in committed if name.startswith("data/")] == []

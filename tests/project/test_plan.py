@@ -205,11 +205,9 @@ def test_every_shipped_group_is_valid_at_every_size(project, size, monkeypatch):
     monkeypatch.setitem(sys.modules, "radgraph", SimpleNamespace(__spec__=object()))
     params = Path("params.yaml")
     assert len(read_params(params).experiments) == 2 + 21
-    text = params.read_text().replace(
-        "*language_model]", "*language_model, *hub_vlm, *table8, *printed_rates, *peers, *extra_data]"
-    )
-    text = text.replace("continued: []", "continued: *peers_continued")
-    params.write_text(text.replace("size: tiny", f"size: {size}"))
+    later = [("wcl", "r2gen"), ("timer", "r2gen"), ("cmm_rl", "cmm"), ("rrg", "rrg_nll")]
+    project.edit({"experiments": {name: None for group in read_params(params).groups for name in group}})
+    project.edit({"size": size, "continued": [{"name": name, "start_from": start} for name, start in later]})
     read = read_params(params)
     assert set(read.experiments) == {"wcl", "timer", "cmm_rl", "rrg"}.union(*read.groups)
     notes = {name: plan._row(read, name)["note"] for name in ("rrg", "cmm_rl", "ratchet")}
@@ -263,9 +261,9 @@ def test_ones_own_data_is_restricted_even_under_the_name_demo(project):
     [
         ("+experiments.token_mixer.train.lr=0.001", {"token_mixer"}),
         ("+experiments.baseline.model.width=64", {"baseline"}),
-        ("experiments.tm_lambda_25.model.mixing_ratio=0.3", {"tm_lambda_25"}),
-        ("experiments.tm_pretrained_text.sizes.tiny.model.text_encoder=scratch", {"tm_pretrained_text"}),
-        ("sizes.tiny.methods.jima.model.alpha=0.05", {"jima", *(f"jima_no_task{n}" for n in (1, 2, 3))}),
+        ("+experiments.tm_lambda_25.model.mixing_ratio=0.3", {"tm_lambda_25"}),
+        ("+experiments.tm_pretrained_text.sizes.tiny.model.text_encoder=scratch", {"tm_pretrained_text"}),
+        ("+sizes.tiny.methods.jima.model.alpha=0.05", {"jima", *(f"jima_no_task{n}" for n in (1, 2, 3))}),
     ],
 )
 def test_dvcs_override_of_the_shipped_file_changes_what_it_names(project, override, expected):
@@ -308,7 +306,11 @@ def test_a_wheel_gives_the_same_pipeline_and_the_same_plans(project, tmp_path):
     environment = ENVIRONMENT | {"PYTHONPATH": str(site)}
     subprocess.run(["medreport", "init", made], env=environment, check=True)
     subprocess.run(["dvc", "repro", "plan"], cwd=made, env=environment, check=True)
-    assert 'package: ".venv/site/medreport"' in (made / "dvc.yaml").read_text()
+    assert (made / "data/.installed/medreport").resolve() == site / "medreport"
+    assert not any(
+        word in (made / name).read_text() for name in ("dvc.yaml", "dvc.lock") for word in (".venv", " /")
+    )
+    assert (made / "presets.yaml").read_bytes() == (ROOT / "presets.yaml").read_bytes()
     assert (made / "params.yaml").read_bytes() == (ROOT / "params.yaml").read_bytes()
     assert {name: (made / f"data/demo/plan/{name}.json").read_bytes() for name in plans()} == plans()
 
@@ -316,7 +318,7 @@ def test_a_wheel_gives_the_same_pipeline_and_the_same_plans(project, tmp_path):
 @pytest.mark.parametrize(
     ("modules", "absent"),
     [
-        ("medreport.commands.main", "torch pandas mlflow"),
+        ("medreport.commands.main", "torch pandas numpy mlflow gradio"),
         (
             "medreport.training.run, medreport.training.predict, medreport.methods.jima",
             "dvc mlflow prefect nltk pycocoevalcap pydantic",

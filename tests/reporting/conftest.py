@@ -1,22 +1,4 @@
-import shutil
-
 import pytest
-
-QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--no-pings"]
-
-
-@pytest.fixture(scope="module")
-def chromium():
-    """For one module, since Playwright's event loop must not outlive the tests that need it."""
-    from playwright.sync_api import sync_playwright
-
-    program = shutil.which("chromium") or shutil.which("chromium-browser")
-    if program is None:
-        pytest.skip("there is no chromium on PATH")
-    with sync_playwright() as driver:
-        browser = driver.chromium.launch(executable_path=program, args=QUIET)
-        yield browser
-        browser.close()
 
 
 @pytest.fixture

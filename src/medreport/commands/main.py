@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from medreport import telemetry
+from medreport import __version__, telemetry
 from medreport.commands import bench, ingest, label, models, pipeline, review, scores
 from medreport.errors import exit_on_error, printable
 from medreport.startup import quicken
@@ -34,9 +34,7 @@ for module in (models, scores, label, review, ingest, pipeline, bench):
 
 def _version(asked: bool) -> None:
     if asked:
-        from importlib.metadata import version
-
-        print(f"medreport {version('medreport')}")
+        print(f"medreport {__version__}")
         raise typer.Exit
 
 

@@ -1,9 +1,10 @@
-"""`medreport generate`, `evaluate`, `rexrank`, `export` and `register`."""
+"""The commands that take a trained model."""
 
 import json
 import logging
 import sys
 from dataclasses import replace
+from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -20,10 +21,13 @@ if TYPE_CHECKING:
 app = typer.Typer()
 log = logging.getLogger(__name__)
 
-_INCOMPLETE = 3  # the exit status of a batch that was written, but without some of its images
+_INCOMPLETE = 3  # the exit status of a batch that was written, but with a `problem` in some study
 
-Model = Annotated[str, Argument(help="A model folder, or an address such as models:/NAME@champion.")]
+Model = Annotated[
+    str, Argument(help="A model folder, the hub's OWNER/NAME, or an address such as models:/NAME@champion.")
+]
 Device = Annotated[str, Option(metavar="NAME", help="auto, cpu, cuda, cuda:1 or mps.")]
+Trust = Annotated[bool, Option("--trust-remote-code", help="Let a model from the hub run code of its own.")]
 
 
 @app.command()
@@ -34,7 +38,9 @@ def generate(
         Argument(metavar="IMAGE...", help="One study's images, or one table or folder of studies."),
     ],
     as_json: scores.Json = False,
-    out: Annotated[Path | None, Option(help="Write the reports to this CSV file.")] = None,
+    out: Annotated[
+        Path | None, Option(help="Write the reports to this CSV file, or one study's to a .dcm file.")
+    ] = None,
     overlays: Annotated[Path | None, Option(help="Draw each study's Grad-CAM into this folder.")] = None,
     view: Annotated[
         list[str] | None, Option(help="Each image's view, in order. Default: from its DICOM header or name.")
@@ -56,6 +62,7 @@ def generate(
         list[str] | None,
         Option(metavar="TEXT|FILE", help="The previous study's report or image. Give it twice for both."),
     ] = None,
+    trust_remote_code: Trust = False,
 ) -> None:
     """Write a report for one study's images, or for each study of a table or folder."""
     from medreport.data.images import check_image
@@ -82,31 +89,62 @@ def generate(
     from medreport.inference.outputs import check_replaceable
     from medreport.models import load
 
-    if out:
+    write = run.write_reports
+    if out and out.suffix.lower() in (".dcm", ".dicom"):
+        from medreport.inference.structured import check_structured, write_structured
+
+        if len(studies) > 1:
+            raise MedreportError(
+                f"A DICOM report is for one study, not {len(studies):,}. Use --out reports.csv."
+            )
+        check_structured(studies[0].images, out)
+        write = lambda entries, out: write_structured(entries[0], out)  # noqa: E731
+    elif out:
         check_replaceable(out, "reports.csv", run.HEADER)
-    writer = load(_folder(model, beam), device=device, beam=beam)
+    writer = load(folder_of(model, trust_remote_code, beam), device=device, beam=beam)
     if many and writer.context:
         studies = list_studies(paths[0], images, columns, writer.context)
     entries = run.generate(writer, studies, overlays)
-    if all(entry.report is None for entry in entries) or (entries[0].problem and not many):
+    if all(entry.report is None for entry in entries) or (entries[0].lost_image and not many):
         raise MedreportError(f"No report was written. {entries[0].problem}.")
     if out:
-        run.write_reports(entries, out)
+        write(entries, out)
     _show(entries, many=many, as_json=as_json, out=out)
-    if troubled := [entry for entry in entries if entry.problem]:
+    if troubled := [entry for entry in entries if entry.lost_image]:
         log.warning(
             "Studies with an image that cannot be used: %d, of which %d got no report. The output says why.",
             len(troubled),
             sum(entry.report is None for entry in troubled),
         )
+    if count := sum(bool(entry.unfamiliar) for entry in entries):
+        log.warning(
+            "Studies with an image that is unlike those of training: %d. Is it the right file?", count
+        )
+    if any(entry.problem for entry in entries):
         raise typer.Exit(_INCOMPLETE)
 
 
-def _folder(model: str | Path, beam: int | None = None) -> Path:
+@app.command("app")
+def try_in_page(
+    model: Model,
+    port: Annotated[int, Option(min=1, max=65535)] = 7860,
+    device: Device = "auto",
+    trust_remote_code: Trust = False,
+) -> None:
+    """Open a page on 127.0.0.1 for trying a model on your own images."""
+    if not find_spec("gradio"):
+        raise MedreportError('The page needs Gradio. In a clone of medreport, run: pip install ".[app]"')
+    from medreport.inference.app.server import serve
+    from medreport.models import load
+
+    serve(load(folder_of(model, trust_remote_code), device=device), port)
+
+
+def folder_of(model: str | Path, trusted: bool = False, beam: int | None = None) -> Path:
     from medreport.models import locate
     from medreport.project.searches import warn_of_other_search
 
-    warn_of_other_search(folder := locate(model), beam)
+    warn_of_other_search(folder := locate(model, trust_remote_code=trusted), beam)
     return folder
 
 
@@ -151,6 +189,7 @@ def evaluate(
     r2gen_max_length: scores.MaxLength = 60,
     r2gen_min_count: scores.MinCount = 3,
     device: Device = "auto",
+    trust_remote_code: Trust = False,
 ) -> None:
     """Score a model on a data set, with intervals and floors."""
     given: dict[str, Any] = dict(locals()) | {"metrics": metrics.replace(",", " ").split()}
@@ -168,7 +207,7 @@ def evaluate(
     values = {name: given[name] for name in run.EvaluateOptions.__dataclass_fields__ if name in given}
     own = {name: values.pop(name) for name in ("split", "neighbours", "device")}
     options = replace(build(run.EvaluateOptions, own, "options"), **values)
-    evaluation = run.evaluate(_folder(model), studies, options, cache)
+    evaluation = run.evaluate(folder_of(model, trust_remote_code), studies, options, cache)
     if out:
         write_results(evaluation.results, out)
     if predictions:
@@ -191,11 +230,12 @@ def rexrank(
         Option(metavar="DIR", help="Write inference.py, environment.yaml and all they need here."),
     ] = None,
     device: Device = "auto",
+    trust_remote_code: Trust = False,
 ) -> None:
     """Answer a ReXrank input file, or write the folder that its organisers run."""
     if not (source and out and root) and (source or out or root or not submission):
         raise MedreportError("Give --input_json_file, --save_json_file and --img_root_dir, or --submission.")
-    folder = _folder(model)
+    folder = folder_of(model, trust_remote_code)
     if submission:
         from medreport.tracking.submission import write_submission
 
@@ -217,13 +257,24 @@ def rexrank(
 
 @app.command()
 def export(
-    model: Model, out: Annotated[Path, Argument(metavar="DIR", help="A new or empty folder.")]
+    model: Model,
+    out: Annotated[Path, Argument(metavar="DIR", help="A new or empty folder.")],
+    studies: Annotated[Path | None, Option(help="For the card's scores. Default: its project's.")] = None,
+    split: Annotated[
+        str | None,
+        Option(metavar="NAME", help="val, test or all. Default: test if its project has scored that."),
+    ] = None,
+    with_text: Annotated[
+        bool,
+        Option("--with-text", help="Export it although it holds text of data that is not known to be open."),
+    ] = False,
+    trust_remote_code: Trust = False,
 ) -> None:
-    """Copy a model, with the pretrained weights that it only names, so that it stands alone."""
-    from medreport.training.model_folder import export_model
+    """Write a folder for the hub: the model with its pretrained weights put in, and a model card."""
+    from medreport.project.sharing import export as run
 
-    export_model(_folder(model), out)
-    print(printable(f"Wrote {out}. Its vocabulary holds the words of its training reports."))
+    run(folder_of(model, trust_remote_code), out, studies, split, with_text=with_text)
+    print(printable(f"Wrote {out}. Read its README.md, and share it with `hf upload OWNER/NAME {out}`."))
 
 
 @app.command()
@@ -238,4 +289,4 @@ def register(
     """Add a model folder to the registry as a new version, and print its address."""
     from medreport.project.registering import register as run
 
-    print(f"models:/{name}/{run(_folder(model), name, champion=champion, upload=upload)}")
+    print(f"models:/{name}/{run(folder_of(model), name, champion=champion, upload=upload)}")

@@ -26,7 +26,7 @@ STAGES = {
 
 @app.command()
 def init(folder: Annotated[Path, typer.Argument(metavar="DIR")]) -> None:
-    """Make a project folder: dvc.yaml, params.yaml and pipeline/."""
+    """Make a project folder: dvc.yaml, params.yaml, presets.yaml and pipeline/."""
     from medreport.project.create import init_project
 
     init_project(folder)
@@ -48,6 +48,14 @@ def ui(port: Annotated[int, typer.Option(min=1, max=65535)] = 5000) -> None:
     from medreport.tracking.runs import serve_ui
 
     serve_ui(home(), port)
+
+
+@stage.command()
+def link() -> None:
+    """Link a project that `init` made to the installed medreport."""
+    from medreport.project.create import link_package
+
+    link_package()
 
 
 @stage.command()

@@ -86,7 +86,7 @@ def score(
     chosen = _options(locals())
     from medreport.data.outputs import check_output
     from medreport.metrics.results import write_results
-    from medreport.metrics.standalone import score_file
+    from medreport.metrics.standalone import plain_scores, score_file
 
     if out:
         check_output(out, "results.csv")
@@ -98,7 +98,7 @@ def score(
     rows = results.to_dict("records")
     if as_json:
         log.info("Signature: %s", rows[0]["signature"])
-        print(json.dumps(_plain_scores(rows, by or ())))
+        print(json.dumps(plain_scores(rows, by or ())))
     else:
         print(printable(_score_table(rows, chosen.scoring().metrics)))
 
@@ -156,18 +156,6 @@ def _options(options: dict[str, Any]) -> Any:
 
 def _columns(pairs: Sequence[str] | None) -> dict[str, str]:
     return named_values(pairs, "Write --column as ROLE=NAME, as in --column prediction=output.")
-
-
-def _plain_scores(rows: Sequence[dict[str, Any]], by: Sequence[str]) -> dict[str, float]:
-    """The whole file's scores by name. A score of a class or of a `--by` group has it in brackets."""
-    scores = {}
-    for row in rows:
-        grouped = row["subset"].startswith(tuple(f"{column}=" for column in by))
-        if grouped or (row["subset"] == "all" and (not row["class"] or row["metric"].startswith("token_f1"))):
-            part = row["subset"] if grouped else row["class"]
-            name = f"{row['metric']}[{part}]" if part else row["metric"]
-            scores[name] = int(row["value"]) if row["metric"] == "studies" else row["value"]
-    return scores
 
 
 def _score_table(rows: Sequence[dict[str, Any]], metrics: Sequence[str]) -> str:

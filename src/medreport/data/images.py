@@ -21,6 +21,8 @@ MAX_PIXELS = 80_000_000
 TOO_LARGE = f"image larger than {MAX_PIXELS // 10**6} megapixels or {MAX_IMAGE_BYTES >> 20} MB"
 MISSING = "image missing"
 
+Picture = str | os.PathLike[str] | Image.Image | np.ndarray
+
 _FORMATS = ("JPEG", "PNG", "TIFF", "BMP", "WEBP")
 _TIFF_PHOTOMETRIC = 262
 _TINT = 3  # lossy WebP moves the channels of a grey picture apart by a level or two
@@ -50,13 +52,43 @@ def load_image(path: Path | str, content: bytes | None = None) -> Image.Image:
         data = _read(Path(path)) if content is None else content
         if _is_dicom(data):
             return _eight_bit(_dicom_pixels(_open_dicom(data)))
-        stored = _open(data)
-        image = ImageOps.exif_transpose(stored)
-        if image.mode not in ("L", "I", "F") and not image.mode.startswith("I;16"):
-            image = image.convert("RGB")
-        elif image.mode != "L" and getattr(stored, "tag_v2", {}).get(_TIFF_PHOTOMETRIC) == 0:
-            return _eight_bit(-np.asarray(image, np.float32))  # zero is white; Pillow inverts only 8 bits
-        return _eight_bit(np.asarray(image))
+        return _upright(_open(data))
+
+
+def picture_of(image: Picture) -> Image.Image:
+    """As `load_image`, but also of a PIL image, or an array with its channels, if any, first or last."""
+    if isinstance(image, str | os.PathLike):
+        return load_image(Path(image).expanduser())
+    with _explained("the image"):
+        if isinstance(image, Image.Image):
+            if image.width * image.height > MAX_PIXELS:
+                raise _UnusableError(TOO_LARGE)
+            return _upright(image)
+        pixels = np.asarray(image)
+        if pixels.ndim == 3 and pixels.shape[0] <= 4 < pixels.shape[2]:
+            pixels = np.moveaxis(pixels, 0, -1)
+        if (
+            pixels.dtype.kind not in "uif"
+            or pixels.ndim < 2
+            or pixels.shape[2:] not in ((), (1,), (3,), (4,))
+        ):
+            raise _UnusableError(f"no picture of numbers, but {pixels.dtype} in the shape {pixels.shape}")
+        if pixels.shape[0] * pixels.shape[1] > MAX_PIXELS:
+            raise _UnusableError(TOO_LARGE)
+        if pixels.ndim == 3 and pixels.dtype != np.uint8 and 0 <= pixels.min() <= pixels.max() <= 1:
+            pixels = np.rint(255 * pixels).astype(np.uint8)  # or every channel would seem alike
+        return _eight_bit(
+            pixels[..., [0, 0, 0] if pixels.shape[2] == 1 else [0, 1, 2]] if pixels.ndim == 3 else pixels
+        )
+
+
+def _upright(stored: Image.Image) -> Image.Image:
+    image = ImageOps.exif_transpose(stored)
+    if image.mode not in ("L", "I", "F") and not image.mode.startswith("I;16"):
+        image = image.convert("RGB")
+    elif image.mode != "L" and getattr(stored, "tag_v2", {}).get(_TIFF_PHOTOMETRIC) == 0:
+        return _eight_bit(-np.asarray(image, np.float32))  # zero is white; Pillow inverts only 8 bits
+    return _eight_bit(np.asarray(image))
 
 
 def check_image(path: Path | str, content: bytes | None = None) -> bytes:
@@ -70,6 +102,12 @@ def check_image(path: Path | str, content: bytes | None = None) -> bytes:
         elif image.format != "JPEG" or not data.endswith(b"\xff\xd9"):
             image.load()
         return data
+
+
+def dicom_header(path: Path) -> Any:
+    """The file's pydicom `Dataset`."""
+    with _explained(path):
+        return _open_dicom(_read(path))
 
 
 def is_dicom_file(path: Path) -> bool:

@@ -67,7 +67,7 @@ def ingest(source: Source, out: Path, *, restricted: bool = True) -> Summary:
 
     Messages name no study or image if the data is `restricted`; the lists do.
     """
-    check_output(out, "studies.parquet")
+    check_out(out)
     source = _checked(source, out)
     lists = _Lists(out, restricted)
     name, reading = read_source(source, out.with_suffix(".unpacked"))
@@ -138,11 +138,15 @@ def _write_csv(path: Path, rows: Iterable[Sequence[object]]) -> None:
         )
 
 
-def _checked(source: Source, out: Path) -> Source:
+def check_out(out: Path) -> None:
+    check_output(out, "studies.parquet")
     if out.is_file() and out.stat().st_size and not is_studies(out):
         raise MedreportError(
             f"{out} is not a studies table, so ingest will not overwrite it. Choose another."
         )
+
+
+def _checked(source: Source, out: Path) -> Source:
     if not source.path:
         raise MedreportError("The data set has no `path`. Give its folder or its table.")
     for key in _PLACES:

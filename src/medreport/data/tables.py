@@ -40,6 +40,14 @@ class MissingColumnError(MedreportError):
     """The file is a table, but lacks a column that the caller needs."""
 
 
+class InMemory(type(Path())):  # type: ignore[misc]
+    """Stands for a file that was never written. Its name is what messages call it."""
+
+    def holding(self, content: bytes) -> "InMemory":
+        self.content = content
+        return self
+
+
 def read_table(
     path: Path,
     *,
@@ -117,6 +125,8 @@ def read_columns(path: Path, names: Sequence[str], encoding: str | None = None) 
 
 def read_bytes(path: Path) -> bytes:
     """A file's content, unpacked if it is gzipped."""
+    if isinstance(path, InMemory):
+        return path.content
     try:
         _check_size(path.stat().st_size, path)
         data = path.read_bytes()

@@ -17,7 +17,7 @@ from medreport.data.studies import Context
 from medreport.files import replacing
 from medreport.inference.explain import check_explainable, explain
 from medreport.inference.listing import OVERLAY_SUFFIX
-from medreport.inference.prose import NOTICE
+from medreport.inference.prose import NOTICE, UNFAMILIAR
 from medreport.inference.sheet import write_sheet
 from medreport.inference.study import StudyInput
 from medreport.inference.writer import Writer
@@ -38,6 +38,12 @@ class Written:
     problem: str = ""
     overlay: str | None = None
     findings: dict[str, float] | None = None  # each one's probability, from a model that has them
+    unfamiliar: list[str] = field(default_factory=list)  # those of `images` that are unlike training's
+
+    @property
+    def lost_image(self) -> bool:
+        """Whether `problem` names more than unfamiliar images."""
+        return self.problem != "; ".join(f"{image}: {UNFAMILIAR}" for image in self.unfamiliar)
 
 
 def generate(writer: Writer, studies: Sequence[StudyInput], overlays: Path | None = None) -> list[Written]:
@@ -70,6 +76,9 @@ def write_entries(writer: Writer, studies: Sequence[StudyInput]) -> list[Written
         for entry, report in zip(written, writer.write(pictures, contexts), strict=True):
             entry.report, entry.cut_off = report
             entry.findings = dict(report.findings) or None
+            entry.unfamiliar = [entry.images[place] for place in report.unfamiliar]
+            warnings = (f"{image}: {UNFAMILIAR}" for image in entry.unfamiliar)
+            entry.problem = "; ".join(filter(None, [entry.problem, *warnings]))
     return [entry for _, entry, _ in batch]
 
 
@@ -111,7 +120,7 @@ def _warn(studies: Sequence[StudyInput], entries: Sequence[Written]) -> None:
     ]
     if count := sum(entry.cut_off for entry in entries):
         log.warning("Reports that reached the model's length limit before their end: %d.", count)
-    if count := sum(len(s.images) > len(e.images) and not e.problem for s, e in pairs):
+    if count := sum(len(s.images) > len(e.images) and not e.lost_image for s, e in pairs):
         if len(studies) == 1:
             log.info("The model was trained on fewer views, and read only %s.", ", ".join(entries[0].images))
         else:

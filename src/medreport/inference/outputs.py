@@ -13,14 +13,18 @@ from medreport.errors import MedreportError
 
 def check_replaceable(out: Path, usual: str, columns: str) -> None:
     """Only a table that opens with `columns` may be replaced. A data set's own is often reports.csv too."""
-    check_output(out, usual)
-    folder = next(each for each in out.absolute().parents if each.exists())
-    if not (folder.is_dir() and os.access(folder, os.W_OK)):
-        raise MedreportError(f"Cannot write {out}: {folder} is not a folder that you can write to.")
+    check_writable(out, usual)
     if out.is_file() and out.stat().st_size and not _header(out).startswith(columns):
         raise MedreportError(
             f"This command did not write {out}, so it will not overwrite it. Choose another name."
         )
+
+
+def check_writable(out: Path, usual: str) -> None:
+    check_output(out, usual)
+    folder = next(each for each in out.absolute().parents if each.exists())
+    if not (folder.is_dir() and os.access(folder, os.W_OK)):
+        raise MedreportError(f"Cannot write {out}: {folder} is not a folder that you can write to.")
 
 
 def _header(path: Path) -> str:

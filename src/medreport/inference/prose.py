@@ -3,3 +3,4 @@
 from medreport.data.prose import readable as readable
 
 NOTICE = "Written by research software. It is no diagnosis."
+UNFAMILIAR = "unlike the images that the model learnt from, so the report may mean nothing"

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from medreport.data.context import PRIOR_IMAGE, PRIOR_REPORT
-from medreport.data.images import check_image, view_position
+from medreport.data.images import Picture, check_image, view_position
 from medreport.data.readers.base import view_of
 from medreport.data.studies import WithContext
 from medreport.data.tables import decode, read_bytes
@@ -30,19 +30,25 @@ class StudyInput(_StudyInput, WithContext):
 
 
 def study_of(images: Sequence[str | Path], views: Sequence[str] = ()) -> StudyInput:
-    """Without `views`, an image's view is what its DICOM header says, or else its name."""
     if not images or not all(isinstance(image, str | Path) for image in images):
         raise MedreportError("Give the path of each of the study's images, as in generate('a.dcm', 'b.dcm').")
+    paths = [Path(image).expanduser() for image in images]
+    return StudyInput(paths[0].stem, paths, views_of(paths, views))
+
+
+def views_of(images: Sequence[Picture], views: Sequence[str] = ()) -> list[str]:
+    """Without `views`, a file's view is what its DICOM header says, or else its name."""
+    if not images:
+        raise MedreportError("Give each of the study's images, as in generate('a.dcm', 'b.dcm').")
     if len(images) > MAX_VIEWS:
         raise MedreportError(
             f"Images given together are views of one study, and {len(images)} are too many for one. "
             "For a report on each, give `medreport generate` their folder, or a table of them."
         )
-    paths = [Path(image).expanduser() for image in images]
-    known = checked_views(views, len(paths)) or [
-        view_of(view_position(path)) or view_of(path.stem) for path in paths
+    paths = (Path(image).expanduser() if isinstance(image, str | os.PathLike) else None for image in images)
+    return checked_views(views, len(images)) or [
+        view_of(view_position(path)) or view_of(path.stem) if path else "" for path in paths
     ]
-    return StudyInput(paths[0].stem, paths, known)
 
 
 def prior_of(values: Sequence[str]) -> dict[str, str]:

@@ -49,24 +49,27 @@ def as_object(evaluation: Evaluation, metrics: Sequence[str] = DEFAULT) -> dict[
 
 def as_text(evaluation: Evaluation, metrics: Sequence[str] = DEFAULT) -> str:
     summary = as_object(evaluation, metrics)
+    studies = f"{summary['studies']:,} {'synthetic ' * summary['synthetic']}studies"
+    intervals = ", with 95% intervals in brackets" if evaluation.results["low"].notna().any() else ""
+    heading = f"{studies} (split: {summary['split']}){intervals}.\n"
+    return "\n".join([heading, as_frame(summary).to_string() + "\n", *notes_of(summary)])
+
+
+def as_frame(summary: dict[str, Any]) -> pd.DataFrame:
+    """Of `as_object`: a column of text for the model and for each floor."""
     cells = {
         name: {metric: _cell(numbers) for metric, numbers in row.items()}
         for name, row in summary["scores"].items()
     }
-    studies = f"{summary['studies']:,} {'synthetic ' * summary['synthetic']}studies"
-    intervals = ", with 95% intervals in brackets" if evaluation.results["low"].notna().any() else ""
-    notes = list(summary["notes"])
-    notes += [f"{floor}: {meaning}" for floor, meaning in _OWN_FLOORS.items() if floor in cells]
-    if "token_f1_frequent" in cells["model"]:
+    return pd.DataFrame(cells).fillna("")
+
+
+def notes_of(summary: dict[str, Any]) -> list[str]:
+    notes, scores = list(summary["notes"]), summary["scores"]
+    notes += [f"{floor}: {meaning}" for floor, meaning in _OWN_FLOORS.items() if floor in scores]
+    if "token_f1_frequent" in scores["model"]:
         notes.append(f"token_f1: frequent words are the {_FREQUENT} of the vocabulary.")
-    return "\n".join(
-        [
-            f"{studies} (split: {summary['split']}){intervals}.\n",
-            pd.DataFrame(cells).fillna("").to_string() + "\n",
-            *notes,
-            f"Signature: {summary['signature']}",
-        ]
-    )
+    return [*notes, f"Signature: {summary['signature']}"]
 
 
 def _numbers(row: Any) -> dict[str, float]:

@@ -10,7 +10,7 @@ import torch
 from PIL import Image
 
 from medreport.data.context import PRIOR_IMAGE
-from medreport.data.images import load_image
+from medreport.data.images import Picture, picture_of
 from medreport.data.prose import readable
 from medreport.data.samples import chosen_images
 from medreport.data.studies import Context
@@ -18,12 +18,16 @@ from medreport.data.transforms import square
 from medreport.errors import MedreportError
 from medreport.inference.batches import batch_of
 from medreport.inference.explain import Explanation, explain
-from medreport.inference.study import study_of
+from medreport.inference.prose import UNFAMILIAR
+from medreport.inference.study import views_of
 from medreport.methods.base import Report
+from medreport.nn.spread import Spread, describe
 from medreport.settings import unknown
 from medreport.training.hardware import select_device
 from medreport.training.model_folder import load_model
 from medreport.training.recipe import Hardware
+
+Images = Picture | list[Picture] | tuple[Picture, ...]
 
 log = logging.getLogger(__name__)
 
@@ -42,23 +46,33 @@ class Writer:
             )
         self.model = model.to(select_device(Hardware(device)))
         self.search = replace(self.recipe.train.search, beam=beam or self.recipe.train.search.beam)
-        self.context = self.recipe.context
+        self.context, self.folder, self.spread = self.recipe.context, folder, Spread.load(folder)
 
-    def generate(self, *images: str | Path, views: Sequence[str] = (), context: Context | None = None) -> str:
+    def generate(self, *images: Images, views: Sequence[str] = (), context: Context | None = None) -> str:
         """The report for one study. `views` names each image's view, as in frontal, PA or lateral."""
-        pixels = [self.pixels(image) for image in self._pictures(images, views)]
-        return self.write([pixels], [context or {}])[0].text
+        return self.report(*images, views=views, context=context).text
+
+    def report(self, *images: Images, views: Sequence[str] = (), context: Context | None = None) -> Report:
+        """The same, with its `cut_off`, its `findings`, and the places of any `unfamiliar` images."""
+        pictures = self.pictures(images, views)
+        (report,) = self.write([list(map(self.pixels, pictures.values()))], [context or {}])
+        report.unfamiliar = sorted(list(pictures)[place] for place in report.unfamiliar)
+        for place in report.unfamiliar:
+            log.warning("Image %d is %s.", place + 1, UNFAMILIAR)
+        return report
 
     def explain(
-        self, *images: str | Path, views: Sequence[str] = (), context: Context | None = None
+        self, *images: Images, views: Sequence[str] = (), context: Context | None = None
     ) -> Explanation:
         """The same report, with Grad-CAM maps of the images that were read."""
-        return explain(self.model, self._pictures(images, views), self.search, self.checked(context or {}))
+        pictures = list(self.pictures(images, views).values())
+        return explain(self.model, pictures, self.search, self.checked(context or {}))
 
-    def _pictures(self, images: Sequence[str | Path], views: Sequence[str]) -> list[Image.Image]:
-        study = study_of(images, views)
-        pictures = [load_image(path) for path in study.images]
-        return [pictures[place] for place in self.chosen(study.views)]
+    def pictures(self, images: Sequence[Images], views: Sequence[str] = ()) -> dict[int, Image.Image]:
+        """Those that the model reads, in its order, by their places."""
+        given = [each for part in images for each in (part if isinstance(part, list | tuple) else [part])]
+        places, pictures = self.chosen(views_of(given, views)), list(map(picture_of, given))
+        return {place: pictures[place] for place in places}
 
     def chosen(self, views: Sequence[str]) -> list[int]:
         """The places of the images that the model reads, as in training: frontal ones first."""
@@ -72,7 +86,7 @@ class Writer:
                 raise MedreportError(f"This model was trained without context, so it cannot read {name}.")
             if name not in self.context:
                 raise unknown("context for this model:", name, self.context)
-            if not isinstance(text, (str, Path, Image.Image) if name == PRIOR_IMAGE else str):
+            if not isinstance(text, (str, Path, Image.Image, np.ndarray) if name == PRIOR_IMAGE else str):
                 raise MedreportError(f"The context {name} must be text, not {type(text).__name__}.")
             if (
                 isinstance(text, str)
@@ -80,11 +94,13 @@ class Writer:
                 and text != text.encode(errors="replace").decode()
             ):
                 raise MedreportError(f"The context {name} holds bytes that are not UTF-8.")
+        if isinstance(prior := context.get(PRIOR_IMAGE), np.ndarray):
+            return {**context, PRIOR_IMAGE: picture_of(prior)}
         return context
 
     def pixels(self, image: Image.Image) -> np.ndarray:
         pixels = square(image, **self.recipe.trunk.framing)
-        if pixels.min() == pixels.max():
+        if not self.spread and pixels.min() == pixels.max():
             log.warning("An image is blank. The model writes a report for any picture, whatever it shows.")
         return pixels
 
@@ -98,5 +114,14 @@ class Writer:
     ) -> list[Report]:
         """One report for each study, given as the `pixels` of its chosen views."""
         batch = batch_of(self.model, studies, list(map(self.checked, contexts)))
-        reports = self.model.write(batch, self.search)
-        return [Report(readable(each.text), each.cut_off).with_findings(each.findings) for each in reports]
+        vision, far = self.model.vision, iter(())
+        if self.spread:
+            if not vision.settings.fine_tune:  # as from the cache, so that the trunk runs once
+                batch.images = vision.cacheable(batch.images)
+            far = iter((self.spread.distances(describe(vision(batch.images))) > 1).tolist())
+        reports = []
+        for study, each in zip(studies, self.model.write(batch, self.search), strict=True):
+            reports.append(Report(readable(each.text), each.cut_off).with_findings(each.findings))
+            if self.spread:
+                reports[-1].unfamiliar = [n for n, view in enumerate(study) if next(far) or not np.ptp(view)]
+        return reports

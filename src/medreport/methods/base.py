@@ -75,9 +75,10 @@ class _Report(NamedTuple):
 
 
 class Report(_Report):
-    """`findings` lies beside the fields, since released programs unpack those."""
+    """These two lie beside the fields, since released programs unpack those."""
 
     findings: Mapping[str, float] = MappingProxyType({})  # each class's probability, if the method has them
+    unfamiliar: Sequence[int] = ()  # the places of the images that are unlike training's, from a `Writer`
 
     def with_findings(self, findings: Mapping[str, float]) -> Self:
         if findings:

@@ -13,7 +13,7 @@ from typing import Any
 import pandas as pd
 
 from medreport.data.readers import r2gen
-from medreport.data.tables import TRUTH, find_column, read_table, real_text
+from medreport.data.tables import TRUTH, InMemory, find_column, read_table, real_text
 from medreport.errors import MedreportError
 from medreport.files import digest
 from medreport.metrics import likelihood
@@ -152,7 +152,7 @@ def _joined(own: "_Studies", other: "_Studies", by: Sequence[str]) -> pd.DataFra
 
 def read_training_reports(path: Path) -> list[str]:
     """The reports of a table, a studies file or R2Gen's annotation; only `train` if it has splits."""
-    if r2gen.is_annotation(path):
+    if not isinstance(path, InMemory) and r2gen.is_annotation(path):
         cells = [entry.get("report") or "" for split, _, entry in r2gen.entries(path) if split == "train"]
     else:
         table = read_table(path, expect=[_REPORT + _REFERENCE])

@@ -6,7 +6,7 @@ import unicodedata
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import get_args
+from typing import Any, get_args
 
 import pandas as pd
 
@@ -150,14 +150,18 @@ def _read(
     columns: Mapping[str, str] | None,
     header: bool,
 ) -> list[pd.DataFrame]:
-    references = options.references and Path(options.references)
-    frames = read_together(list(map(Path, paths)), references, by, columns or {}, header)
+    references = options.references and _path(options.references)
+    frames = read_together(list(map(_path, paths)), references, by, columns or {}, header)
     for path, frame in zip(paths, frames, strict=True):
         if warning := collapse_warning(list(frame["prediction"]), list(frame["reference"])):
             log.warning("%s: %s", path, warning)
         _warn_of_special_tokens(frame["prediction"], f"predictions of {path}")
         _warn_of_special_tokens(frame["reference"].map(" ".join), f"references of {references or path}")
     return frames
+
+
+def _path(given: str | Path) -> Path:
+    return given if isinstance(given, Path) else Path(given)  # a table in memory would not survive a copy
 
 
 def _warn_of_special_tokens(texts: Sequence[str], what: str) -> None:
@@ -189,7 +193,7 @@ def _warn_of_emptied(protocol: Raw, texts: Sequence[str]) -> None:
 
 
 def _split(frames: Sequence[pd.DataFrame], options: Options, scoring: Scoring) -> Split:
-    reports = read_training_reports(Path(options.train)) if options.train else None
+    reports = read_training_reports(_path(options.train)) if options.train else None
     training = TrainingReports(reports, options.r2gen_max_length, options.r2gen_min_count)
     references = [text for each in frames[0]["reference"] for text in each]
     if options.protocol == "r2gen":
@@ -236,3 +240,15 @@ def _picked(table: pd.DataFrame, options: Options) -> pd.DataFrame:
     if not asked.any():
         raise MedreportError(f"None of the metrics asked for is available here: {', '.join(names)}.")
     return table[asked | table["metric"].isin(ALWAYS)].reset_index(drop=True)
+
+
+def plain_scores(rows: Sequence[dict[str, Any]], by: Sequence[str]) -> dict[str, float]:
+    """The whole file's scores by name. A score of a class or of a `--by` group has it in brackets."""
+    scores = {}
+    for row in rows:
+        grouped = row["subset"].startswith(tuple(f"{column}=" for column in by))
+        if grouped or (row["subset"] == "all" and (not row["class"] or row["metric"].startswith("token_f1"))):
+            part = row["subset"] if grouped else row["class"]
+            name = f"{row['metric']}[{part}]" if part else row["metric"]
+            scores[name] = int(row["value"]) if row["metric"] == "studies" else row["value"]
+    return scores

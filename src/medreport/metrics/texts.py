@@ -9,7 +9,14 @@ from pathlib import Path
 import pandas as pd
 
 from medreport.data.readers.table import NAMES
-from medreport.data.tables import MissingColumnError, find_column, listed_columns, read_table, real_id
+from medreport.data.tables import (
+    InMemory,
+    MissingColumnError,
+    find_column,
+    listed_columns,
+    read_table,
+    real_id,
+)
 from medreport.errors import MedreportError
 
 log = logging.getLogger(__name__)
@@ -54,6 +61,8 @@ class TextFile:
                 f"{path}: one column cannot have two roles. {self.listed()} Name another with --column."
             )
         self._blank = [row for row, *cells in self.table.itertuples() if not any(cells)]
+        if isinstance(path, InMemory):  # a file may end in stray blank lines, but a list has none
+            self._blank = []
         if self.id_column or len(roles) > 1:
             self.table = self.table.drop(self._blank)
 

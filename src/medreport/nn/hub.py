@@ -61,7 +61,7 @@ def transformers_model(name: str, note: dict[str, Any], *, pretrained: bool = Tr
         if pretrained:
             return transformers.AutoModel.from_pretrained(name, dtype=torch.float32, trust_remote_code=False)
     config = transformers.AutoConfig.for_model(**note["config"])
-    return transformers.AutoModel.from_config(config, dtype=torch.float32)
+    return transformers.AutoModel.from_config(config, dtype=torch.float32, trust_remote_code=False)
 
 
 class HubTokenizer(Tokenizer):

@@ -10,6 +10,7 @@ from typing import Any
 from medreport.errors import MedreportError
 from medreport.project.layout import CV, POINT, Layout
 from medreport.project.params import read_params
+from medreport.project.progress import ONLY
 from medreport.project.schema import Params
 from medreport.project.stages import predict, score, tables
 from medreport.settings import unknown
@@ -51,7 +52,9 @@ def train_alone(names: Sequence[str]) -> None:
     stages = [f"check@{params.dataset}", *(stage for name in names for stage in _stages(params, name))]
     path = os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", "")])  # for `medreport`
     command = [sys.executable, "-m", "dvc", "repro", *dict.fromkeys(stages)]
-    if subprocess.run(command, env=os.environ | {"PATH": path}, stdout=sys.stderr).returncode:
+    if subprocess.run(
+        command, env=os.environ | {"PATH": path, ONLY: " ".join(names)}, stdout=sys.stderr
+    ).returncode:
         raise MedreportError("A stage failed, and says why above. What had finished is kept.")
     layout = _Narrowed(params.dataset, names)
     predict.run(layout)

@@ -17,9 +17,9 @@ def home() -> Path:
 
 
 class Layout:
-    def __init__(self, dataset: str) -> None:
+    def __init__(self, dataset: str, root: Path = Path()) -> None:
         self.dataset = dataset
-        self.data, self.reports = Path("data", dataset), Path("reports", dataset)
+        self.data, self.reports = root / "data" / dataset, root / "reports" / dataset
         self.plans = self.data / "plan"
         self.links = self.data / "links"
         self.fetched = self.data / "fetched"

@@ -6,8 +6,6 @@ import re
 from dataclasses import fields, replace
 from pathlib import Path
 
-from ruamel.yaml import YAML, YAMLError
-
 from medreport.decoding.search import Search
 from medreport.errors import MedreportError
 from medreport.methods.registry import get_method
@@ -20,9 +18,11 @@ from medreport.nn.trunks import TrunkSettings
 from medreport.project.comparing import check_comparisons
 from medreport.project.grids import points_of
 from medreport.project.layout import Layout, home
+from medreport.project.presets import read_values
 from medreport.project.schema import Experiment, Layer, Params
+from medreport.reporting.options import Tables
 from medreport.reporting.rows import GROUPS
-from medreport.settings import build, unknown
+from medreport.settings import Values, build, unknown
 from medreport.training.model_folder import read_recipe
 from medreport.training.predict import searches_plainly
 from medreport.training.recipe import Recipe, Training
@@ -34,14 +34,12 @@ log = logging.getLogger(__name__)
 
 
 def read_params(path: Path) -> Params:
-    try:
-        values = YAML(typ="safe", pure=True).load(path.read_bytes())
-    except FileNotFoundError:
-        raise MedreportError(f"There is no {path} here. Make a project with `medreport init DIR`.") from None
-    except YAMLError as error:
-        raise MedreportError(f"{path} is not valid YAML: {error}") from None
-    if isinstance(values, dict) and values.get("claims") is None:  # as when every entry has been deleted
-        values.pop("claims", None)
+    return params_of(read_values(path))
+
+
+def params_of(values: Values) -> Params:
+    if values.get("claims") is None:  # as when every entry has been deleted
+        values = values | {"claims": []}
     params = build(Params, values, "params")
     params = replace(params, experiments=_with_starts(params))
     _check_choices(params)
@@ -68,10 +66,12 @@ def _with_points(params: Params) -> dict[str, Experiment]:
     for name, experiment in params.experiments.items():
         where = f"experiments.{name}"
         if not experiment.method:
-            raise MedreportError(
-                f"{where} names no method. An entry here replaces a group's whole, so to change one, edit it "
-                "under `groups`."
-            )
+            if name in (named := [each for group in params.groups for each in group]):
+                raise MedreportError(
+                    f"{where} names no method. An entry here replaces a group's whole, so to change one, "
+                    "edit it under `groups`."
+                )
+            raise MedreportError(f"{where} names no method. {unknown('preset', name, named)}")
         try:
             get_method(experiment.method)
         except MedreportError as error:
@@ -116,7 +116,7 @@ def _with_starts(params: Params) -> dict[str, Experiment]:
         if start not in found:
             raise MedreportError(
                 f"{name} starts from {start!r}, which is neither an experiment nor above it in `continued`. "
-                f"Add it, or its group, to `experiments`. Now there: {', '.join(found)}."
+                f"Add it to `experiments`. Now there: {', '.join(found)}."
             )
         found[name] = replace(experiment, method=experiment.method or found[start].method)
     return found
@@ -138,6 +138,8 @@ def _check_choices(params: Params) -> None:
     known |= {run.name for group in params.continued_groups for run in group}
     if params.scoring.baseline not in (None, Scoring().baseline, *known):
         raise unknown("scoring.baseline", params.scoring.baseline, params.experiments)
+    if params.tables.follow not in (None, Tables().follow, *known):
+        raise unknown("tables.follow", params.tables.follow, params.experiments)
     for name in params.page.featured or ():
         if name not in params.experiments:
             raise unknown("experiment in page.featured:", name, params.experiments)

@@ -11,6 +11,7 @@ from medreport.metrics.claims import Claim
 from medreport.metrics.scoring import Scoring
 from medreport.nn.medical import spelled_out
 from medreport.project.layout import CV, POINT, home
+from medreport.project.presets import overlay
 from medreport.project.retraining.policy import Retrain
 from medreport.reporting.options import Page, Tables
 from medreport.settings import Count, Natural, Range, Values
@@ -174,7 +175,7 @@ class Params:
             parts = asdict(layer)
             if naming and layer is naming[-1]:  # an overruled name must leave none of its settings behind
                 parts["trunk"] = spelled_out(parts["trunk"])
-            values = _overlay(values, {key: part for key, part in parts.items() if part})
+            values = overlay(values, {key: part for key, part in parts.items() if part})
         train, asked = values.get("train", {}), "select" in (experiment.train or {})
         if train.get("select") == "nll" and not asked:  # as a default, it yields where it would make no sense
             if not get_method(experiment.method).writes_word_by_word():
@@ -192,11 +193,3 @@ class Params:
 
     def recipe(self, name: str) -> Recipe:
         return Recipe.of(self.resolve(name), f"experiments.{name}")
-
-
-def _overlay(below: Values, above: Values) -> Values:
-    merged = dict(below)
-    for key, value in above.items():
-        both_nest = isinstance(value, dict) and isinstance(below.get(key), dict)
-        merged[key] = _overlay(below[key], value) if both_nest else value
-    return merged

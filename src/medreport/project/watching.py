@@ -14,8 +14,7 @@ from medreport.metrics.registry import score_name
 from medreport.plugins import file_of
 from medreport.project.layout import home
 from medreport.project.links import write_links
-from medreport.project.schema import Experiment, Params
-from medreport.training.recipe import Recipe
+from medreport.project.schema import Params
 
 Targets = dict[str, Path | None]
 
@@ -46,9 +45,7 @@ def watch(params: Params, links: Path) -> None:
     for name in params.grids:
         write_links(links / "train" / name, {"points": None})
     for name in params.experiments:
-        write_links(
-            links / "train" / name, _training(params.experiments[name], params.recipe(name), labeller)
-        )
+        write_links(links / "train" / name, training_files(params, name))
 
 
 def _data(params: Params) -> Targets:
@@ -71,18 +68,19 @@ def _metrics(names: Iterable[str]) -> Targets:
     return {f"metric.{score_name(name)}": file_of(name) for name in names if file_of(name)}
 
 
-def _training(experiment: Experiment, recipe: Recipe, labeller: Path | None) -> Targets:
+def training_files(params: Params, name: str) -> Targets:
+    experiment, recipe = params.experiments[name], params.recipe(name)
     used = {
         "method": file_of(recipe.method),
         "weights": None if experiment.start else recipe.trunk.file,
-        "labeller": labeller if recipe.needs_labeller else None,
+        "labeller": labeller_file(params.data.labeller) if recipe.needs_labeller else None,
         **_metrics(recipe.train.scores),
     }
     if folder := experiment.folder:
         files = (file for file in folder.iterdir() if file.is_file() and file.name != DECODE)
         return used | {f"init_from.{file.name}": file for file in files}
     # Local copies of hub models. `Path.is_file` would fail on a long prompt.
-    for name in (recipe.trunk.name, *asdict(recipe.model).values()):
-        if isinstance(name, str) and os.path.isfile(Path(name, "config.json")):  # noqa: PTH113
-            used |= {f"{digest(name)}.{file.name}": file for file in Path(name).iterdir() if file.is_file()}
+    for each in (recipe.trunk.name, *asdict(recipe.model).values()):
+        if isinstance(each, str) and os.path.isfile(Path(each, "config.json")):  # noqa: PTH113
+            used |= {f"{digest(each)}.{file.name}": file for file in Path(each).iterdir() if file.is_file()}
     return used

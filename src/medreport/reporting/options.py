@@ -11,6 +11,7 @@ class Tables:
     split: Literal["val", "test"] | None = None  # null: test where it was scored, otherwise val
     protocol: str | None = None  # null: strict where it was scored, otherwise one that was
     digits: Annotated[int, Range(1, 6)] = 3  # decimal places in Markdown, LaTeX and the terminal
+    follow: str | None = "token_mixer"  # for `dvc exp show`; if it does not run, the last experiment
 
 
 @dataclass(frozen=True)

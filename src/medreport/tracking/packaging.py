@@ -66,9 +66,10 @@ def _package(folder: Path, scratch: Path) -> Path:
     texts = Array(DataType.string)
     recipe = read_recipe(folder)
     context = [ColSpec("string", name, required=False) for name in recipe.context]
+    notes = [ColSpec("string", name) for name in ("notice", "problem")]
     signature = ModelSignature(
         Schema([ColSpec(texts, "images"), ColSpec(texts, "views", required=False), *context]),
-        Schema([ColSpec("string", "report"), ColSpec("boolean", "cut_off"), ColSpec("string", "notice")]),
+        Schema([ColSpec("string", "report"), ColSpec("boolean", "cut_off"), *notes]),
     )
     warnings.filterwarnings("ignore", ".*An input example was not provided")
     pyfunc.save_model(

@@ -15,9 +15,9 @@ from typing import TYPE_CHECKING, Any, NoReturn, ParamSpec, TypeVar
 
 from filelock import FileLock
 
-from medreport import telemetry
 from medreport.errors import MedreportError
 from medreport.files import digest
+from medreport.telemetry import switch_off
 
 if TYPE_CHECKING:
     from mlflow.entities import Run
@@ -58,7 +58,7 @@ class Tracker:
 
     @explained
     def __init__(self, home: Path) -> None:
-        telemetry.switch_off()
+        switch_off()
         os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "2")
         os.environ.setdefault("MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT", "true")
         from mlflow import MlflowClient

@@ -14,7 +14,7 @@ from medreport.data.images import load_image, view_position
 from medreport.data.readers.base import view_of
 from medreport.data.studies import contexts
 from medreport.errors import MedreportError
-from medreport.inference.prose import NOTICE
+from medreport.inference.prose import NOTICE, UNFAMILIAR
 from medreport.inference.study import checked_views
 from medreport.inference.writer import Writer
 
@@ -38,12 +38,17 @@ class _Served:
             with self._lock:
                 studies = [self._study(row, number) for number, row in enumerate(rows, 1)]
                 priors = [self._with_prior(each, number) for number, each in enumerate(known, 1)]
-                reports = self._writer.write(studies, priors)
+                reports = self._writer.write([list(study.values()) for study in studies], priors)
         except MedreportError as error:
             raise MlflowException.invalid_parameter_value(str(error)) from None  # status 400
-        return pd.DataFrame(reports, columns=["report", "cut_off"]).assign(notice=NOTICE)
+        problems = [
+            "; ".join(f"image {list(study)[place] + 1}: {UNFAMILIAR}" for place in report.unfamiliar)
+            for study, report in zip(studies, reports, strict=True)
+        ]
+        return pd.DataFrame(reports, columns=["report", "cut_off"]).assign(notice=NOTICE, problem=problems)
 
-    def _study(self, row: dict[Any, Any], number: int) -> list[np.ndarray]:
+    def _study(self, row: dict[Any, Any], number: int) -> dict[int, np.ndarray]:
+        """The pixels of the images that the model reads, by their places."""
         images, views = _items(row["images"]), [view or "" for view in _items(row.get("views"))]
         if not images:
             raise MedreportError(f"Study {number} has no image.")
@@ -51,7 +56,7 @@ class _Served:
         files = {name: _decoded(name, text) for name, text in zip(names, images, strict=True)}
         pixels = [self._writer.pixels(load_image(*file)) for file in files.items()]
         known = checked_views(views, len(images)) or [view_of(view_position(f)) for f in files.values()]
-        return [pixels[place] for place in self._writer.chosen(known)]
+        return {place: pixels[place] for place in self._writer.chosen(known)}
 
     def _with_prior(self, known: dict[str, Any], number: int) -> dict[str, Any]:
         if not (text := known.get(PRIOR_IMAGE)):

@@ -2,6 +2,7 @@
 
 import logging
 import math
+import os
 import time
 from collections import defaultdict
 from collections.abc import Callable
@@ -28,6 +29,11 @@ from medreport.training.updates import Updater
 log = logging.getLogger(__name__)
 
 
+def _log_interval() -> float:
+    """Where no terminal shows a bar, epochs get a line, but no more than one in so many seconds."""
+    return 0 if os.environ.get("MEDREPORT_LOG_EPOCHS") else 60
+
+
 class Trainer:
     """`watch` is shown the whole history after every epoch. A `trained` model needs no pretraining."""
 
@@ -47,6 +53,7 @@ class Trainer:
         self.reward = make_reward(train.rewards, model.vocabulary, course) if train.rewards else None
         self.progress = Progress()
         self.quiet = True if ranks.rank() else None  # tqdm's `disable`
+        self.logged = time.monotonic()
 
     def fit(self, checkpoint: Path, pretraining: Path) -> Progress:
         """Trains from wherever the checkpoints stand, and leaves the model with its best weights."""
@@ -110,7 +117,8 @@ class Trainer:
                 summary += f", {row['samples_per_second']:.0f} samples/s"
                 bar.set_postfix_str(summary, refresh=False)
                 bar.update()
-                if bar.disable:
+                if bar.disable and time.monotonic() - self.logged >= _log_interval():
+                    self.logged = time.monotonic()
                     log.info("%s epoch %d of %d: %s", name, len(history) - before, epochs, summary)
 
     def _beats_best(self, score: float) -> bool:

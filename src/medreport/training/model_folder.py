@@ -24,19 +24,29 @@ from medreport.files import (
     write_json,
 )
 from medreport.methods.base import Method, Parts
+from medreport.nn import spread
 from medreport.nn.origins import Pretrained
 from medreport.nn.speed import speed_up
 from medreport.plugins import file_of
 from medreport.settings import build
+from medreport.training import origin
 from medreport.training.recipe import Recipe
 
 FORMAT = 2  # 1 held every weight
-FILES = ("settings.json", "assets.json", "vocabulary.json", "weights.safetensors", "method.py", DECODE)
+FILES: tuple[str, ...] = (
+    "settings.json",
+    "assets.json",
+    "vocabulary.json",
+    "weights.safetensors",
+    "method.py",
+    DECODE,
+)
+FILES += (spread.FILE, origin.FILE)
 
 log = logging.getLogger(__name__)
 
 
-def save_model(model: Method, recipe: Recipe, out: Path) -> None:
+def save_model(model: Method, recipe: Recipe, out: Path, images: spread.Spread | None = None) -> None:
     stored = {"format": FORMAT, **recipe.to_dict()}
     with replacing(out) as folder:
         words = model.vocabulary if isinstance(model.vocabulary, Vocabulary) else model.parts.vocabulary
@@ -46,6 +56,8 @@ def save_model(model: Method, recipe: Recipe, out: Path) -> None:
             stored["method"] = f"method.py:{type(model).__name__}"
         write_json(folder / "settings.json", stored)
         _write(model, folder, whole=False)
+        if images:
+            images.save(folder)
 
 
 def export_model(folder: Path, out: Path) -> None:

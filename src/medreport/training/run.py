@@ -12,6 +12,7 @@ import pandas as pd
 import torch
 
 from medreport.data import ranks
+from medreport.data.samples import Loader
 from medreport.data.studies import EXTRA
 from medreport.data.vocabulary import Vocabulary
 from medreport.errors import MedreportError
@@ -19,6 +20,7 @@ from medreport.files import digest
 from medreport.methods.base import Course, Findings, Method
 from medreport.metrics.diversity import collapse_warning
 from medreport.metrics.selection import Objective
+from medreport.nn.spread import Spread, describe
 from medreport.training.checkpoints import History, Progress
 from medreport.training.hardware import select_device
 from medreport.training.inputs import loader_for
@@ -28,6 +30,7 @@ from medreport.training.recipe import Hardware, Recipe, Training
 from medreport.training.starting import starting_model
 
 CALIBRATION_BATCHES = 64
+SPREAD_STUDIES = 1000  # of each split, at most
 
 log = logging.getLogger(__name__)
 
@@ -74,8 +77,18 @@ def train(
         if warning := collapse_warning(progress.best_reports, references):
             log.warning("The selected checkpoint (epoch %d): %s", progress.best_epoch, warning)
     if not ranks.rank():
-        save_model(model, recipe, out)
+        save_model(model, recipe, out, measure_spread(model, course))
     return progress
+
+
+@torch.no_grad()
+def measure_spread(model: Method, course: Course) -> Spread:
+    def described(loader: Loader) -> torch.Tensor:
+        evenly = loader.samples[:: -(-len(loader.samples) // SPREAD_STUDIES)]
+        batches = replace(loader, samples=evenly).in_order()
+        return torch.cat([describe(model.vision.eval()(batch.images)) for batch in batches])
+
+    return Spread.of(described(course.training), described(course.validation))
 
 
 def make_course(

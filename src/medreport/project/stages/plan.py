@@ -65,8 +65,8 @@ def run() -> None:
     watch(params, layout.links)
     for group in params.continued_groups:
         if all(run.start_from in params.experiments and run.name not in params.experiments for run in group):
-            names = ", ".join(run.name for run in group)
-            log.info("To run %s too, set `continued` to their list under `continued_groups`.", names)
+            entries = ", ".join(f"{{name: {run.name}, start_from: {run.start_from}}}" for run in group)
+            log.info("These runs of `continued_groups` could follow, as `continued`: [%s].", entries)
     runs = sum(len(params.seeds_of(name)) for name in params.experiments)
     log.info(
         "params.yaml is valid: %d runs on %s at size %s, on %s.", runs, params.dataset, params.size, device
@@ -138,7 +138,7 @@ def _plans(params: Params, layout: Layout) -> dict[str, Values]:
 
 def _training_plan(params: Params, name: str) -> Values:
     experiment, recipe = params.experiments[name], params.recipe(name)
-    skip = [_REGISTRY, "medreport.project.recording"]
+    skip = [_REGISTRY, "medreport.project.recording", "medreport.project.progress"]
     skip += [] if recipe.needs_labeller else ["medreport.metrics.labels"]
     metrics = (file_of(score) or Path(inspect.getfile(get_metric(score))) for score in recipe.train.scores)
     method = file_of(recipe.method) or Path(inspect.getfile(get_method(recipe.method)))

@@ -21,6 +21,7 @@ from medreport.reporting.scores import split_and_protocol
 from medreport.reporting.write import write_joined, write_tables
 
 HEADLINE = ["bleu4", "meteor", "rouge_l", "cider", "cider_shuffled", "clinical_f1_macro", "distinct"]
+FOLLOWED = ["nll", "image_gain", "bleu4", "cider", "clinical_f1_macro"]
 CURVES = ["run", "epoch", "loss", "validation", "val_distinct"]
 
 log = logging.getLogger(__name__)
@@ -47,6 +48,7 @@ def draw(layout: Layout, first: str = "token_mixer_table4") -> Scored:
     scored, histories = Scored(layout, plan), read_histories(layout, plan)
     write_text(layout.reports / "curves.csv", histories.reindex(columns=CURVES).round(5).to_csv(index=False))
     _write_metrics(scored.results, scored.settings, layout, plan)
+    _write_validation(scored.results, scored.settings, layout, plan)
     for metric, klass in scored.verdicts.loc[scored.verdicts["note"] == UNSCORED, ["metric", "class"]].values:
         log.warning(
             "A claim in %s has no verdict, since that was not scored for both sides.",
@@ -88,3 +90,14 @@ def _write_metrics(results: pd.DataFrame, settings: Tables, layout: Layout, plan
         for experiment, own in shown.groupby("experiment"):
             means = own.groupby("metric")["value"].mean().dropna().round(4)
             write_json(folder / f"{experiment}.json", {"scored_on": scored_on, **means})
+
+
+def _write_validation(results: pd.DataFrame, settings: Tables, layout: Layout, plan: dict[str, Any]) -> None:
+    """The columns of `dvc exp show`. People choose among trials by them, so they are never test scores."""
+    names = [row["name"] for row in plan["rows"]]
+    name = settings.follow if settings.follow in names else names[-1]
+    shown = results[(results["experiment"] == name) & (results["split"] == "val")]
+    shown = shown[shown["protocol"] == split_and_protocol(results, layout.dataset, settings)[1]]
+    means = shown[shown["subset"] == "all"].groupby("metric")["value"].mean().reindex(FOLLOWED).dropna()
+    about = f"{name}, {'synthetic ' * plan['synthetic']}val"
+    write_json(layout.reports / "validation.json", {"scores_of": about, **means.round(4)})

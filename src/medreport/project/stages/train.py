@@ -16,11 +16,13 @@ from medreport.errors import MedreportError
 from medreport.files import digest, file_digest, replacing, write_json
 from medreport.project.layout import POINT, Layout
 from medreport.project.links import linked_digest
+from medreport.project.progress import announce
 from medreport.project.recording import git_commit, library_versions, recording
 from medreport.training import processes
 from medreport.training.checkpoints import Progress
 from medreport.training.hardware import select_device
 from medreport.training.inputs import read_encoded
+from medreport.training.origin import Origin
 from medreport.training.recipe import Hardware, Recipe
 from medreport.training.run import RunEnvironment, checkpoint_path, train
 
@@ -34,10 +36,7 @@ def run(layout: Layout, experiment: str, seed: int) -> None:
         processes.launch(hardware.processes, ["stage", "train", layout.dataset, experiment, str(seed)])
         return
     with processes.group(device):
-        points = list(layout.plan(f"train/{experiment}").get("points", ()))
-        for number, name in enumerate(points or [experiment], 1):
-            if points:
-                log.info("Point %d of %d: %s", number, len(points), name)
+        for name in layout.plan(f"train/{experiment}").get("points", [experiment]):
             _train(layout, name, seed, hardware, device.type)
 
 
@@ -52,6 +51,8 @@ def _train(layout: Layout, experiment: str, seed: int, hardware: Hardware, devic
         )
     *digests, manifest = map(file_digest, needed)
     data = digest(digests)
+    if not ranks.rank():
+        announce(layout, experiment, seed, data)
     linked = linked_digest(layout.links / "train" / experiment)
     inputs = [data, manifest, plan["code"], plan["labeller"], linked]
     start = Path(plan["init_from"]) if plan["init_from"] else None  # its files are among the links
@@ -70,6 +71,7 @@ def _train(layout: Layout, experiment: str, seed: int, hardware: Hardware, devic
         "fingerprint": digest([layout.dataset, experiment, checkpoint]),
         "data": data,
         "code": plan["code"],
+        "planned": digest([plan, data]),
         "commit": git_commit(),
         "libraries": library_versions(),
         "device": device,
@@ -101,6 +103,8 @@ def _train(layout: Layout, experiment: str, seed: int, hardware: Hardware, devic
         return
     with recording(layout, record) as watch, replacing(out) as folder:
         progress = train(recipe, seed, studies, vocabulary, folder / "model", place, findings, watch, start)
+        about = layout.plan("track") | {"dataset": layout.dataset}
+        Origin.of(about, studies, recipe, seed, start).save(folder / "model")
         key = recipe.train.watched
         score = progress.history[progress.best_epoch - 1][key] if progress.best_epoch else 0.0
         gain = recipe.train.direction * (score - progress.start[key]) if start else None

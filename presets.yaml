@@ -1,0 +1,188 @@
+# The sizes, and what each experiment's name in params.yaml stands for. Values in params.yaml are laid over these.
+sizes:
+  tiny:
+    trunk: {name: tiny, image_size: 56}
+    model: {width: 48, heads: 2, layers: 2, feed_forward: 96, encoder_layers: 1, encoder_feed_forward: 96, dropout: 0.0}
+    train: {epochs: 24, batch_size: 16, lr: 0.003, trunk_lr: 0.001, clip: 1.0, schedule: cosine, patience: 1.0, select: nll}
+    methods:
+      token_mixer: {model: {prompt_dropout: 0.1}}
+      jima:
+        model: {pretraining_epochs: 6, alpha: 0.02, max_memory_weights: 0, bottleneck: 32}
+        train: {epochs: 18, lr: 0.004}
+      grounded: {model: {writer: composer, penalty: 0.03}}
+      r2gen: {model: {patch_dropout: 0.0}}
+      wcl: {model: {projection: 24}, train: {epochs: 3, lr: 0.001}}
+      timer: {model: {trial_every: 10, unlikelihood_weight: 10000}, train: {epochs: 3, lr: 0.001}}
+      cmn: {model: {slots: 64, top_k: 8, patch_dropout: 0.0}}
+      cmm_rl: {model: {slots: 64, top_k: 8, patch_dropout: 0.0}}
+      rrg: {model: {layers: 1}}
+      ratchet: {train: {warmup: 0.5, search: {beam: 1}}}
+      language_model: {model: {name: tiny, image_grid: 4}, train: {trunk_lr: 0.003}}
+  small:
+    trunk: {name: facebook/dinov2-small}
+    model: {width: 128, heads: 4, layers: 3, feed_forward: 256, encoder_layers: 1, encoder_feed_forward: 256, dropout: 0.1}
+    train: {epochs: 16, batch_size: 32, lr: 0.002, clip: 1.0, schedule: cosine, patience: 1.0, select: nll, search: {length_penalty: 1.0}}
+    methods:
+      jima:
+        model: {pretraining_epochs: 6, alpha: 0.003, max_memory_weights: 0, bottleneck: 64}
+        train: {epochs: 10}
+      grounded: {trunk: {name: dinov2-half}, model: {writer: composer}}
+      r2gen: {model: {patch_dropout: 0.1}}
+      wcl: {model: {projection: 64}, train: {epochs: 4, lr: 5.0e-4}}
+      timer: {model: {trial_every: 10, unlikelihood_weight: 10000}, train: {epochs: 4, lr: 5.0e-4}}
+      cmn: {model: {slots: 256, top_k: 16, patch_dropout: 0.1}}
+      cmm_rl: {model: {slots: 256, top_k: 16, patch_dropout: 0.1}}
+      rrg: {model: {layers: 1, feed_forward: 512}, train: {search: {beam: 2}}}
+      ratchet: {train: {warmup: 0.5, search: {beam: 1}}}
+      language_model:
+        model: {image_grid: 3}
+        train: {epochs: 1, batch_size: 4, lr: 0.001, schedule: noam, warmup: 0.1, search: {beam: 1}}
+  paper:
+    trunk: {name: timm/resnet50.a1_in1k, fine_tune: true}
+    model: {width: 512, heads: 8, layers: 12, feed_forward: 512, encoder_layers: 3, encoder_feed_forward: 2048, dropout: 0.1}
+    train: {epochs: 60, batch_size: 64, lr: 1.0e-4, trunk_lr: 2.0e-5, schedule: step, decay: 0.1, decay_stages: 3}
+    methods:
+      jima:
+        trunk: {name: timm/resnet101.tv_in1k}
+        model: {pretraining_epochs: 30, layers: 3, encoder_feed_forward: 512}
+        train: {epochs: 70, batch_size: 16, trunk_lr: 5.0e-5}
+      grounded: {trunk: {name: dinov2-half}, model: {writer: composer}}
+      # The peers' schedules are those for IU X-Ray. docs/peers.md gives MIMIC-CXR's.
+      r2gen:
+        trunk: {name: timm/resnet101.tv_in1k}
+        model: {layers: 3, encoder_feed_forward: 512}
+        train: {epochs: 100, batch_size: 16, trunk_lr: 5.0e-5, decay_stages: 2, patience: 0.5}
+      wcl: {train: {epochs: 30, batch_size: 16, trunk_lr: 5.0e-5, decay: 0.8, decay_stages: null}}
+      timer: {train: {epochs: 30, batch_size: 16, trunk_lr: 5.0e-5, decay: 0.8, decay_stages: null}}
+      cmn:
+        trunk: {name: timm/resnet101.tv_in1k}
+        model: {layers: 3, encoder_feed_forward: 512}
+        train: {epochs: 100, batch_size: 16, lr: 5.0e-4, trunk_lr: 1.0e-4, beta2: 0.98, decay: 0.8, decay_stages: 10, patience: 0.5}
+      cmm_rl:
+        trunk: {name: timm/resnet101.tv_in1k}
+        model: {layers: 3, encoder_feed_forward: 512}
+        train: {epochs: 100, batch_size: 16, lr: 5.0e-4, trunk_lr: 1.0e-4, beta2: 0.98, schedule: noam, warmup: 5, patience: 0.5}
+      rrg:
+        trunk: {name: timm/densenet121.tv_in1k}
+        model: {width: 768, heads: 12, layers: 1, feed_forward: 3072}
+        train: {batch_size: 16, search: {beam: 2}}
+      language_model:
+        trunk: {fine_tune: false}
+        train: {epochs: 15, batch_size: 8, lr: 2.0e-4, clip: 1.0, schedule: cosine, warmup: 0.1, select: nll}
+      ratchet:
+        trunk: {name: timm/densenet121.tv_in1k}
+        model: {layers: 6, feed_forward: 2048, dropout: 0.2}
+        train: {epochs: 20, batch_size: 16, beta2: 0.98, schedule: noam, warmup: 0.5, search: {beam: 1}}
+
+groups:
+  - # floors
+    constant: {method: constant, title: Constant report, tables: [floors], trunk: {fine_tune: false}}
+    nearest_neighbour: {method: nearest_neighbour, title: Nearest neighbour, tables: [floors], trunk: {fine_tune: false}}
+
+  - # table4
+    text_to_text: {method: token_mixer, title: Text-to-text, tables: [table4], model: {decoder: first_layer, objective: t}}
+    baseline: {method: token_mixer, title: Baseline, tables: [table4], model: {decoder: first_layer, objective: v}}
+    tailored_decoder: {method: token_mixer, title: + tailored decoder, tables: [table4], model: {objective: v}}
+    alternative_training: {method: token_mixer, title: + alternative training, tables: [table4], model: {decoder: first_layer}}
+    token_mixer: {method: token_mixer, title: Token-Mixer, tables: [table4, table5]}
+
+  - # table5
+    tm_pretrained_text:
+      method: token_mixer
+      title: Pretrained text encoder
+      tables: [table5]
+      sizes:
+        tiny: {model: {text_encoder: training_reports}}
+        small: {model: {text_encoder: sentence-transformers/all-MiniLM-L6-v2}}
+        paper: {model: {text_encoder: google-bert/bert-base-uncased}}
+    tm_cross_attention: {method: token_mixer, title: Transformer decoder, tables: [table5], model: {decoder: cross_attention}}
+    tm_v_or_t: {method: token_mixer, title: L(V) or L(T), tables: [table5], model: {objective: v_or_t}}
+    tm_v_plus_t: {method: token_mixer, title: L(V) + L(T), tables: [table5], model: {objective: v_plus_t}}
+    tm_mixed_only: {method: token_mixer, title: L(Yv) + L(Yt), tables: [table5], model: {objective: mixed_only}}
+    tm_lambda_0: {method: token_mixer, title: λ = 0%, tables: [table5], model: {mixing_ratio: 0.0}}
+    tm_lambda_25: {method: token_mixer, title: λ = 25%, tables: [table5], model: {mixing_ratio: 0.25}}
+    tm_lambda_50: {method: token_mixer, title: λ = 50%, tables: [table5], model: {mixing_ratio: 0.5}}
+    tm_lambda_75: {method: token_mixer, title: λ = 75%, tables: [table5], model: {mixing_ratio: 0.75}}
+    tm_lambda_100: {method: token_mixer, title: λ = 100%, tables: [table5], model: {mixing_ratio: 1.0}}
+
+  - # jima
+    jima: {method: jima, title: JIMA, tables: [jima]}
+    jima_no_task1: {method: jima, title: JIMA without task 1, tables: [jima], model: {without_task: 1}}
+    jima_no_task2: {method: jima, title: JIMA without task 2, tables: [jima], model: {without_task: 2}}
+    jima_no_task3: {method: jima, title: JIMA without task 3, tables: [jima], model: {without_task: 3}}
+
+  - # ours
+    grounded:
+      method: grounded
+      title: Grounded
+      tables: [ours]
+      trunk: {fine_tune: false}
+      train: {views: fused}
+
+  - # extra_data: needs a split_file that leaves studies out, as R2Gen's does of IU X-Ray
+    grounded_extra:
+      method: grounded
+      title: Grounded, extra data
+      tables: [ours]
+      trunk: {fine_tune: false}
+      train: {views: fused, extra_data: true}
+    grounded_informed:
+      method: grounded
+      title: Grounded, extra data
+      tables: [ours]
+      context: [indication]
+      trunk: {fine_tune: false}
+      train: {views: fused, extra_data: true}
+
+  - # language_model: a random one at `tiny` size, and SmolLM2-135M above it
+    language_model: {method: language_model, title: Language model, tables: [pretrained]}
+
+  - # hub_vlm: downloads its model at every size
+    hub_vlm:
+      method: hub_vlm
+      title: SmolVLM-256M
+      tables: [pretrained]
+      model: {processor: {do_image_splitting: false}}  # one tile of 512 pixels in place of 17
+      train: {search: {beam: 1}}
+
+  - # table8
+    image_to_text: {method: token_mixer, title: Image-to-text, tables: [table8], model: {decoder: cross_attention, objective: v}}
+    text_to_text_cross: {method: token_mixer, title: Text-to-text, tables: [table8], model: {decoder: cross_attention, objective: t}}
+
+  - # printed_rates
+    jima_printed_rates:
+      method: jima
+      title: JIMA, printed rates
+      tables: [jima]
+      model: {alpha: 4.0e-4}
+      train: {lr: 1.0e-5, trunk_lr: 4.0e-4, schedule: step, decay: 0.8, decay_stages: null}
+
+  - # peers: with those under continued_groups
+    r2gen: {method: r2gen, title: R2Gen, tables: [peers]}
+    cmn: {method: cmn, title: CMN, tables: [peers]}
+    ratchet: {method: ratchet, title: RATCHET, tables: [peers]}
+    cmm: {method: cmm_rl, title: CMM}
+    rrg_nll: {method: rrg, title: RRG (NLL)}
+
+continued_groups:
+  - # peers_continued: in params.yaml: {name: wcl, start_from: r2gen}, and so on
+    - {name: wcl, start_from: r2gen, method: wcl, title: WCL, tables: [peers]}
+    - {name: timer, start_from: r2gen, method: timer, title: TIMER, tables: [peers]}
+    - name: cmm_rl
+      start_from: cmm
+      title: CMM+RL
+      tables: [peers]
+      train: {rewards: {bleu4: 0.99}, select: reward}
+      sizes:
+        tiny: {train: {epochs: 4, lr: 3.0e-4}}
+        small: {train: {epochs: 4, lr: 1.0e-4}}
+        paper: {train: {epochs: 200, batch_size: 10, lr: 1.0e-5, trunk_lr: 1.0e-6, schedule: constant, warmup: 0}}
+    - name: rrg
+      start_from: rrg_nll
+      title: RRG
+      tables: [peers]
+      train: {select: reward}
+      sizes:  # below `paper` size, substitutes stand in for the outside models, and the tables say so
+        tiny: {train: {epochs: 4, lr: 3.0e-4, rewards: {bleu4: 0.495, clinical_f1: 0.495}}}
+        small: {train: {epochs: 2, lr: 1.0e-4, rewards: {bertscore: 0.495, clinical_f1: 0.495}}}
+        paper: {train: {epochs: 30, lr: 5.0e-5, schedule: constant, rewards: {bertscore: 0.495, radgraph: 0.495}}}

@@ -1,0 +1,1 @@
+"""`medreport app`: a page for trying a model."""

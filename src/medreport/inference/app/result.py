@@ -1,0 +1,77 @@
+"""What the page shows of one study. Pictures go into the HTML itself, so no file is written."""
+
+import base64
+import io
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from jinja2 import Environment
+from PIL import Image
+
+from medreport.data.context import INDICATION
+from medreport.data.images import ImageError, load_image
+from medreport.errors import MedreportError
+from medreport.inference.explain import can_explain, explain, overlay
+from medreport.inference.prose import NOTICE, UNFAMILIAR
+from medreport.inference.study import views_of
+from medreport.inference.writer import Writer
+
+MAX_INDICATION = 2000  # characters
+_SIZE = 320  # pixels along a picture's longer side
+_TEMPLATE = Environment(autoescape=True).from_string(
+    Path(__file__).with_name("result.html").read_text("utf-8")
+)
+
+
+class Upload(NamedTuple):
+    name: str
+    view: str
+    picture: Image.Image
+
+
+def read_uploads(paths: Sequence[Path]) -> list[Upload]:
+    uploads = []
+    for path, view in zip(paths, views_of(paths), strict=True):
+        try:
+            uploads.append(Upload(path.name, view, load_image(path)))
+        except ImageError as error:
+            raise MedreportError(f"Cannot use {path.name}: {error.reason}.") from None
+    return uploads
+
+
+def result_html(writer: Writer, uploads: Sequence[Upload], indication: str) -> str:
+    if len(indication) > MAX_INDICATION:
+        raise MedreportError(f"The indication is longer than {MAX_INDICATION:,} characters, the limit.")
+    places = writer.chosen([upload.view for upload in uploads])
+    read = [uploads[place] for place in places]
+    pictures = [upload.picture for upload in read]
+    context = {INDICATION: indication} if INDICATION in writer.context else {}
+    (report,) = writer.write([list(map(writer.pixels, pictures))], [context])
+    maps = [("As read", np.zeros((len(read), 1, 1)))]
+    if can_explain(writer.model):
+        found = explain(writer.model, pictures, writer.search, context)
+        maps += zip(found.sentences, found.by_sentence, strict=True)
+    fit = writer.recipe.trunk.fit
+    return _TEMPLATE.render(
+        report=report,
+        notice=NOTICE,
+        warnings=[f"{read[place].name} is {UNFAMILIAR}." for place in report.unfamiliar],
+        read=[upload.name for upload in read],
+        unread=[upload.name for place, upload in enumerate(uploads) if place not in places],
+        findings=sorted(report.findings.items(), key=lambda finding: -finding[1]),
+        maps=[
+            (text, [_address(overlay(*view, _SIZE, fit)) for view in zip(pictures, heats, strict=True)])
+            for text, heats in maps
+        ],
+    )
+
+
+def error_html(message: str) -> str:
+    return _TEMPLATE.render(warnings=[message])
+
+
+def _address(picture: Image.Image) -> str:
+    picture.save(stream := io.BytesIO(), "JPEG", quality=85)
+    return f"data:image/jpeg;base64,{base64.b64encode(stream.getvalue()).decode()}"

@@ -1,0 +1,100 @@
+"""Trains one model in this process, with the settings and checks of a project, but without one."""
+
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from medreport.data.encoding import build_vocabulary
+from medreport.data.studies import COLUMNS, read_studies, write_studies
+from medreport.errors import MedreportError
+from medreport.files import check_unused, digest, file_digest
+from medreport.methods.registry import method_names
+from medreport.metrics.labels import get_labels
+from medreport.project.code import PACKAGE, code_digest
+from medreport.project.create import sources
+from medreport.project.params import params_of
+from medreport.project.presets import PRESETS, with_presets
+from medreport.project.schema import Params
+from medreport.project.watching import training_files
+from medreport.settings import Values, unknown
+from medreport.training.inputs import read_encoded
+from medreport.training.origin import Origin
+from medreport.training.run import RunEnvironment, checkpoint_path, train
+
+NAME = "own"  # of the data set, and of an experiment that is given by its method
+
+
+def train_single(
+    experiment: str,
+    studies: Any,
+    out: Path,
+    size: str,
+    seed: int,
+    settings: Values,
+    data: Values,
+    device: str,
+    cache: Path,
+) -> None:
+    check_unused(out)
+    params = _params(
+        experiment, settings, {"size": size, "seeds": [seed], "hardware": {"device": device}}, data
+    )
+    (name, entry), *others = params.experiments.items()
+    if others or params.grids or entry.folds:
+        raise MedreportError("This trains one model. Grids and folds need a project: `medreport init DIR`.")
+    recipe = params.recipe(name)
+    if recipe.kind.reads_report(recipe.model):
+        raise MedreportError(
+            f"{experiment} reads the true report, so it is of use only in a project's tables."
+        )
+    with tempfile.TemporaryDirectory(prefix="medreport-") as scratch:
+        file, text = Path(scratch, "studies.parquet"), Path(scratch, "text")
+        write_studies(table := _table(studies), file)
+        limits = {"min_count": params.data.min_count, "max_length": params.data.max_length}
+        vocabulary = build_vocabulary(table, text, **limits)
+        table = read_encoded(file, text / "tokens.parquet")
+        own = training_files(params, name).values()
+        inputs = [
+            file_digest(file),
+            limits,
+            params.data.labeller,
+            [file_digest(each) for each in own if each],
+        ]
+    inputs.append(code_digest(Path(__file__), *(PACKAGE / "methods").rglob("*.py")))
+    place = RunEnvironment(cache, cache / "checkpoints", digest(inputs), params.hardware)
+    findings = get_labels(params.data.labeller) if recipe.needs_labeller else None
+    train(recipe, seed, table, vocabulary, out, place, findings, start=entry.folder)
+    drawn = bool(table["id"].str.startswith("synthetic").all())
+    restricted = not drawn if params.data.restricted is None else params.data.restricted
+    about = {
+        "dataset": "demo" if drawn else "its author's data",
+        "synthetic": drawn,
+        "restricted": restricted,
+    }
+    Origin.of(about, table, recipe, seed, entry.folder).save(out)
+    checkpoint_path(recipe, seed, place).unlink(missing_ok=True)
+
+
+def _params(experiment: str, settings: Values, values: Values, data: Values) -> Params:
+    presets = sources()[PRESETS]
+    values = values | {"dataset": NAME, "datasets": {NAME: data}}
+    named = [name for group in with_presets(values, presets)["groups"] for name in group]
+    if experiment not in named and (":" in experiment or experiment in method_names()):
+        experiment, settings = NAME, {"method": experiment} | settings
+    elif experiment not in named:
+        raise unknown("experiment", experiment, dict.fromkeys([*named, *method_names(), "my_file.py:Name"]))
+    return params_of(with_presets(values | {"experiments": {experiment: settings}}, presets))
+
+
+def _table(studies: Any) -> pd.DataFrame:
+    if not isinstance(studies, pd.DataFrame):
+        return read_studies(Path(studies).expanduser())
+    if not set(COLUMNS) <= set(studies):
+        raise MedreportError(
+            "`studies` is no studies table. Give this DataFrame to `medreport.ingest` first."
+        )
+    if (studies.groupby("patient")["split"].nunique() > 1).any() or studies["id"].duplicated().any():
+        raise MedreportError("`studies` repeats an id, or has a patient in two splits. Ingest it again.")
+    return studies

@@ -1,0 +1,74 @@
+import base64
+import json
+import shutil
+from importlib.resources import files
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from PIL import Image
+from sklearn.decomposition import PCA
+from trained import medreport, trained  # noqa: F401
+
+from medreport.data.demo.findings import draw_findings
+from medreport.data.demo.phantom import draw_phantom
+from medreport.errors import MedreportError
+from medreport.inference.prose import UNFAMILIAR
+from medreport.models import load
+from medreport.nn import spread
+from medreport.tracking import served
+
+PORTRAIT = files("matplotlib") / "mpl-data/sample_data/grace_hopper.jpg"
+
+
+def test_the_distance_is_that_of_probabilistic_pca_and_spares_validation():
+    rng = np.random.default_rng(0)
+    rows = rng.normal(size=(900, 80)) @ rng.normal(size=(80, 80))
+    training, validation = rows[:600], rows[600:]
+    ours = spread.Spread.of(*(torch.tensor(each).float() for each in (training, validation)))
+    theirs = PCA(spread.AXES, svd_solver="full").fit(training)
+    offsets = validation - theirs.mean_
+    expected = np.sqrt((offsets @ theirs.get_precision() * offsets).sum(1))
+    found = ours.distances(torch.tensor(validation).float())
+    np.testing.assert_allclose(found * ours.limit, expected, rtol=2e-3)
+    assert (found * spread.MARGIN > 1.0001).float().mean() <= 0.01
+
+
+def test_photographs_and_blanks_are_flagged_and_new_phantoms_are_not(trained):  # noqa: F811
+    writer = load(trained("constant"))
+    strangers = [PORTRAIT, Image.open(PORTRAIT).convert("L"), files("sklearn") / "datasets/images/china.jpg"]
+    strangers += [np.full((9, 9), level, np.uint8) for level in (0, 128)]
+    assert [writer.report(each).unfamiliar for each in strangers] == [[0]] * 5
+    chances = map(np.random.default_rng, range(1000, 1100))
+    assert sum(len(writer.report(draw_phantom(draw_findings(rng), rng)).unfamiliar) for rng in chances) <= 2
+
+
+def test_the_warning_names_its_image_in_every_output(trained, phantoms, tmp_path):  # noqa: F811
+    model, chest = trained(), phantoms[0]["images"][0][0]
+    views = ["--view", "lateral", "--view", "pa"]
+    entry = json.loads(medreport("generate", model, chest, PORTRAIT, *views, "--json", status=3))
+    assert entry["report"]
+    assert (entry["problem"], entry["unfamiliar"]) == (f"{PORTRAIT}: {UNFAMILIAR}", [str(PORTRAIT)])
+    assert load(model).report(chest, PORTRAIT, views=["lateral", "pa"]).unfamiliar == [1]
+
+    (tmp_path / "list.csv").write_text(f"id,image\na,{chest}\nb,{PORTRAIT}\n")
+    medreport("generate", model, tmp_path / "list.csv", "--out", tmp_path / "out.csv", status=3)
+    assert list(pd.read_csv(tmp_path / "out.csv")["problem"].notna()) == [False, True]
+
+    both = [base64.b64encode(Path(path).read_bytes()).decode() for path in (chest, PORTRAIT)]
+    request = pd.DataFrame({"images": [both, both], "views": [["pa", "lateral"], ["lateral", "pa"]]})
+    assert list(served._load_pyfunc(model).predict(request)["problem"]) == ["", f"image 2: {UNFAMILIAR}"]
+
+
+def test_a_model_without_a_spread_writes_the_same_and_warns_only_of_a_blank(trained, tmp_path, caplog):  # noqa: F811
+    old = shutil.copytree(trained(), tmp_path / "old")
+    (old / spread.FILE).unlink()
+    Image.new("L", (8, 8)).save(tmp_path / "blank.png")
+    medreport("generate", old, tmp_path / "blank.png")
+    assert "blank" in caplog.text
+    assert load(old).generate(PORTRAIT) == load(trained()).generate(PORTRAIT)
+    (old / spread.FILE).write_text("cut short")
+    with pytest.raises(MedreportError, match=f"Cannot read .*{spread.FILE}"):
+        load(old)
