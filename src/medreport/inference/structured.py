@@ -8,6 +8,7 @@ from typing import Any
 import highdicom as hd
 from pydicom import Dataset, dcmread
 from pydicom.sr.coding import Code
+from pydicom.uid import generate_uid
 
 from medreport.data import prose
 from medreport.data.images import dicom_header, is_dicom_file
@@ -63,7 +64,9 @@ def write_structured(entry: Written, out: Path) -> None:
         hd.sr.ImageContentItem(_SOURCE, each.SOPClassUID, each.SOPInstanceUID, relationship_type=contains)
         for each in evidence
     ]
-    device = hd.sr.DeviceObserverIdentifyingAttributes(hd.UID(), name=MAKER)
+    device = hd.sr.DeviceObserverIdentifyingAttributes(
+        generate_uid(entropy_srcs=[MAKER, version(MAKER)]), name=MAKER
+    )
     items = [
         *hd.sr.ObserverContext(hd.sr.CodedConcept("121007", "DCM", "Device"), device),
         *(hd.sr.TextContentItem(_COMMENT, text, contains) for text in comments),
@@ -79,7 +82,7 @@ def write_structured(entry: Written, out: Path) -> None:
             sop_instance_uid=hd.UID(),
             instance_number=1,
             manufacturer=MAKER,
-            software_versions=version("medreport"),
+            software_versions=version(MAKER),
             series_description="Research report. No diagnosis.",
             specific_character_set="ISO_IR 192",
             is_complete=False,

@@ -57,6 +57,7 @@ def result_html(writer: Writer, uploads: Sequence[Upload], indication: str) -> s
     return _TEMPLATE.render(
         report=report,
         notice=NOTICE,
+        indication=context.get(INDICATION),
         warnings=[f"{read[place].name} is {UNFAMILIAR}." for place in report.unfamiliar],
         read=[upload.name for upload in read],
         unread=[upload.name for place, upload in enumerate(uploads) if place not in places],
