@@ -27,7 +27,7 @@ def supervise(work: Callable[[Processes], State[Any]]) -> State[Any]:
     try:
         return work(processes)
     except StoppedError:
-        return Cancelled(message="Stopped. The same command goes on from the last finished epoch.")
+        return Cancelled(message="Stopped. The same command goes on from the last checkpoint.")
     finally:
         processes.stop()
 

@@ -1,13 +1,15 @@
 """Released functions and classes whose work has passed to others. `renamed.py` leads their old names here."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import repeat, takewhile
 from typing import Any, Literal
 
 import numpy as np
 
+from medreport.data.threads import worked_ahead
 from medreport.metrics import overlap
 from medreport.metrics.base import Measure, References
 from medreport.metrics.clinical import Clinical, clinical_scores, majority
@@ -85,3 +87,8 @@ def make_clinic(name: str) -> Clinic | None:
         return float(scores[metric, ""][0])
 
     return Clinic(labels, score) if (labels := get_labels(name)) else None
+
+
+def read_ahead(items: Iterator[Any]) -> Iterator[Any]:
+    """Makes the next item in a thread while the caller works on this one."""
+    return takewhile(lambda item: item is not None, worked_ahead(lambda _: next(items, None), repeat(0), 1))

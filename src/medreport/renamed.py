@@ -26,6 +26,8 @@ MODULES = {
 # By the module, as it is called today. A new name lies in the same one, unless it says `module:name`.
 NAMES: dict[str, dict[str, str]] = {
     "bench.timing": {"Row": "Timing"},
+    "data.features": {name: f"data.store:{name}" for name in ("FORMAT", "BATCH", "CHECKED", "TOLERANCE")},
+    "data.samples": {"read_ahead": "released:read_ahead"},
     "data.ranks": {"total": "all_reduce", "processes": "world_size"}
     | {"gathered": "all_gather", "wait_for_all": "barrier"},
     "inference.evaluate": {"Options": "_ReleasedOptions"},

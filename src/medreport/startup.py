@@ -18,7 +18,7 @@ def quicken() -> None:
     """Call it before PyTorch is imported."""
     # Imports make a million lasting objects, which Python would search for cycles many times, and at exit.
     gc.set_threshold(100_000)
-    atexit.register(gc.freeze)
+    atexit.register(lambda: "triton" in sys.modules or gc.freeze())  # triton would call its objects leaked
     with suppress(OSError):
         if "[madvise]" in _HUGE_PAGES.read_text():  # then PyTorch must ask, to spare its tensors page faults
             os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")

@@ -26,8 +26,9 @@ def _options(arguments: Sequence[str]) -> argparse.Namespace:
         description="Measure decoding, training and scoring against plain baselines. Needs no data.",
     )
     add = parser.add_argument
+    add("--check", action="store_true", help="Instead, train each family briefly, and compare with the CPU.")
     add("--json", action="store_true", help="Print the six ratios as one object. The table goes to stderr.")
-    add("--only", default="decode,train,score", metavar="PARTS", help="Some of %(default)s.")
+    add("--only", metavar="PARTS", help="Some of decode,train,score,trunk,loader; with --check, families.")
     add("--size", default="paper", help="paper (default), or tiny to check that it runs.")
     add("--device", default="auto", help="auto (default), cpu, cuda, cuda:1 or mps.")
     add("--threads", type=_count, help="By default, PyTorch's choice.")
@@ -48,8 +49,31 @@ def _check_compile(parts: Sequence[str], on_cpu: bool) -> None:
         )
 
 
+def _check(options: argparse.Namespace) -> None:
+    """Exits 1 if any family fails or differs."""
+    from medreport.bench.check import check, families, report
+    from medreport.settings import unknown
+    from medreport.training.hardware import select_device
+    from medreport.training.recipe import Hardware
+
+    if options.json or options.batch or options.compile or options.cpu_time or options.size != "paper":
+        raise MedreportError("--check takes only --device, --threads and --only.")
+    chosen = [name.strip() for name in options.only.split(",")] if options.only else families()
+    for name in set(chosen) - set(families()):
+        raise unknown("family", name, families())
+    device = select_device(Hardware(device=options.device, threads=options.threads))
+    if device.type == "cpu":
+        print("Warning: this compares the CPU with itself, which shows only that it runs.", file=sys.stderr)
+    outcomes = list(check(device, chosen))
+    print(report(outcomes, device))
+    if not all(outcome.agrees for outcome in outcomes):
+        sys.exit(1)
+
+
 def main(arguments: Sequence[str]) -> None:
     options = _options(arguments)
+    if options.check:
+        return _check(options)
 
     from medreport.bench.run import PARTS, machine, ratios, run, table
     from medreport.bench.timing import Stopwatch
@@ -58,7 +82,7 @@ def main(arguments: Sequence[str]) -> None:
     from medreport.training.hardware import select_device
     from medreport.training.recipe import Hardware
 
-    parts = [part.strip() for part in options.only.split(",")]
+    parts = [part.strip() for part in options.only.split(",")] if options.only else list(PARTS)
     for part in parts:
         if part not in PARTS:
             raise unknown("part", part, PARTS)

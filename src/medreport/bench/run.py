@@ -47,8 +47,12 @@ def table(rows: Sequence[Timing]) -> str:
     for row in rows:
         figures = (row.ratio, GOALS.get(row.name), row.baseline, row.ours)
         cells.append([row.name, *("" if x is None else f"{x:.3g}" for x in figures), row.unit, row.note])
+    return markdown(cells)
+
+
+def markdown(cells: list[list[str]]) -> str:
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    cells.insert(1, ["-" * width for width in widths])
+    cells = [cells[0], ["-" * width for width in widths], *cells[1:]]
     return "\n".join(f"| {' | '.join(map(str.ljust, line, widths))} |" for line in cells)
 
 

@@ -1,5 +1,6 @@
 """The `medreport` command: gathers the commands and turns a user's mistake into one message."""
 
+import io
 import logging
 import sys
 from typing import Annotated
@@ -67,6 +68,8 @@ class _Messages(logging.Handler):
 
 def main() -> None:
     quicken()
+    if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors == "strict":
+        sys.stdout.reconfigure(errors="backslashreplace")  # cp1252, say, has no ↑
     telemetry.switch_off()
     log = logging.getLogger("medreport")
     log.addHandler(_Messages())

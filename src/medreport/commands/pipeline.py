@@ -1,6 +1,7 @@
 """Commands of a project folder: `init`, `train`, `ui`, and the stages that `dvc.yaml` calls."""
 
 import importlib
+import signal
 from pathlib import Path
 from typing import Annotated
 
@@ -10,18 +11,26 @@ app = typer.Typer()
 stage = typer.Typer(help="Run one step of the pipeline. `dvc repro` calls these.", no_args_is_help=True)
 app.add_typer(stage, name="stage")
 
+_TERMINATED = 128 + signal.SIGTERM
 STAGES = {
     "fetch": "Draw the demo set or download IU X-Ray.",
     "ingest": "Read and split the raw data.",
     "check": "Check the settings against the studies.",
     "vocab": "Tokenise the reports and build the vocabulary.",
-    "features": "Fill the feature cache.",
+    "features": "Fill the feature cache, or the image store.",
     "predict": "Write every run's reports.",
     "score": "Score every run into results.csv.",
     "track": "Log to MLflow whatever it lacks.",
     "tables": "Draw the tables and print Table IV.",
     "page": "Draw the report page.",
 }
+
+
+@stage.callback()
+def _as_a_stage() -> None:
+    from medreport.commands.lifetime import end_with_dvc
+
+    end_with_dvc()
 
 
 @app.command()
@@ -74,8 +83,9 @@ def train(dataset: str, experiment: str, seed: Annotated[int, typer.Argument(min
 
     try:
         run(Layout(dataset), experiment, seed)
-    except KeyboardInterrupt:
-        typer.echo("Stopped. `dvc repro` goes on from the last finished epoch.", err=True)
+    except (KeyboardInterrupt, SystemExit) as stop:
+        if getattr(stop, "code", _TERMINATED) == _TERMINATED:
+            typer.echo("Stopped. `dvc repro` goes on from the last checkpoint.", err=True)
         raise
 
 

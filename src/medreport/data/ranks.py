@@ -7,6 +7,8 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
+from medreport.data.devices import send
+
 T = TypeVar("T")
 
 
@@ -58,7 +60,5 @@ def joined(rows: Tensor, size: int) -> Tensor:
     """
     if len(rows) == size:
         return rows
-    whole = rows.new_zeros(size, *rows.shape[1:]).index_copy(
-        0, torch.from_numpy(own_part(size)).to(rows.device), rows
-    )
+    whole = rows.new_zeros(size, *rows.shape[1:]).index_copy(0, send(own_part(size), rows.device), rows)
     return all_reduce(whole) + world_size() * (whole - whole.detach())

@@ -3,9 +3,9 @@
 import logging
 import time
 from collections.abc import Callable, Iterator, Sequence, Sized
-from concurrent.futures import ThreadPoolExecutor
 from copy import copy
 from dataclasses import dataclass, field, replace
+from itertools import chain, islice
 from typing import Literal, NamedTuple, TypeVar
 
 import numpy as np
@@ -15,8 +15,11 @@ from torch import Tensor
 from tqdm import tqdm
 
 from medreport.data import ranks
+from medreport.data.bookmark import Bookmark
 from medreport.data.context import PRIOR_DIGEST, PRIOR_IMAGE
+from medreport.data.devices import send
 from medreport.data.studies import WithContext, contexts
+from medreport.data.threads import worked_ahead
 from medreport.data.tokenizer import Tokenizer
 from medreport.data.transforms import Variant
 from medreport.data.vocabulary import PAD
@@ -25,6 +28,7 @@ T = TypeVar("T")
 Views = Literal["first", "each", "fused"]
 MAX_FUSED = 3
 POOL = 8  # batches whose reports are sorted by length together, to spare padding
+WORKERS = 4  # threads that read batches ahead of an accelerator
 
 log = logging.getLogger(__name__)
 
@@ -60,23 +64,29 @@ class Batch:
         self.size = self.size or len(self.rows)
 
     def to(self, device: torch.device) -> "Batch":
-        images, present, tokens = (each.to(device) for each in (self.images, self.present, self.tokens))
-        priors = None if self.prior_images is None else self.prior_images.to(device)
+        return self._with(lambda tensor: send(tensor, device))
+
+    def _with(self, change: Callable[[Tensor], Tensor]) -> "Batch":
+        images, present, tokens = map(change, (self.images, self.present, self.tokens))
+        priors = None if self.prior_images is None else change(self.prior_images)
         return replace(self, images=images, present=present, tokens=tokens, prior_images=priors)
 
     def encoded(self, name: str, tokenizer: Tokenizer, max_length: int = 256) -> Tensor:
         """(studies, length): `context[name]` as padded tokens. Unknown text is a start and an end."""
         tokenizer = copy(tokenizer)
         tokenizer.max_length = max_length
-        return _padded(list(map(tokenizer.encode_text, self.context[name])), tokenizer.pad).to(self.tokens)
+        rows = list(map(tokenizer.encode_text, self.context[name]))
+        return send(_padded(rows, tokenizer.pad), self.tokens.device)
 
     def by_study(self, values: Tensor) -> Tensor:
         """(images, ...) -> (studies, views, ...), with zeros for the views that a study lacks."""
         if self.present.shape[1] == 1:
             return values[:, None]
-        spread = values.new_zeros(*self.present.shape, *values.shape[1:])
-        spread[self.present] = values
-        return spread
+        present = self.present.flatten()
+        spread = values.index_select(0, (present.cumsum(0) - 1).clamp(min=0))
+        return spread.masked_fill(~present.view(-1, *[1] * (values.ndim - 1)), 0).unflatten(
+            0, self.present.shape
+        )
 
     def patches(self, values: Tensor) -> tuple[Tensor, Tensor | None]:
         """(images, patches, ...) -> each study's views in a row, and which patches exist if some do not."""
@@ -164,6 +174,7 @@ class Loader:
     served: int = 0  # samples that `shuffled` has given, counting all processes
     waited: float = 0.0  # seconds that they were waited for
     pad: int = PAD
+    bookmark: Bookmark | None = None  # while an epoch runs that can be resumed in the middle
 
     def __len__(self) -> int:
         return -(-len(self.samples) // self.batch_size)
@@ -172,21 +183,42 @@ class Loader:
         """Every sample once, not augmented."""
         return self._load(self._in_order(batch_size))
 
-    def map(self, function: Callable[[Batch], Sequence[T]], batch_size: int, title: str = "") -> list[T]:
-        """A value for every sample, in order. Several processes share the batches, and each gets them all."""
-        batches, count = self._in_order(batch_size), ranks.world_size()
-        own = batches[ranks.rank() :: count]
+    def map(
+        self,
+        function: Callable[[Batch], Sequence[T]],
+        batch_size: int,
+        title: str = "",
+        *,
+        resumable: bool = False,
+    ) -> list[T]:
+        """A value for every sample, in order. Several processes share the batches, and each gets them all.
+
+        The values of an epoch's one `resumable` map go into its checkpoints, so they must be plain.
+        """
+        bookmark = self.bookmark if resumable else None
+        found: list[T] = bookmark.mapped if bookmark else []
+        batches, count = self._in_order(batch_size, len(found)), ranks.world_size()
+        own = self._load(batches[ranks.rank() :: count])
         quiet = True if ranks.rank() or not title else None
-        shown = tqdm(self._load(own), title, len(own), leave=False, disable=quiet, unit="batch", delay=2)
-        parts = ranks.all_gather([function(batch) for batch in shown])
-        return [value for i in range(len(batches)) for value in parts[i % count][i // count]]
+        for _ in tqdm(batches[::count], title, leave=False, disable=quiet, unit="batch", delay=2):
+            if bookmark:
+                bookmark.pause()
+            batch = next(own, None)
+            found += chain(*ranks.all_gather([] if batch is None else function(batch)))
+        return found
 
     def shuffled(
-        self, rng: np.random.Generator, among: np.ndarray | None = None, *, whole: bool = False
+        self,
+        rng: np.random.Generator,
+        among: np.ndarray | None = None,
+        *,
+        whole: bool = False,
+        images: bool = True,
     ) -> Iterator[Batch]:
         """An epoch of augmented batches. A part of the samples, `among`, is repeated to fill the epoch.
 
-        Of several processes, each gets its own part of every batch, unless `whole` is set.
+        Of several processes, each gets its own part of every batch, unless `whole` is set. Without
+        `images` none is read, and each stands in the batch as an empty row.
         """
         count, size = len(self.samples), self.batch_size
         among = np.arange(count) if among is None else among
@@ -198,11 +230,27 @@ class Loader:
             )
             batches += [pool[i : i + size] for i in range(0, len(pool), size)]
         batches = [batches[i] for i in rng.permutation(len(batches))]
-        return self._metered(self._load(batches, rng.spawn(1)[0], whole=whole))
+        bookmark = self.bookmark if self.bookmark and not self.bookmark.reading else None
+        skip = bookmark.batches if bookmark else 0
+        self.served += sum(map(len, batches[:skip]))
+        source = self if images else replace(self, read=no_images)
+        loaded = self._metered(source._load(batches, rng.spawn(1)[0], whole=whole, skip=skip))
+        if not bookmark:
+            return loaded
+        bookmark.shuffles += 1
+        return self._marked(loaded, bookmark) if bookmark.shuffles == 1 else loaded
 
-    def _in_order(self, batch_size: int | None) -> list[np.ndarray]:
-        rows, size = np.arange(len(self.samples)), batch_size or self.batch_size
+    def _in_order(self, batch_size: int | None, first: int = 0) -> list[np.ndarray]:
+        rows, size = np.arange(first, len(self.samples)), batch_size or self.batch_size
         return [rows[i : i + size] for i in range(0, len(rows), size)]
+
+    def _marked(self, batches: Iterator[Batch], bookmark: Bookmark) -> Iterator[Batch]:
+        """The first of an epoch's shuffles keeps the place for all, which must be read in step."""
+        bookmark.reading = True
+        for batch in batches:
+            bookmark.pause()
+            bookmark.batches += 1
+            yield batch
 
     def _metered(self, batches: Iterator[Batch]) -> Iterator[Batch]:
         asked = time.perf_counter()
@@ -212,29 +260,34 @@ class Loader:
             asked = time.perf_counter()
 
     def _load(
-        self, batches: list[np.ndarray], rng: np.random.Generator | None = None, *, whole: bool = True
+        self,
+        batches: list[np.ndarray],
+        rng: np.random.Generator | None = None,
+        *,
+        whole: bool = True,
+        skip: int = 0,
     ) -> Iterator[Batch]:
-        made = (self._batch(rows, rng, whole) for rows in batches)
-        return made if self.device.type == "cpu" else (batch.to(self.device) for batch in read_ahead(made))
+        # Crops are drawn in order and for whole batches, so they do not depend on who reads which part.
+        jobs = islice(((rows, self._views(rows, rng)) for rows in batches), skip, None)
+        if self.device.type == "cpu":
+            return (self._batch(*job, whole) for job in jobs)
+        made = worked_ahead(lambda job: self._batch(*job, whole), jobs, WORKERS)
+        return (batch.to(self.device) for batch in made)
 
-    def _batch(self, rows: np.ndarray, rng: np.random.Generator | None, whole: bool) -> Batch:
+    def _views(self, rows: np.ndarray, rng: np.random.Generator | None) -> list[tuple[Variant, ...]]:
         views = [self.samples[row].images for row in rows]
-        if rng is not None:  # for the whole batch, so that the crops do not depend on who holds which part
-            views = [
-                tuple(i._replace(number=int(rng.integers(self.variants))) for i in each) for each in views
-            ]
+        if rng is None:
+            return views
+        return [tuple(i._replace(number=int(rng.integers(self.variants))) for i in each) for each in views]
+
+    def _batch(self, rows: np.ndarray, views: list[tuple[Variant, ...]], whole: bool) -> Batch:
         part = np.arange(len(rows)) if whole else ranks.own_part(len(rows))
         samples = [self.samples[row] for row in rows[part]]
         priors = [image for sample in samples for image in sample.prior]
         images = self.read([*(image for place in part for image in views[place]), *priors])
-        batch = collate(samples, images, self.pad)
-        return replace(batch, rows=rows[part], size=len(rows))
+        batch = replace(collate(samples, images, self.pad), rows=rows[part], size=len(rows))
+        return batch._with(Tensor.pin_memory) if self.device.type == "cuda" else batch
 
 
-def read_ahead(items: Iterator[T]) -> Iterator[T]:
-    """Makes the next item in a thread while an accelerator works on this one."""
-    with ThreadPoolExecutor(1) as reader:
-        coming = reader.submit(lambda: next(items, None))
-        while (item := coming.result()) is not None:
-            coming = reader.submit(lambda: next(items, None))
-            yield item
+def no_images(variants: Sequence[Variant]) -> np.ndarray:
+    return np.empty((len(variants), 0), np.uint8)

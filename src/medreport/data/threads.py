@@ -1,7 +1,8 @@
-"""Overlaps the waits of many small file operations."""
+"""Work in threads: many small file operations, and batches ahead of an accelerator."""
 
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
@@ -29,3 +30,14 @@ def threaded(function: Callable[[T], R], items: Sequence[T], title: str) -> Iter
             results = list(itertools.chain.from_iterable(pool.map(chunk, starts[first : first + _THREADS])))
             progress.update(len(results))
             yield from results
+
+
+def worked_ahead(function: Callable[[T], R], items: Iterable[T], workers: int) -> Iterator[R]:
+    """`map`, with so many items in the making while the caller uses one."""
+    items = iter(items)
+    with ThreadPoolExecutor(workers) as pool:
+        coming = deque(pool.submit(function, item) for item in itertools.islice(items, workers))
+        while coming:
+            result = coming.popleft().result()
+            coming.extend(pool.submit(function, item) for item in itertools.islice(items, 1))
+            yield result

@@ -22,6 +22,20 @@ class Variant(NamedTuple):
     digest: str
     number: int = 0
 
+    @property
+    def seed(self) -> tuple[int, int] | None:
+        return (int(self.digest, 16), self.number) if self.number else None
+
+
+def probe() -> Image.Image:
+    """What preprocessing makes of it names a store."""
+    return Image.fromarray(np.add.outer(np.arange(97) ** 2, np.arange(131) * 7).astype(np.uint8))
+
+
+def corner(seed: Sequence[int]) -> np.ndarray:
+    """A random crop's left and top, as shares of the image's width and height."""
+    return np.random.default_rng(seed).uniform(0, 1 - CROP, size=2)
+
 
 def frame(size: tuple[int, int], fit: Fit) -> tuple[int, int, int, int]:
     """The box that a model sees of an image of that size. With `pad` it reaches past the image."""
@@ -43,7 +57,7 @@ def square(
     """(3, size, size) bytes. Nothing is mirrored, since reports name sides."""
     image, box = image if fit == "stretch" else image.crop(frame(image.size, fit)), None
     if seed is not None:
-        left, top = np.random.default_rng(seed).uniform(0, 1 - CROP, size=2)
+        left, top = corner(seed)
         box = (
             left * image.width,
             top * image.height,
@@ -56,18 +70,17 @@ def square(
     return np.asarray(resized.convert("RGB")).transpose(2, 0, 1)
 
 
+def opened(variant: Variant) -> Image.Image:
+    try:
+        return load_image(Path(variant.path))
+    except ImageError as error:  # its message holds the path, which may name a patient
+        raise MedreportError(
+            f"An image that ingest accepted can no longer be read ({error.reason}). Its entry in the "
+            f"studies table's image_digests is {variant.digest}. Restore it, or run ingest again."
+        ) from None
+
+
 def load_pixels(variants: Sequence[Variant], size: int, **how: Any) -> np.ndarray:
     """(images, 3, size, size) bytes. `how` is for `square`."""
-
-    def load(variant: Variant) -> np.ndarray:
-        seed = (int(variant.digest, 16), variant.number) if variant.number else None
-        try:
-            return square(load_image(Path(variant.path)), size, seed, **how)
-        except ImageError as error:  # its message holds the path, which may name a patient
-            raise MedreportError(
-                f"An image that ingest accepted can no longer be read ({error.reason}). Its entry in the "
-                f"studies table's image_digests is {variant.digest}. Restore it, or run ingest again."
-            ) from None
-
     with ThreadPoolExecutor() as pool:
-        return np.stack(list(pool.map(load, variants)))
+        return np.stack(list(pool.map(lambda each: square(opened(each), size, each.seed, **how), variants)))

@@ -5,6 +5,7 @@ import math
 import torch
 from torch import Tensor
 
+from medreport.data.devices import send
 from medreport.decoding.search import Step
 from medreport.nn.state import State
 
@@ -24,6 +25,6 @@ class Contrast:
     def guide(self, state: State, tokens: Tensor) -> Tensor:
         assert state.twin
         gain = self._seeing - self.model(state.twin, tokens).float().log_softmax(-1)
-        writable = self._seeing.index_fill(-1, tokens.new_tensor(self.never_written), -torch.inf)
+        writable = self._seeing.index_fill(-1, send(self.never_written, tokens.device), -torch.inf)
         rare = writable < writable.amax(-1, keepdim=True) + math.log(PLAUSIBLE)
         return (self.weight * gain).masked_fill(rare, -torch.inf)

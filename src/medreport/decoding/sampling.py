@@ -3,15 +3,16 @@
 import torch
 from torch import Tensor
 
+from medreport.data.devices import reading_gap, send
 from medreport.data.tokenizer import Tokenizer
 from medreport.data.vocabulary import ANY_VOCABULARY
-from medreport.decoding.search import Step, going_on
+from medreport.decoding.search import UNREAD, Step, going_on
 from medreport.nn.state import State
 
 
 def writable(logits: Tensor, tokenizer: Tokenizer = ANY_VOCABULARY) -> Tensor:
     """Log-probabilities over the words that a search may write."""
-    never = torch.tensor(tokenizer.never_written, device=logits.device)
+    never = send(tokenizer.never_written, logits.device)
     return logits.float().index_fill(-1, never, -torch.inf).log_softmax(-1)
 
 
@@ -21,18 +22,22 @@ def sample(
     """(studies, length) tokens from the start on, padded after the end. `step` is as in `beam_search`."""
     device = next(iter({**state.own, **state.shared}.values())).device
     tokens = torch.full((studies, max_length + 1), tokenizer.pad, device=device)
-    tokens[:, 0] = tokenizer.start
-    rows = torch.arange(studies, device=device)  # those that have not ended
+    tokens[:, 0].fill_(tokenizer.start)
+    rows = torch.arange(studies, device=device)  # those that are not known to have ended
+    ended, gap = torch.zeros_like(rows, dtype=torch.bool), reading_gap(device, UNREAD)
     with state.stepping():
         for length in range(1, max_length + 1):
             logits = step(state, tokens[rows, length - 1, None])[:, 0]
             words = writable(logits, tokenizer).exp().multinomial(1)[:, 0]
-            tokens[rows, length] = words
-            going = going_on(words == tokenizer.end)
+            tokens[rows, length] = words.masked_fill(ended, tokenizer.pad)
+            ended |= words == tokenizer.end
+            if length % gap:
+                continue
+            going = send(going_on(ended.cpu()), device)
             if not len(going):
                 break
             if len(going) < len(rows):
-                rows = rows[going]
+                rows, ended = rows[going], ended[going]
                 state.keep_studies(going)
                 state.keep_hypotheses(going)
     return tokens[:, : length + 1]

@@ -6,11 +6,13 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from medreport.data.devices import reading_gap, send
 from medreport.data.tokenizer import Tokenizer
 from medreport.data.vocabulary import ANY_VOCABULARY
 from medreport.nn.state import State
 from medreport.settings import Count, NonNegative
 
+UNREAD = 8  # tokens that a card writes before the host asks which reports have ended
 NEVER_WRITTEN = ANY_VOCABULARY.never_written
 Step = Callable[[State, Tensor], Tensor]
 
@@ -40,7 +42,8 @@ def beam_search(
     `guide` is called as `step` is, and what it gives is added to the words' log-probabilities.
     """
     device = next(iter({**state.own, **state.shared}.values())).device
-    waiting = torch.arange(studies, device=device)  # the studies still in the batch
+    waiting, gap = torch.arange(studies), reading_gap(device, UNREAD)  # the studies still in the batch
+    never = send(tokenizer.never_written, device)
     tokens = torch.full((studies, 1, 1), tokenizer.start, device=device)  # (studies, hypotheses, length)
     scores = torch.zeros(studies, 1, device=device)
     ended = torch.zeros(studies, 1, dtype=torch.bool, device=device)
@@ -53,7 +56,7 @@ def beam_search(
             log_p = step(state, last).float().log_softmax(-1)
             if guide:
                 log_p += guide(state, last)
-            log_p, words = _offers(log_p.view(count, width, -1), ended, search.beam, tokenizer)
+            log_p, words = _offers(log_p.view(count, width, -1), never, ended, search.beam, tokenizer.pad)
             offers = words.shape[-1]
             scores, places = (scores[:, :, None] + log_p).flatten(1).topk(min(search.beam, width * offers))
             parents = places // offers + width * torch.arange(count, device=device)[:, None]
@@ -63,28 +66,27 @@ def beam_search(
 
             # Unguided scores only fall, so without a length penalty an ended leader cannot be overtaken.
             done = (ended.all(1) if search.length_penalty or guide else ended[:, 0]) | (length == max_length)
-            if done.any():
-                winners = _winners(tokens[done][:, :, 1:], scores[done], search.length_penalty, tokenizer.pad)
-                for study, winner in zip(waiting[done].tolist(), winners, strict=True):
-                    best[study] = winner
-                going = going_on(done)
-                if not len(going):
+            if length == max_length or (done.any() if gap == 1 else length % gap == 0):
+                leaders = _leaders(tokens[:, :, 1:], scores, search.length_penalty, tokenizer.pad)
+                read = torch.cat([done[:, None], leaders], dim=1).cpu()  # in one wait
+                done = read[:, 0].bool()
+                for study, row in zip(waiting[done].tolist(), read[done, 1:].tolist(), strict=True):
+                    best[study] = [token for token in row if token != tokenizer.pad]
+                if done.all():
                     break
-                waiting, tokens, scores, ended, parents = (
-                    t[going] for t in (waiting, tokens, scores, ended, parents)
-                )
+                waiting, going = waiting[going_on(done)], send(going_on(done), device)
+                tokens, scores, ended, parents = (t[going] for t in (tokens, scores, ended, parents))
                 state.keep_studies(going)
             state.keep_hypotheses(parents.flatten())
     return best
 
 
-def _offers(log_p: Tensor, ended: Tensor, beam: int, tokenizer: Tokenizer) -> tuple[Tensor, Tensor]:
+def _offers(log_p: Tensor, never: Tensor, ended: Tensor, beam: int, pad: int) -> tuple[Tensor, Tensor]:
     """Each hypothesis's `beam` likeliest words, after their log-probabilities."""
-    log_p[:, :, tokenizer.never_written] = -torch.inf
-    log_p, words = log_p.topk(min(beam, log_p.shape[-1]))
+    log_p, words = log_p.index_fill_(2, never, -torch.inf).topk(min(beam, log_p.shape[-1]))
     log_p.masked_fill_(ended[:, :, None], -torch.inf)
     log_p[:, :, 0].masked_fill_(ended, 0.0)  # an ended hypothesis goes on with padding, for free
-    return log_p, words.masked_fill_(ended[:, :, None], tokenizer.pad)
+    return log_p, words.masked_fill_(ended[:, :, None], pad)
 
 
 def going_on(done: Tensor) -> Tensor:
@@ -95,8 +97,7 @@ def going_on(done: Tensor) -> Tensor:
     return rows
 
 
-def _winners(tokens: Tensor, scores: Tensor, length_penalty: float, pad: int) -> list[list[int]]:
+def _leaders(tokens: Tensor, scores: Tensor, length_penalty: float, pad: int) -> Tensor:
     lengths = (tokens != pad).sum(-1).clamp(min=1)
     choice = (scores / lengths**length_penalty).argmax(1)
-    rows = tokens[torch.arange(len(tokens), device=tokens.device), choice].tolist()
-    return [[token for token in row if token != pad] for row in rows]
+    return tokens[torch.arange(len(tokens), device=tokens.device), choice]

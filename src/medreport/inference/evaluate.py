@@ -74,7 +74,9 @@ def evaluate(folder: Path, source: Path, options: EvaluateOptions, cache: Path |
         scored = studies[chosen]
         # Checked before any image is read, since predicting can take long.
         references = [report for each in scored["reports"] for report in each]
-        labelled = options.labeller_for(references, insist=scoring.metrics == ("clinical",))
+        labelled = options.labeller_for(
+            references, insist=scoring.metrics == ("clinical",), device=options.device
+        )
 
         words = model.vocabulary
         limited = isinstance(words, Vocabulary) and model.writes_word_by_word()

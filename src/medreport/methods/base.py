@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from types import MappingProxyType
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self, TypeVar
 
 import numpy as np
 import torch.nn.functional as F
@@ -23,6 +23,7 @@ from medreport.nn.vision import Vision
 
 Losses = dict[str, Tensor]
 Findings = Callable[[Sequence[str]], np.ndarray]  # reports -> (reports, classes) truth values
+Steps = TypeVar("Steps", bound=Callable[..., Iterator[Losses]])
 
 
 @dataclass
@@ -67,6 +68,17 @@ class Epoch:
     memory: dict[str, Any]  # plain data that lasts from epoch to epoch, through a resume too
     snapshot: Callable[[], Callable[[], None]]  # copies weights and optimiser; its result puts them back
     log: dict[str, float] = field(default_factory=dict)  # joins this epoch's curves
+    notes: dict[str, Any] = field(default_factory=dict)  # plain data of this epoch alone: see `resumable`
+
+
+def resumable(steps: Steps) -> Steps:
+    """Marks a `steps` that a checkpoint may cut between two batches. Any other resumes with its epoch.
+
+    It is run again from its start, and its shuffles skip what they had given. So it must open them all before
+    its first step, read them in step, and keep in `epoch.notes` whatever it carries from batch to batch.
+    """
+    vars(steps)["resumable"] = True
+    return steps
 
 
 class _Report(NamedTuple):
@@ -128,10 +140,15 @@ class Method(nn.Module):
         logits = self(self.start(batch), batch.tokens[:, :-1])
         return {"report": nll(logits, batch.tokens, self.vocabulary.pad)}
 
+    @resumable
     def steps(self, epoch: Epoch) -> Iterator[Losses]:
         """An epoch's updates. The loop minimises the sum of each item, moving only what has a gradient."""
-        for batch in epoch.course.training.shuffled(epoch.rng):
+        for batch in epoch.course.training.shuffled(epoch.rng, images=self.needs_images(epoch)):
             yield self.losses(batch, epoch)
+
+    def needs_images(self, epoch: Epoch) -> bool:
+        """Whether `losses` looks at them in this epoch."""
+        return True
 
     def prepare(self, course: Course) -> None:
         """Runs before the first epoch, and again before a resume."""
@@ -184,6 +201,11 @@ class Method(nn.Module):
     def reads_report(cls, settings: Any) -> bool:
         """Whether it decodes from the true report, which makes its scores a ceiling."""
         return False
+
+    @classmethod
+    def reads_images(cls, settings: Any) -> bool:
+        """If not, none is loaded for a trunk that would train."""
+        return True
 
     @classmethod
     def footnote(cls, settings: Any, trunk: TrunkSettings, rewards: Collection[str]) -> str:

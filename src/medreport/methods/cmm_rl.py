@@ -4,6 +4,7 @@ This is the model. Its second phase is `training/self_critical.py` with BLEU-4 a
 """
 
 from collections.abc import Collection
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -21,10 +22,19 @@ class CmmRl(Cmn):
 
     def query(self, modality: str, x: Tensor, present: Tensor | None) -> Tensor:
         """Batch normalisation, whose statistics leave the padding out."""
-        norm = self.norms[modality]
+        norm: Any = self.norms[modality]
         if present is None or not self.training:
             return norm(x.flatten(0, 1)).view(x.shape)
-        return torch.zeros_like(x).index_put([present], norm(x[present]).to(x.dtype))
+        # Written out, since picking the words by their mask would make the host wait for a card.
+        x, counted = x.float(), present[:, :, None]
+        count = counted.sum()
+        mean = (x * counted).sum((0, 1)) / count
+        variance = ((x - mean).square() * counted).sum((0, 1)) / count
+        with torch.no_grad():
+            norm.running_mean.lerp_(mean, norm.momentum)
+            norm.running_var.lerp_(variance * count / (count - 1).clamp(min=1), norm.momentum)
+            norm.num_batches_tracked += 1
+        return ((x - mean) * (variance + norm.eps).rsqrt() * norm.weight + norm.bias) * counted
 
     @classmethod
     def footnote(cls, settings: CmnSettings, trunk: TrunkSettings, rewards: Collection[str]) -> str:

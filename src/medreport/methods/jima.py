@@ -13,10 +13,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from medreport.data.devices import send
 from medreport.data.ranks import batch_mean
 from medreport.data.samples import Batch
 from medreport.data.vocabulary import PAD
-from medreport.methods.base import Course, Epoch, Losses, Method, Parts, nll
+from medreport.methods.base import Course, Epoch, Losses, Method, Parts, nll, resumable
 from medreport.metrics.clinical import example_f1
 from medreport.metrics.selection import study_scores
 from medreport.nn.decoders import CrossAttentionDecoder
@@ -123,8 +124,7 @@ class Jima(Method):
     def occurring(self, tokens: Tensor) -> Tensor:
         """y of eq. 6: which words stand in each report."""
         y = torch.zeros(len(tokens), len(self.vocabulary), device=tokens.device).scatter_(1, tokens, 1.0)
-        y[:, self.vocabulary.specials] = 0
-        return y
+        return y.index_fill_(1, send(self.vocabulary.specials, y.device), 0)
 
     def word_loss(self, p: Tensor, tokens: Tensor) -> Tensor:
         """Eq. 6."""
@@ -154,6 +154,7 @@ class Jima(Method):
         logits = log_q if task == 1 else self.memory(self.memory.start(state, p), log_q)
         return nll(logits, batch.tokens, self.vocabulary.pad)
 
+    @resumable
     def steps(self, epoch: Epoch) -> Iterator[Losses]:
         """Section 3.4."""
         if epoch.pretraining:
@@ -189,19 +190,22 @@ class Jima(Method):
     def measure(self, course: Course) -> dict[int, np.ndarray]:
         """The difficulty measurers: label F1, token F1 and BLEU-4 of every training sample."""
 
-        def judge(batch: Batch) -> list[tuple[str, float]]:
+        def judge(batch: Batch) -> list[list[float]]:
+            samples = [course.training.samples[row] for row in batch.rows]
+            written = [report.text for report in self.write(batch, course.search)]
             predicted = self.look(batch)[2] > 0  # a probability above one half
-            f1 = example_f1(self.occurring(batch.tokens).bool().cpu().numpy(), predicted.cpu().numpy())
-            return list(zip((report.text for report in self.write(batch, course.search)), f1, strict=True))
+            scores = [
+                example_f1(self.occurring(batch.tokens).bool().cpu().numpy(), predicted.cpu().numpy()),
+                study_scores("bleu4", [sample.references for sample in samples], written),
+            ]
+            if course.findings:
+                scores.append(example_f1(course.truth(samples), course.findings(written)))
+            return np.transpose(scores).tolist()
 
         self.eval()
-        written, token_f1 = zip(*course.training.map(judge, course.decode_batch, "Ranking"), strict=True)
+        scores = np.transpose(course.training.map(judge, course.decode_batch, "Ranking", resumable=True))
         self.train()
-        samples = course.training.samples
-        scores = {2: np.array(token_f1), 3: study_scores("bleu4", [s.references for s in samples], written)}
-        if course.findings:
-            scores[1] = example_f1(course.truth(samples), course.findings(written))
-        return scores
+        return dict(zip((2, 3, 1), scores, strict=False))
 
     def learning_rates(self) -> dict[nn.Module, float]:
         alpha = self.settings.alpha

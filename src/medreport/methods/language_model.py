@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
 from medreport.data.context import INDICATION, INDICATION_TOKENS, PRIOR_REPORT, Kind, columns_of
+from medreport.data.devices import send
 from medreport.data.samples import Batch
 from medreport.data.tokenizer import Tokenizer
 from medreport.errors import MedreportError
@@ -156,7 +157,7 @@ class LanguageModel(Method):
         """`seen` stands for the study's images. It may hold several batches' worth."""
         batch = withheld(batch, self.settings.context_dropout * self.training)
         rows = [torch.tensor(self._text(batch, row), dtype=torch.long) for row in range(len(batch.rows))]
-        text = pad_sequence(rows, True, self.vocabulary.pad).to(seen.device)
+        text = send(pad_sequence(rows, True, self.vocabulary.pad), seen.device)
         after, present = self.language.embed(text).to(seen), text != self.vocabulary.pad
         if "prior" in self.settings.context:
             features, has = prior_features(batch, self.vision)

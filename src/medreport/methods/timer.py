@@ -15,7 +15,7 @@ from medreport.data.ranks import all_reduce, batch_mean
 from medreport.data.samples import Batch
 from medreport.data.vocabulary import PAD, UNK
 from medreport.decoding.search import Search
-from medreport.methods.base import Epoch, Losses, Parts, best_tokens, nll, word_vocabulary
+from medreport.methods.base import Epoch, Losses, Parts, best_tokens, nll, resumable, word_vocabulary
 from medreport.methods.r2gen import R2Gen, R2GenSettings
 from medreport.nn.trunks import TrunkSettings
 from medreport.settings import Count, NonNegative
@@ -69,9 +69,11 @@ class Timer(R2Gen):
         super().__init__(settings, parts)
         self.policy = Policy(len(word_vocabulary(self)))
 
+    @resumable
     def steps(self, epoch: Epoch) -> Iterator[Losses]:
-        rewards: list[float] = []
-        for step, batch in enumerate(epoch.course.training.shuffled(epoch.rng)):
+        rewards = epoch.notes.setdefault("rewards", [])
+        for batch in epoch.course.training.shuffled(epoch.rng):
+            epoch.notes["step"] = step = epoch.notes.get("step", -1) + 1
             if step % self.settings.trial_every:
                 yield self.losses(batch, epoch)
             else:

@@ -13,6 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from medreport.data.context import INDICATION, INDICATION_TOKENS, PRIOR_REPORT, HashedWords, Kind, columns_of
+from medreport.data.devices import send
 from medreport.data.samples import Batch
 from medreport.errors import MedreportError
 from medreport.methods.base import Epoch, Losses, Method, Parts, nll, word_vocabulary
@@ -123,7 +124,7 @@ def mix(v: Tensor, t: Tensor, ratio: float, rng: np.random.Generator) -> tuple[T
     """
     positions = v.shape[1]
     swapped = math.floor(ratio * positions + rng.random())
-    m = torch.from_numpy(rng.permutation(positions) >= swapped).to(v.device)[:, None]
+    m = send(rng.permutation(positions) >= swapped, v.device)[:, None]
     return torch.where(m, t, v), torch.where(m, v, t)  # eq. 12, eq. 13
 
 
@@ -222,6 +223,11 @@ class TokenMixer(Method):
             return {"masked_words": self.text_encoder.words.masked_word_loss(batch.tokens)}
         return alternating_losses(self, batch, epoch)
 
+    def needs_images(self, epoch: Epoch) -> bool:
+        s = self.settings
+        text_alone = epoch.pretraining or (prompts_of(epoch.number, s) == ("t",) and "prior" not in s.context)
+        return not text_alone or type(self) is not TokenMixer  # a subclass may look at them anyway
+
     @property
     def pretraining_epochs(self) -> int:
         s = self.settings
@@ -240,6 +246,10 @@ class TokenMixer(Method):
     @classmethod
     def reads_report(cls, settings: MixerSettings) -> bool:
         return settings.objective == "t"
+
+    @classmethod
+    def reads_images(cls, settings: MixerSettings) -> bool:
+        return not cls.reads_report(settings) or "prior" in settings.context or cls is not TokenMixer
 
     @classmethod
     def footnote(cls, settings: MixerSettings, trunk: TrunkSettings, rewards: Collection[str]) -> str:

@@ -9,6 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from medreport.data.devices import send
 from medreport.data.ranks import joined
 from medreport.data.samples import Batch
 from medreport.methods.base import Course, Epoch, Losses, Parts, nll
@@ -58,7 +59,7 @@ class Wcl(R2Gen):
         patches, present = self.look(batch)
         states = self.read(self.attend(patches, present), tokens[:, :-1])
         u, v = self.image_head(pool(patches, present)), self.text_head(pool(states, tokens[:, 1:] != pad))
-        clusters = torch.from_numpy(self.clusters[batch.rows]).to(u.device)
+        clusters = send(self.clusters[batch.rows], u.device)
         u, v, clusters = (joined(each, batch.size) for each in (u, v, clusters))
         weights = torch.where(clusters[:, None] == clusters, s.cluster_weight, 1.0).fill_diagonal_(1)
         return {

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -32,7 +32,7 @@ class Labeller(Protocol):
         """Reports × classes: 1 present, 0 absent, -1 uncertain, NaN unmentioned. A string is one report."""
 
 
-def get_labeller(name: str) -> Labeller | None:
+def get_labeller(name: str, device: Any = "auto") -> Labeller | None:
     """`rules`, `chexbert`, `chexbert:PATH`, `bladder` or `FILE.py:Name`; `none` gives None."""
     check_labeller_name(name)
     if file := file_of(name):
@@ -45,7 +45,7 @@ def get_labeller(name: str) -> Labeller | None:
         return None
     from medreport.metrics.labelling.chexbert import CheXbert
 
-    return CheXbert(_checkpoint(name))
+    return CheXbert(_checkpoint(name), device)
 
 
 def labeller_file(name: str) -> Path | None:

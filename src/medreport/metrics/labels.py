@@ -1,7 +1,7 @@
 """A labeller as metrics and methods take it."""
 
 from collections.abc import Sequence
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
@@ -34,6 +34,6 @@ class Labels:
         return np.array([self._known[report] for report in reports]).reshape(-1, len(self.classes))
 
 
-def get_labels(name: str) -> Labels | None:
+def get_labels(name: str, device: Any = "auto") -> Labels | None:
     """For training. Uncertain findings count as absent, as in both papers, whatever `scoring` says."""
-    return Labels(labeller) if (labeller := get_labeller(name)) else None
+    return Labels(labeller) if (labeller := get_labeller(name, device)) else None

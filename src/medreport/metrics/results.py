@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
@@ -56,11 +57,12 @@ def make_splits(
     r2gen_max_length: int,
     r2gen_min_count: int,
     keep: Collection[str] = (),
+    device: Any = None,
 ) -> dict[str, Split]:
-    """One for each split that has predictions, ready to be scored."""
+    """One for each split that has predictions, ready to be scored. `device` is for any model that scores."""
     reports = [report for each in studies.loc[studies["split"] == "train", "reports"] for report in each]
     training = TrainingReports(reports, r2gen_max_length, r2gen_min_count)
-    reader = get_labeller(labeller) if scoring.needs_labeller else None
+    reader = get_labeller(labeller, device or "auto") if scoring.needs_labeller else None
     splits: dict[str, Split] = {}
     references = []
     for name in dict.fromkeys([*scoring.splits, *(key[2] for key in predictions)]):
@@ -69,7 +71,7 @@ def make_splits(
             scored = _shared_studies(runs, studies, name)
             references += [report for each in scored["reference"] for report in each]
             sections = studies.attrs.get("sections") or "unstated"
-            splits[name] = Split(scored, runs, scoring, reader, training, sections, keep)
+            splits[name] = Split(scored, runs, scoring, reader, training, sections, keep, device or "cpu")
     if not splits:
         raise MedreportError(
             f"There are no predictions for the splits to score: {', '.join(scoring.splits)}."

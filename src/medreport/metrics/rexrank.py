@@ -82,7 +82,7 @@ class RexrankSembscore(_OfPairs):
 
         super().__init__(device, labels)
         try:
-            self._chexbert = CheXbert(_chexbert_file())
+            self._chexbert = CheXbert(_chexbert_file(), device)
         except MedreportError as error:
             if (file := _chexbert_file()) and file.is_file():
                 raise

@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import cache, cached_property
 from itertools import chain, product
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -60,6 +60,7 @@ class Split:
         training: TrainingReports,
         sections: str,
         keep: Collection[str] = (),
+        device: Any = "cpu",
     ) -> None:
         self._keep = keep
         # By protocol, subset, class and metric; then by experiment and seed.
@@ -85,7 +86,7 @@ class Split:
         self._meteor: dict[str, Measure] = {}
         self._labels = labeller and Labels(labeller, scoring.uncertain)
         self._metrics = {  # METEOR is asked ahead instead, so that Java works meanwhile
-            name: metric(labels=self._labels)
+            name: metric(device, self._labels)
             for name in scoring.metrics
             if name != "meteor" and (not (metric := get_metric(name)).needs_labeller or labeller)
         }

@@ -72,9 +72,11 @@ class Options:
             for name in self.metrics
         )
 
-    def labeller_for(self, references: Sequence[str], *, insist: bool) -> Labeller | None:
+    def labeller_for(
+        self, references: Sequence[str], *, insist: bool, device: str = "auto"
+    ) -> Labeller | None:
         """Unless it was asked for, one that cannot read the references is left out with a warning."""
-        labeller = get_labeller(self.labeller or "rules") if self.scoring().needs_labeller else None
+        labeller = get_labeller(self.labeller or "rules", device) if self.scoring().needs_labeller else None
         try:
             if labeller:
                 check_recognises(labeller, references)

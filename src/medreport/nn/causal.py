@@ -26,7 +26,9 @@ class Continuation(State):
     cache: Any = None
 
     def keep_hypotheses(self, rows: Tensor) -> None:
-        moved = not rows.equal(torch.arange(len(self.own["present"]), device=rows.device))
+        moved = not (
+            rows.is_cpu and rows.equal(torch.arange(len(self.own["present"])))
+        )  # a card is not asked
         super().keep_hypotheses(rows)
         if moved and self.cache is not None:
             self.cache.reorder_cache(rows)
@@ -78,7 +80,9 @@ class CausalModel(Pretrained):
 
     def start(self, prompt: Tensor, present: Tensor) -> State:
         """`prompt` is (studies, length, width). What is not `present` moves to the left, as padding."""
-        order = present.byte().argsort(stable=True)[:, -int(present.sum(1).max()) :]
+        order = present.byte().argsort(stable=True)
+        if order.is_cpu:  # a card would have to be waited for
+            order = order[:, -int(present.sum(1).max()) :]
         prompt = prompt.take_along_dim(order[:, :, None], 1)
         return Continuation(own={"prompt": prompt, "present": present.gather(1, order)})
 

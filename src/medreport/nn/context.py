@@ -2,10 +2,12 @@
 
 from dataclasses import replace
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from medreport.data.context import KINDS, PRIOR_IMAGE
+from medreport.data.devices import send
 from medreport.data.samples import Batch
 from medreport.nn.vision import Vision
 
@@ -18,7 +20,8 @@ def withheld(batch: Batch, share: float) -> Batch:
             continue
         kept = (torch.rand(len(batch.rows)) >= share).tolist()
         if PRIOR_IMAGE in columns and images is not None:
-            images = images[[keep for keep, has in zip(kept, context[PRIOR_IMAGE], strict=True) if has]]
+            stays = [keep for keep, has in zip(kept, context[PRIOR_IMAGE], strict=True) if has]
+            images = images[send(np.flatnonzero(stays), images.device)]
         for column in columns:
             context[column] = [text * keep for text, keep in zip(context[column], kept, strict=True)]
     return replace(batch, context=context, prior_images=images)
@@ -26,9 +29,10 @@ def withheld(batch: Batch, share: float) -> Batch:
 
 def prior_features(batch: Batch, vision: Vision) -> tuple[Tensor, Tensor]:
     """(studies, patches, channels) of the prior images, with zeros for none, and which studies have one."""
-    has = torch.tensor(list(map(bool, batch.context[PRIOR_IMAGE])), device=batch.tokens.device)
+    has, device = list(map(bool, batch.context[PRIOR_IMAGE])), batch.tokens.device
     features = vision.centre.new_zeros(len(has), *vision.centre.shape)
     if batch.prior_images is not None and len(batch.prior_images):
         # Past the hooks, by which Grad-CAM and `image_weight` replace the study's own features.
-        features[has] = vision.forward(batch.prior_images).to(features)
-    return features, has
+        found = vision.forward(batch.prior_images).to(features)
+        features = features.index_copy(0, send(np.flatnonzero(has), device), found)
+    return features, send(has, device)

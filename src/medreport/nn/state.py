@@ -7,9 +7,12 @@ from dataclasses import dataclass, field
 
 import torch
 from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from medreport.nn.tree import Tree, keep_in_place
 
+# Not cuDNN's attention, which builds a graph for each shape: a search has thousands.
+_ANY_SHAPE = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 PREPARED_WEIGHTS: ContextVar[dict[Hashable, Tensor] | None] = ContextVar("prepared_weights", default=None)
 
 
@@ -44,7 +47,7 @@ class State:
         Inside, `Attention.causal` keeps its keys in `tree`, and a hypothesis must stay with its study.
         """
         self.tree = Tree()
-        with torch.no_grad(), self.twin.stepping() if self.twin else fixed_weights():
+        with torch.no_grad(), sdpa_kernel(_ANY_SHAPE), self.twin.stepping() if self.twin else fixed_weights():
             yield
 
     def keep_hypotheses(self, rows: Tensor) -> None:

@@ -7,6 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
+from medreport.data.devices import on_host, send
 from medreport.data.vocabulary import PAD, UNK, Vocabulary
 from medreport.nn.hub import fetching, transformers_model
 from medreport.nn.layers import Dimensions, Encoder, WordEmbedding
@@ -30,8 +31,9 @@ class WordEncoder(nn.Module):
         """BERT's objective: name the hidden words. The unknown word serves as the mask."""
         hidden = (torch.rand(tokens.shape, device=tokens.device) < MASKED_SHARE) & (tokens > UNK)
         vectors, _ = self(tokens.masked_fill(hidden, UNK))
-        logits = vectors[hidden] @ self.embedding.table.weight.T
-        return F.cross_entropy(logits, tokens[hidden], reduction="sum") / hidden.sum().clamp(min=1)
+        logits, words = vectors.flatten(0, 1) @ self.embedding.table.weight.T, tokens.flatten()
+        losses = F.cross_entropy(logits, words, reduction="none").where(hidden.flatten(), 0)
+        return losses.sum() / hidden.sum().clamp(min=1)
 
 
 class HubEncoder(nn.Module):
@@ -59,8 +61,10 @@ class HubEncoder(nn.Module):
         return self
 
     def forward(self, tokens: Tensor) -> tuple[Tensor, Tensor]:
-        rows = [[piece for token in row for piece in self.pieces[token]] for row in tokens.tolist()]
-        padded = pad_sequence([torch.tensor(row[: self.limit]) for row in rows], True, -1).to(tokens.device)
+        rows = [[piece for token in row for piece in self.pieces[token]] for row in on_host(tokens).tolist()]
+        padded = send(
+            pad_sequence([torch.tensor(row[: self.limit]) for row in rows], True, -1), tokens.device
+        )
         present = padded >= 0
         vectors = self.trunk(input_ids=padded.clamp(min=0), attention_mask=present).last_hidden_state
         return self.project(vectors), present

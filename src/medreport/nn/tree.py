@@ -15,6 +15,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from medreport.data.devices import on_host, send
+
 _SPARE = 32  # slots that a store gains when it is full
 
 
@@ -97,7 +99,9 @@ class Tree:
         self._newest = seen.any(1).byte().argsort(stable=True)[:, :hypotheses]
         self._steps, self._masks, self._reordered = self._steps + 1, {}, False
         seen.scatter_(2, self._newest[:, :, None], self._steps)
-        self._seen = seen.flatten(0, 1)[:, : max(slots, int(self._newest.max()) + 1)]
+        # Only the device knows how many are in use. A card is not asked, and keeps as many as might be.
+        used = max(slots, int(self._newest.max()) + 1) if seen.is_cpu else slots + hypotheses
+        self._seen = seen.flatten(0, 1)[:, :used]
 
 
 def _lengthened(keys_values: Tensor, length: int) -> Tensor:
@@ -111,6 +115,6 @@ def _lengthened(keys_values: Tensor, length: int) -> Tensor:
 
 def keep_in_place(values: Tensor, rows: Tensor) -> Tensor:
     """`values[rows]`, written over `values`. Rows that stay in their place cost nothing."""
-    moved = (rows != torch.arange(len(rows), device=rows.device)).nonzero()[:, 0]
+    moved = send((on_host(rows) != torch.arange(len(rows))).nonzero()[:, 0], rows.device)
     values[moved] = values[rows[moved]]
     return values[: len(rows)]

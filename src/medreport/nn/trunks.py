@@ -13,6 +13,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from medreport.data.devices import send
 from medreport.data.transforms import Fit
 from medreport.errors import MedreportError
 from medreport.nn.hub import fetching, layout_of, load_local_weights, quiet_transformers, transformers_model
@@ -182,7 +183,7 @@ def pooled(maps: Tensor, grid: int) -> Tensor:
     """Averages (..., side, side) down to `grid`: as products, since Apple's GPUs lack uneven pooling."""
     if maps.shape[-1] == grid:
         return maps
-    pool = F.adaptive_avg_pool1d(torch.eye(maps.shape[-1]), grid).to(maps)
+    pool = send(F.adaptive_avg_pool1d(torch.eye(maps.shape[-1]), grid), maps.device).to(maps.dtype)
     return pool.T @ maps @ pool
 
 

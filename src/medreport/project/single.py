@@ -64,7 +64,7 @@ def train_single(
         ]
     inputs.append(code_digest(Path(__file__), *(PACKAGE / "methods").rglob("*.py")))
     place = RunEnvironment(cache, cache / "checkpoints", digest(inputs), params.hardware)
-    findings = get_labels(params.data.labeller) if recipe.needs_labeller else None
+    findings = get_labels(params.data.labeller, device) if recipe.needs_labeller else None
     train(recipe, seed, table, vocabulary, out, place, findings, start=entry.folder)
     drawn = bool(table["id"].str.startswith("synthetic").all())
     restricted = not drawn if params.data.restricted is None else params.data.restricted

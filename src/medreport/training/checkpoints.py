@@ -1,4 +1,4 @@
-"""Where a run stands after each epoch. A file is named by a fingerprint, so no other run can pick it up."""
+"""Where a run stands. A file is named by a fingerprint, so no other run can pick it up."""
 
 import json
 import logging
@@ -30,6 +30,8 @@ class Progress:
     weights: dict[str, Tensor] = field(default_factory=dict)
     optimiser: dict[str, Any] = field(default_factory=dict)
     scaler: dict[str, Any] = field(default_factory=dict)
+    # Of an unfinished epoch: its `seconds`, and its `place` among the steps or else the `row` that they gave.
+    under_way: dict[str, Any] = field(default_factory=dict)
 
     @property
     def rows(self) -> History:

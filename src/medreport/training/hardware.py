@@ -1,6 +1,9 @@
 """Chooses the device and the precision."""
 
+import logging
 import os
+import shutil
+import subprocess
 
 import torch
 
@@ -8,6 +11,8 @@ from medreport.errors import MedreportError
 from medreport.settings import unknown
 from medreport.training.processes import launched
 from medreport.training.recipe import Hardware
+
+log = logging.getLogger(__name__)
 
 
 def available_devices() -> list[str]:
@@ -26,6 +31,10 @@ def available_devices() -> list[str]:
 def select_device(hardware: Hardware) -> torch.device:
     """Sets the thread count and returns the device."""
     devices = available_devices()
+    if hardware.device.startswith(("auto", "cuda")) and "cuda" not in devices and (why := _unusable_card()):
+        if hardware.device != "auto":
+            raise MedreportError(why)
+        log.warning("%s Running on the CPU: set the device to cpu if you mean to.", why)
     if hardware.device not in ("auto", *devices):
         raise unknown("hardware.device on this machine:", hardware.device, ["auto", *devices])
     if hardware.threads:
@@ -39,6 +48,23 @@ def select_device(hardware: Hardware) -> torch.device:
             f"This machine has {torch.cuda.device_count()}. Lower hardware.processes."
         )
     return torch.device(f"cuda:{os.environ['LOCAL_RANK']}" if launched() and name == "cuda" else name)
+
+
+def _unusable_card() -> str:
+    """Why PyTorch sees no NVIDIA card, if there is one that nobody has hidden."""
+    if os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1") or not (program := shutil.which("nvidia-smi")):
+        return ""
+    query = [program, "--query-gpu=name,driver_version", "--format=csv,noheader"]
+    found = subprocess.run(query, capture_output=True, text=True, errors="replace")
+    if found.returncode or not found.stdout.strip():
+        return ""
+    card, _, driver = found.stdout.splitlines()[0].rpartition(", ")
+    if not torch.version.cuda:
+        return f"This machine has an {card}, but this is PyTorch's CPU build. Install the one with CUDA."
+    return (
+        f"PyTorch cannot use this machine's {card}. It is built for CUDA {torch.version.cuda}, and the "
+        f"driver is {driver}: update the driver, or install PyTorch for an older CUDA."
+    )
 
 
 def compute_type(precision: str, device: torch.device) -> torch.dtype:

@@ -1,4 +1,4 @@
-"""Connects studies to a trunk: through the feature cache when it is frozen, as pixels when it trains."""
+"""Connects studies to a trunk: by the feature cache when it is frozen, by the image store when it trains."""
 
 import hashlib
 import logging
@@ -11,13 +11,13 @@ import numpy as np
 import pandas as pd
 import pyarrow.parquet as pq
 import torch
-from PIL import Image
 
 from medreport.data.context import OPTIONAL, PRIOR_IMAGE, PRIOR_REPORT, sources_of
 from medreport.data.features import FeatureCache
-from medreport.data.samples import Loader, Sample, Views, select
+from medreport.data.resized import ImageStore
+from medreport.data.samples import Loader, Sample, Views, no_images, select
 from medreport.data.studies import COLUMNS, read_studies
-from medreport.data.transforms import Variant, load_pixels, square
+from medreport.data.transforms import Variant, load_pixels, probe, square
 from medreport.methods.base import Method
 from medreport.nn.vision import Vision
 from medreport.settings import unknown
@@ -36,9 +36,8 @@ def read_encoded(studies: Path, tokens: Path) -> pd.DataFrame:
 
 def open_cache(vision: Vision, root: Path) -> FeatureCache:
     """A cache is named by the trunk's weights and by what preprocessing does to a probe image."""
-    probe = Image.fromarray(np.add.outer(np.arange(97) ** 2, np.arange(131) * 7).astype(np.uint8))
     key = hashlib.sha256(
-        b"".join(square(probe, seed=s, **vision.settings.framing).tobytes() for s in (None, (0, 1)))
+        b"".join(square(probe(), seed=s, **vision.settings.framing).tobytes() for s in (None, (0, 1)))
     )
     key.update(f"{vision.grid}".encode())
     for name, tensor in sorted(vision.trunk.state_dict().items()):
@@ -65,8 +64,9 @@ def loader(
     """Builds whatever the cache lacks."""
     trunk, device = vision.settings, vision.centre.device
     if trunk.fine_tune:
-        read = partial(load_pixels, **trunk.framing)
-        return Loader(samples, read, ANY_CROP if augment else 1, batch_size, device)
+        store = ImageStore(cache_root, **trunk.framing)
+        store.fill(variants_of(samples, 1))
+        return Loader(samples, store.read, ANY_CROP if augment else 1, batch_size, device)
     cache, count = open_cache(vision, cache_root), 1 + augment * trunk.augmentations
     cache.fill(variants_of(samples, count), partial(features_of, vision))
     return Loader(samples, cache.read, count, batch_size, device)
@@ -100,5 +100,8 @@ def loader_for(
                 "The model reads %r, and the studies have no such column, so it counts as empty.", name
             )
     samples = select(studies, views, training=training, context=context)
-    batches = loader(model.vision, samples, cache_root, batch_size, augment=training and augment)
+    if model.vision.settings.fine_tune and not model.reads_images(model.settings):
+        batches = Loader(samples, no_images, 1, batch_size, model.vision.centre.device)
+    else:
+        batches = loader(model.vision, samples, cache_root, batch_size, augment=training and augment)
     return replace(batches, pad=tokenizer.pad)

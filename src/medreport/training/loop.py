@@ -4,10 +4,13 @@ import logging
 import math
 import os
 import time
-from collections import defaultdict
 from collections.abc import Callable
 from contextlib import nullcontext
+from copy import deepcopy
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -15,16 +18,23 @@ from filelock import FileLock
 from tqdm import tqdm
 
 from medreport.data import ranks
-from medreport.errors import NonFiniteLossError
-from medreport.methods.base import Course, Epoch, Method
+from medreport.data.bookmark import Bookmark
+from medreport.data.devices import reading_gap
+from medreport.data.samples import Batch
+from medreport.methods.base import Course, Epoch, Method, Report
 from medreport.metrics.diversity import diversity
 from medreport.training.checkpoints import History, Progress, changing_weights, plain
+from medreport.training.epochs import Stopwatch, Tally, own_part, place_in, return_to
 from medreport.training.likelihood import nats, words
 from medreport.training.optimiser import rate_factor
-from medreport.training.recipe import Training
+from medreport.training.recipe import Hardware, Training
 from medreport.training.rewards import make_reward
 from medreport.training.self_critical import self_critical_steps
+from medreport.training.stopping import HeldSignals
 from medreport.training.updates import Updater
+
+UNREAD = 32  # steps that a card takes before the host reads their losses
+UNASKED = 8  # batches before several processes ask each other whether to write a checkpoint
 
 log = logging.getLogger(__name__)
 
@@ -35,7 +45,10 @@ def _log_interval() -> float:
 
 
 class Trainer:
-    """`watch` is shown the whole history after every epoch. A `trained` model needs no pretraining."""
+    """`watch` is shown the whole history after every epoch. A `trained` model needs no pretraining.
+
+    A checkpoint is written after every epoch, at `saves_every` seconds, and before a signal stops the run.
+    """
 
     def __init__(
         self,
@@ -46,6 +59,7 @@ class Trainer:
         watch: Callable[[History], None],
         *,
         trained: bool = False,
+        saves_every: float = Hardware.checkpoint_seconds,
     ) -> None:
         self.model, self.course, self.train, self.seed, self.watch = model, course, train, seed, watch
         self.trained, self.pretraining_epochs = trained, 0 if trained else model.pretraining_epochs
@@ -53,7 +67,10 @@ class Trainer:
         self.reward = make_reward(train.rewards, model.vocabulary, course) if train.rewards else None
         self.progress = Progress()
         self.quiet = True if ranks.rank() else None  # tqdm's `disable`
-        self.logged = time.monotonic()
+        self.logged = self.saved = time.monotonic()
+        self.saves_every, self.signals, self.pauses = saves_every, HeldSignals(), 0
+        self.clock = Stopwatch()  # of the epoch
+        self.checkpoint: Path | None = None  # while epochs run
 
     def fit(self, checkpoint: Path, pretraining: Path) -> Progress:
         """Trains from wherever the checkpoints stand, and leaves the model with its best weights."""
@@ -68,7 +85,7 @@ class Trainer:
             self.progress.start = {"epoch": 0}
             self._validate(self.progress.start)
             self.watch(self.progress.rows)
-        if len(self.progress.history) == before:
+        if len(self.progress.history) == before and not self.progress.under_way:
             # AMSGrad would hold pretraining's larger gradients against the rest.
             self.updater.optimiser.state.clear()
         self._run(before, self.train.epochs, checkpoint)
@@ -86,7 +103,12 @@ class Trainer:
         self.updater.optimiser.load_state_dict(progress.optimiser)
         if progress.scaler:  # empty where the checkpoint was made at another precision
             self.updater.scaler.load_state_dict(progress.scaler)
-        log.info("Resuming after epoch %d, counting any pretraining.", len(progress.history))
+        where = "inside" if progress.under_way else "after"
+        log.info(
+            "Resuming %s epoch %d, counting any pretraining.",
+            where,
+            len(progress.history) + bool(progress.under_way),
+        )
         self.watch(progress.rows)
         return True
 
@@ -96,22 +118,25 @@ class Trainer:
         pretraining = before < self.pretraining_epochs
         patience = max(1, math.ceil(self.train.patience * epochs - 1e-9))
         name, done = "Pretraining" if pretraining else "Training", len(history) - before
-        with tqdm(desc=name, total=epochs, initial=done, unit="epoch", disable=self.quiet) as bar:
+        self.checkpoint = checkpoint
+        with (
+            self.signals,
+            tqdm(desc=name, total=epochs, initial=done, unit="epoch", disable=self.quiet) as bar,
+        ):
             while len(history) < before + epochs:
                 if progress.best_epoch and len(history) - progress.best_epoch >= patience:
                     break
-                started = time.perf_counter()
-                row = self._epoch(len(history) + 1 - before, epochs, pretraining)
-                reports = self._validate(row)
-                history.append({**row, "seconds": time.perf_counter() - started})
+                self.clock = Stopwatch(progress.under_way.get("seconds", 0.0))
+                row = progress.under_way.get("row") or self._epoch(
+                    len(history) + 1 - before, epochs, pretraining
+                )
+                reports = self._validate(row, partial(self._pause, partial(dict, row=dict(row))))
+                history.append({**row, "seconds": self.clock.seconds})
                 progress.weights = changing_weights(self.model)
                 if not pretraining and (not progress.best_epoch or self._beats_best(row[key])):
                     progress.best_epoch, progress.best_weights = len(history), progress.weights
                     progress.best_reports = reports
-                progress.optimiser = self.updater.optimiser.state_dict()
-                progress.scaler = self.updater.scaler.state_dict()
-                if not ranks.rank():
-                    progress.save(checkpoint)
+                self._save({})
                 self.watch(progress.rows)
                 summary = ", ".join(f"{k} {row[k]:.3f}" for k in ("loss", key, "val_distinct"))
                 summary += f", {row['samples_per_second']:.0f} samples/s"
@@ -120,6 +145,31 @@ class Trainer:
                 if bar.disable and time.monotonic() - self.logged >= _log_interval():
                     self.logged = time.monotonic()
                     log.info("%s epoch %d of %d: %s", name, len(history) - before, epochs, summary)
+
+    def _save(self, under_way: dict[str, Any]) -> None:
+        progress = self.progress
+        progress.under_way, progress.optimiser = under_way, self.updater.optimiser.state_dict()
+        progress.scaler = self.updater.scaler.state_dict()
+        if self.checkpoint and not ranks.rank():
+            progress.save(self.checkpoint)
+        self.saved = time.monotonic()
+
+    def _pause(self, under_way: Callable[[], dict[str, Any]] | None) -> None:
+        """Between two batches: writes a checkpoint if one is due, and lets a signal stop the run."""
+        if self.updater.waiting:
+            return
+        self.pauses += 1
+        if ranks.world_size() > 1 and self.pauses % UNASKED:
+            return
+        own = self.signals.waiting, time.monotonic() - self.saved >= self.saves_every
+        stop, due = map(max, zip(*ranks.all_gather(own), strict=True))
+        if (stop or due) and under_way:
+            self.progress.weights = changing_weights(self.model)
+            self._save(under_way() | {"seconds": self.clock.seconds})
+        if stop:
+            ranks.barrier()  # torchrun ends them all when the first one ends
+            self.signals.waiting = stop
+            self.signals.release()
 
     def _beats_best(self, score: float) -> bool:
         """An undefined score is the worst."""
@@ -131,54 +181,69 @@ class Trainer:
         overall, loader, train = len(self.progress.history) + 1, self.course.training, self.train
         rng = np.random.default_rng((self.seed, overall))
         torch.manual_seed(int(rng.integers(2**63)) + ranks.rank())
+        place = self.progress.under_way.get("place", {})
         epoch = Epoch(
-            self.course, number, total, pretraining, rng, self.progress.memory, self.updater.snapshot
+            self.course,
+            number,
+            total,
+            pretraining,
+            rng,
+            deepcopy(self.progress.memory),
+            self.updater.snapshot,
         )
-        model, seen = self.model.train(), defaultdict(list)
-        steps = (
-            self_critical_steps(model, epoch, self.reward, train.nll_weight)
+        epoch.notes = own_part(place)["notes"] if place else {}
+        # Drawing a report reads the card at every step anyway, and NaN would crash it.
+        tally = Tally(overall, 1 if self.reward else reading_gap(loader.device, UNREAD), place.get("sums"))
+
+        def pause() -> None:
+            nonlocal place
+            if place:  # the first pause of a resumed epoch is the one that it was stopped at
+                return_to(place, epoch)
+                place = {}
+            self._pause(lambda: {"place": place_in(epoch, tally)})
+
+        model = self.model.train()
+        make = (
+            partial(self_critical_steps, model, reward=self.reward, nll_weight=train.nll_weight)
             if self.reward
-            else model.steps(epoch)
+            else None
         )
-        loader.served, loader.waited, started = 0, 0.0, time.perf_counter()
+        loader.served, loader.waited = 0, place.get("waited", 0.0)
+        if make or getattr(model.steps, "resumable", False):
+            loader.bookmark = Bookmark(pause, place.get("batches", 0), place.get("mapped", []))
+        steps = (make or model.steps)(epoch)
         with tqdm(desc=f"Epoch {overall}", unit="step", leave=False, disable=self.quiet, delay=2) as bar:
             while (losses := self.updater.next_losses(steps)) is not None:
-                values = torch.stack(list(losses.values()))
-                for name, value in zip(
-                    losses, (ranks.all_reduce(values) / ranks.world_size()).tolist(), strict=True
-                ):
-                    if not math.isfinite(value):
-                        raise NonFiniteLossError(
-                            f"The loss {name!r} became {value} (NaN or infinite) in epoch {overall}. "
-                            "Lower train.lr, set train.clip, or set train.precision to float32."
-                        )
-                    seen[f"loss_{name}"].append(value)
                 done = min(1, loader.served / len(loader.samples)) or 1
-                self.updater.update(values.sum(), rate_factor(number, total, train, done))
+                self.updater.update(tally.add(losses), rate_factor(number, total, train, done))
+                if not loader.bookmark:
+                    self._pause(None)
                 bar.update()
         self.updater.flush()
-        means = {name: float(np.mean(values)) for name, values in seen.items()}
-        self.progress.memory = plain(epoch.memory)
+        self.progress.memory, loader.bookmark = plain(epoch.memory), None
         return {
             "epoch": overall,
-            "loss": float(np.mean(list(means.values()))),
-            **means,
+            **tally.means(),
             "lr": train.lr * rate_factor(number, total, train),
             **{name: float(value) for name, value in epoch.log.items()},
-            "samples_per_second": loader.served / (time.perf_counter() - started),
+            "samples_per_second": loader.served / self.clock.seconds,
             "data_wait_seconds": loader.waited,
         }
 
     @torch.no_grad()
-    def _validate(self, row: dict[str, float]) -> list[str]:
+    def _validate(self, row: dict[str, float], pause: Callable[[], None] = lambda: None) -> list[str]:
         """Adds the validation scores to `row`, and returns the reports."""
         course, model = self.course, self.model.eval()
-        reports = course.validation.map(lambda batch: model.write(batch, course.search), course.decode_batch)
+
+        def write(batch: Batch) -> list[Report]:
+            return model.write(batch, course.search)
+
+        loader = replace(course.validation, bookmark=Bookmark(pause))
+        reports = loader.map(write, course.decode_batch, resumable=True)
         texts = [report.text for report in reports]
         if self.reward:
             row["val_reward"] = float(self.reward(reports, course.validation.samples).mean())
         if self.train.select == "nll":
-            loader = course.validation
             row["val_nll"] = float(
                 nats(model, loader, course.decode_batch).sum() / words(model, loader).sum()
             )

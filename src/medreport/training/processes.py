@@ -27,6 +27,7 @@ def launched() -> bool:
 def launch(count: int, arguments: Sequence[str]) -> None:
     """Runs `medreport ARGUMENTS` under torchrun. They meet in files: its usual store listens everywhere."""
     from torch.distributed import run
+    from torch.distributed.elastic.multiprocessing import SignalException
     from torch.distributed.elastic.multiprocessing.errors import ChildFailedError
 
     for name in ("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"):
@@ -44,6 +45,8 @@ def launch(count: int, arguments: Sequence[str]) -> None:
         }
         try:
             run.main([*(f"--{key}={value}" for key, value in options.items()), "-m", "medreport", *arguments])
+        except SignalException as error:  # it has passed the signal on, and waited
+            sys.exit(128 + error.sigval)
         except ChildFailedError as error:
             if (code := error.get_first_failure()[1].exitcode) != 2:  # a crash, not a mistake
                 sys.exit(f"One of the {count} training processes ended with the code {code}.")

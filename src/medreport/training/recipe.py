@@ -66,6 +66,7 @@ class Hardware:
     threads: Count | None = None  # null: PyTorch's choice
     decode_batch: Count = 128  # studies decoded together
     processes: Count = 1  # that share each batch of one run, each on a device of its own
+    checkpoint_seconds: NonNegative = 300.0  # between checkpoints inside an epoch
 
 
 @dataclass(frozen=True)

@@ -71,13 +71,23 @@ def train(
 
     progress = Progress()
     if any(p.requires_grad for name, p in model.named_parameters() if not name.startswith("vision.")):
-        trainer = Trainer(model, course, recipe.train, seed, watch, trained=start is not None)
+        trainer = Trainer(
+            model,
+            course,
+            recipe.train,
+            seed,
+            watch,
+            trained=start is not None,
+            saves_every=place.hardware.checkpoint_seconds,
+        )
         progress = trainer.fit(checkpoint_path(recipe, seed, place), _pretraining_path(recipe, seed, place))
         references = [sample.references for sample in course.validation.samples]
         if warning := collapse_warning(progress.best_reports, references):
             log.warning("The selected checkpoint (epoch %d): %s", progress.best_epoch, warning)
     if not ranks.rank():
-        save_model(model, recipe, out, measure_spread(model, course))
+        save_model(
+            model, recipe, out, measure_spread(model, course) if model.reads_images(recipe.model) else None
+        )
     return progress
 
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 import torch
 
+from medreport.data.devices import send
 from medreport.data.ranks import all_gather, batch_mean
 from medreport.data.samples import Batch
 from medreport.decoding.sampling import sample, writable
@@ -14,8 +15,9 @@ from medreport.training.rewards import Reward
 
 
 def self_critical_steps(model: Method, epoch: Epoch, reward: Reward, nll_weight: float) -> Iterator[Losses]:
-    """Takes the place of the method's own `steps`."""
-    samples, tokenizer, earned = epoch.course.training.samples, model.vocabulary, []
+    """Takes the place of the method's own `steps`, and is `resumable`."""
+    samples, tokenizer = epoch.course.training.samples, model.vocabulary
+    earned = epoch.notes.setdefault("earned", [])
     for batch in epoch.course.training.shuffled(epoch.rng):
         losses, tokens = {}, batch.tokens
         if nll_weight:
@@ -36,7 +38,7 @@ def policy_loss(model: Method, batch: Batch, drawn: torch.Tensor, advantage: np.
     words, counted = drawn[:, 1:], drawn[:, 1:] != model.vocabulary.pad
     log_p = writable(model(model.start(batch), drawn[:, :-1]), model.vocabulary)
     log_p = log_p.gather(2, words[:, :, None])[:, :, 0].masked_fill(~counted, 0)
-    return batch_mean(-log_p.new_tensor(advantage)[:, None] * log_p, counted)
+    return batch_mean(-send(advantage.astype(np.float32), log_p.device)[:, None] * log_p, counted)
 
 
 def _as_in_decoding(model: Method) -> None:

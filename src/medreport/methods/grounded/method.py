@@ -9,6 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
+from medreport.data.devices import send
 from medreport.data.samples import Batch
 from medreport.data.vocabulary import PAD, START
 from medreport.decoding.phrases import LONGEST, PhraseGuide, commonest, held_by
@@ -54,7 +55,7 @@ class Grounded(Method):
         """What `Probe` takes: the regions of the first view and of the others' mean, and which exist."""
         side = F.adaptive_avg_pool1d(torch.eye(self.vision.grid), SIDE)
         features = self.vision(batch.images)
-        regions = batch.by_study(torch.kron(side, side).T.to(features) @ features)
+        regions = batch.by_study(send(torch.kron(side, side).T, features.device) @ features)
         others = batch.present[:, 1:].sum(1)
         views = torch.stack(
             [regions[:, 0], regions[:, 1:].sum(1) / others.clamp(min=1)[:, None, None]], dim=1
@@ -152,8 +153,8 @@ class Grounded(Method):
     def losses(self, batch: Batch, epoch: Epoch) -> Losses:
         """The decoder is told the true findings, so that it learns to rely on them."""
         device = batch.tokens.device
-        tokens = pad_sequence([self.lessons[row] for row in batch.rows], True, PAD).to(device)
-        prompt = self.prompt(self.probe.centred(*self.views(batch)), self.truth[batch.rows].to(device))
+        tokens = send(pad_sequence([self.lessons[row] for row in batch.rows], True, PAD), device)
+        prompt = self.prompt(self.probe.centred(*self.views(batch)), send(self.truth[batch.rows], device))
         return {"report": nll(self(self.decoder.start(prompt), tokens[:, :-1]), tokens)}
 
     @classmethod

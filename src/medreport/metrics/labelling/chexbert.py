@@ -12,6 +12,7 @@ from tokenizers import BertWordPieceTokenizer
 from tqdm import tqdm
 from transformers import BertConfig, BertModel
 
+from medreport.data.devices import resolved
 from medreport.errors import MedreportError
 from medreport.files import file_digest
 from medreport.metrics.labelling.rules import OBSERVATIONS, is_chest_english
@@ -31,9 +32,9 @@ class CheXbert:
     classes: tuple[str, ...] = OBSERVATIONS
     normal_class: str | None = "No Finding"
 
-    def __init__(self, checkpoint: Path | None = None) -> None:
+    def __init__(self, checkpoint: Path | None = None, device: Any = "auto") -> None:
         checkpoint = checkpoint or _download(*_WEIGHTS, "name it as chexbert:PATH")
-        self._device = "cuda" if torch.cuda.is_available() else "cpu"
+        self._device = resolved(device)
         self._model = _load(checkpoint).to(self._device).eval()
         self._tokenizer = _tokenizer(checkpoint, self._model.bert.config)
         self.name = f"chexbert-{file_digest(checkpoint)[:8]}"
@@ -64,7 +65,8 @@ class CheXbert:
             encoded = self._tokenizer.encode_batch(batch)
             ids = torch.tensor([each.ids for each in encoded], device=self._device)
             mask = torch.tensor([each.attention_mask for each in encoded], device=self._device)
-            rows.update(zip(batch, network(ids, mask).cpu().numpy(), strict=True))
+            with torch.autocast(self._device.type, enabled=False):  # training's would change the labels
+                rows.update(zip(batch, network(ids, mask).cpu().numpy(), strict=True))
         return rows
 
     def recognises(self, report: str) -> bool:

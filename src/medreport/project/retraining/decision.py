@@ -42,7 +42,8 @@ def decide(candidate: Candidate) -> dict[str, str]:
             for floor in (name for name in settings.floors if name != "shuffled"):
                 models[floor] = _floor(floor, record, candidate, hardware, Path(scratch, floor))
         written = {name: _write(model, studies, layout, hardware) for name, model in models.items()}
-    contest = Contest(studies, written, settings, get_labeller(candidate.labeller), candidate.uncertain)
+    labeller = get_labeller(candidate.labeller, hardware.device)
+    contest = Contest(studies, written, settings, labeller, candidate.uncertain)
     checks = contest.checks()
     failed = [check.name for check in checks if check.passed is False]
 

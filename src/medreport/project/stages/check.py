@@ -31,7 +31,7 @@ def run(layout: Layout) -> None:
     for column in plan["context"]:
         if column not in (*own, *OPTIONAL):
             raise unknown("column that a method reads as context:", column, own)
-    if labeller := get_labeller(plan["labeller"]):
+    if labeller := get_labeller(plan["labeller"], layout.plan("hardware")["device"]):
         check_recognises(
             labeller, [texts[0] for texts in studies.loc[studies["split"] == "train", "reports"]]
         )

@@ -1,4 +1,4 @@
-"""Fills the feature cache for training and validation, and writes each experiment its trunk's manifest.
+"""Fills the feature cache or the image store, but for the test split, and writes each experiment a manifest.
 
 The manifest also fingerprints the user's files that the run reads. DVC would count a comment in them.
 """
@@ -9,7 +9,9 @@ from typing import Any
 
 import pandas as pd
 
+from medreport.data.resized import ImageStore
 from medreport.data.samples import Views, select
+from medreport.data.transforms import load_pixels
 from medreport.files import digest, replacing, write_json
 from medreport.nn.speed import speed_up
 from medreport.nn.trunks import TrunkSettings
@@ -40,12 +42,18 @@ def run(layout: Layout) -> None:
 
 def _cache(layout: Layout, studies: pd.DataFrame, trunk: TrunkSettings, views: Views) -> dict[str, Any]:
     vision = speed_up(Vision(trunk, {}))  # built even for fine-tuning, so that a wrong name fails now
+    training = select(studies[studies["split"] == "train"], views, training=True)
+    validation = select(studies[studies["split"] == "val"], views, training=False)
     if trunk.fine_tune:
+        store, images = (
+            ImageStore(layout.cache, **trunk.framing),
+            list(variants_of([*training, *validation], 1)),
+        )
+        store.verify(images, partial(load_pixels, **trunk.framing))
+        store.fill(images)
         return {"cache": None}
     vision.to(select_device(Hardware(**layout.plan("hardware"))))
     cache = open_cache(vision, layout.cache)
-    training = select(studies[studies["split"] == "train"], views, training=True)
-    validation = select(studies[studies["split"] == "val"], views, training=False)
     variants = list(chain(variants_of(training, 1 + trunk.augmentations), variants_of(validation, 1)))
     compute = partial(features_of, vision)
     cache.verify(variants, compute)

@@ -71,7 +71,7 @@ def _cases(
         row.name: pd.read_parquet(layout.prediction(row.name, seed, split)).set_index("id")["prediction"]
         for row in rows
     }
-    labeller = get_labeller(plan["labeller"])
+    labeller = get_labeller(plan["labeller"], layout.plan("hardware")["device"])
     marker = Marker(labeller, plan["uncertain"])
     cases = [
         compose_case(

@@ -4,6 +4,7 @@ from itertools import permutations, product
 
 import pandas as pd
 
+from medreport.data.devices import resolved
 from medreport.data.studies import read_studies
 from medreport.metrics.claims import Claim
 from medreport.metrics.comparisons import Pair, compare_pairs, write_gaps
@@ -29,9 +30,8 @@ def run(layout: Layout) -> None:
     pairs += [pair for claim in plan["claims"] for pair in build(Claim, claim, "claims").pairs]
     pairs += [Pair(a, (b,), metric) for metric, points in plan["grids"] for a, b in permutations(points, 2)]
     how = scoring, plan["labeller"], plan["max_length"], plan["min_count"]
-    splits = make_splits(
-        predictions, read_studies(layout.studies), *how, keep={pair.metric for pair in pairs}
-    )
+    keep, device = {pair.metric for pair in pairs}, resolved(layout.plan("hardware")["device"])
+    splits = make_splits(predictions, read_studies(layout.studies), *how, keep=keep, device=device)
     results = score_splits(splits, scoring)
     write_gaps(compare_pairs(splits, scoring.protocols, pairs), layout.gaps)
     write_results(results, layout.results)

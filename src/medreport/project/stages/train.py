@@ -84,7 +84,7 @@ def _train(layout: Layout, experiment: str, seed: int, hardware: Hardware, devic
     if recipe.needs_labeller:  # asked afresh, since a user's file can change without a new plan
         from medreport.metrics.labels import get_labels
 
-        findings = get_labels(layout.plan("check")["labeller"])
+        findings = get_labels(layout.plan("check")["labeller"], hardware.device)
     studies, vocabulary = read_encoded(layout.studies, layout.tokens), Vocabulary.load(layout.vocabulary)
 
     def train_folds(folder: Path) -> None:

@@ -1,0 +1,233 @@
+"""A CUDA device that computes on the CPU. `install` patches PyTorch for good, so give it its own process.
+
+It refuses what a card would refuse, and counts the times that the host would wait for one. It knows nothing
+of kernels, speed, memory, NCCL or a second card.
+"""
+
+import traceback
+import weakref
+from collections import Counter, defaultdict
+from heapq import heappop, heappush
+from pathlib import Path
+
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode, return_and_correct_aliasing
+from torch.utils._pytree import tree_leaves, tree_map
+
+aten, CARD, CPU = torch.ops.aten, torch.device("cuda", 0), torch.device("cpu")
+# Their result, or its shape, must be known to the host.
+READS = {
+    "_local_scalar_dense", "item", "is_nonzero", "nonzero", "masked_select", "equal", "allclose", "bincount",
+    "_unique2", "unique_dim", "unique_consecutive", "masked_scatter_backward",
+}  # fmt: skip
+INDEXING = {"index", "index_put", "index_put_", "_index_put_impl_"}
+
+waits = Counter()  # by the line that caused each
+_pinned = weakref.WeakSet()
+
+
+class OnCard(torch.Tensor):
+    __torch_function__ = torch._C._disabled_torch_function_impl
+
+    def __new__(cls, held):
+        self = torch.Tensor._make_wrapper_subclass(
+            cls, held.shape, held.stride(), held.storage_offset(), dtype=held.dtype, device=CARD
+        )
+        self.held = held
+        return self
+
+    @classmethod
+    def __torch_dispatch__(cls, operator, types, args=(), kwargs=None):
+        return run(operator, args, kwargs or {})
+
+    def tolist(self):
+        return self.cpu().tolist()
+
+    def numpy(self):
+        raise TypeError("can't convert cuda:0 device type tensor to numpy")
+
+    def __deepcopy__(self, memo):
+        return self.detach().clone()
+
+    def __reduce_ex__(self, protocol):
+        return self.detach().cpu().__reduce_ex__(protocol)
+
+    def __format__(self, form):
+        return format(self.detach().cpu(), form)
+
+    def __repr__(self):
+        return f"OnCard({self.held})"
+
+
+def wait():
+    frames = [each for each in traceback.extract_stack() if each.filename != __file__]
+    frame = next(each for each in reversed(frames) if "/torch/" not in each.filename)
+    waits[f"{'/'.join(Path(frame.filename).parts[-2:])}:{frame.name}"] += 1
+
+
+def run(operator, args, kwargs):
+    name, target = operator.overloadpacket.__name__, kwargs.get("device")
+    tensors = [each for each in tree_leaves((args, kwargs)) if isinstance(each, torch.Tensor)]
+    from_card = any(isinstance(each, OnCard) for each in tensors)
+    to_card = from_card if target is None else torch.device(target).type == "cuda"
+    if not (from_card or to_card):
+        return operator(*args, **kwargs)
+
+    if name == "copy_":
+        to_card = isinstance(args[0], OnCard)
+        _check_copy(args[1], to_card, args[2] if len(args) > 2 else kwargs.get("non_blocking"))
+    elif name == "_to_copy":
+        _check_copy(args[0], to_card, kwargs.get("non_blocking"))
+    else:
+        _check(name, args, kwargs, tensors)
+
+    def held(each):
+        return each.held if isinstance(each, OnCard) else each
+
+    plain_args, plain_kwargs = tree_map(held, (args, kwargs | ({} if target is None else {"device": CPU})))
+    if name in ("_softmax", "_log_softmax") and args[2]:  # from half to float, which only CUDA does
+        plain_args = (plain_args[0].float(), args[1], False)
+    result = ON_THE_CPU.get(name, operator)(*plain_args, **plain_kwargs)
+    given = {id(held(each)): each for each in tensors}
+
+    def wrapped(each):
+        if not isinstance(each, torch.Tensor) or not to_card:
+            return each
+        return given[id(each)] if id(each) in given and operator._schema.is_mutable else OnCard(each)
+
+    result = tree_map(wrapped, result)
+    changes_shape = torch.Tag.inplace_view in operator.tags
+    return return_and_correct_aliasing(operator, args, kwargs, result) if changes_shape else result
+
+
+def _check_copy(source, to_card, non_blocking):
+    if isinstance(source, OnCard) != to_card and not (to_card and non_blocking and source.is_pinned()):
+        wait()
+
+
+def _check(name, args, kwargs, tensors):
+    indices = [each for each in args[1] if each is not None] if name in INDEXING else []
+    on_host = [each for each in tensors if not isinstance(each, OnCard)]
+    strays = [each for each in on_host if each.ndim and not any(each is index for index in indices)]
+    if strays and len(on_host) < len(tensors):
+        raise RuntimeError(f"Expected all tensors to be on the same device, in {name}: found cuda:0 and cpu")
+    masks = any(index.dtype == torch.bool for index in indices)
+    counts = name == "repeat_interleave" and kwargs.get("output_size") is None
+    if name in READS or masks or counts or (name in INDEXING and on_host):
+        wait()
+
+
+def _gru_cell(from_input, from_state, state, input_bias, state_bias):
+    gates = torch.cat([from_input + input_bias, from_state + state_bias, state], dim=1)
+    return _gru(gates), gates
+
+
+def _gru(gates):
+    input_r, input_z, input_n, state_r, state_z, state_n, state = gates.chunk(7, dim=1)
+    new = (input_n + (input_r + state_r).sigmoid() * state_n).tanh()
+    return new + (input_z + state_z).sigmoid() * (state - new)
+
+
+def _gru_cell_backward(gradient, gates, has_bias):
+    input_r, input_z, input_n, state_r, state_z, state_n, state = gates.chunk(7, dim=1)
+    r, z = (input_r + state_r).sigmoid(), (input_z + state_z).sigmoid()
+    new = (input_n + r * state_n).tanh()
+    for_n = gradient * (1 - z) * (1 - new**2)
+    shared = [for_n * state_n * r * (1 - r), gradient * (state - new) * z * (1 - z)]
+    for_input, for_state = torch.cat([*shared, for_n], dim=1), torch.cat([*shared, for_n * r], dim=1)
+    return for_input, for_state, gradient * z, for_input.sum(0), for_state.sum(0)
+
+
+def _softmax_backward(operator):
+    return lambda gradient, output, dim, kind: operator(gradient, output, dim, gradient.dtype).to(kind)
+
+
+ON_THE_CPU = {  # operators that only CUDA has, or that take more there
+    "_thnn_fused_gru_cell": _gru_cell,
+    "_thnn_fused_gru_cell_backward": _gru_cell_backward,
+    "_softmax_backward_data": _softmax_backward(aten._softmax_backward_data),
+    "_log_softmax_backward_data": _softmax_backward(aten._log_softmax_backward_data),
+}
+
+
+class _Card(TorchDispatchMode):
+    def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
+        return run(operator, args, kwargs or {})
+
+
+# Autograd's engine asks the driver for streams, so the graph is walked here.
+
+
+def _walk(outputs, wanted=None):
+    """The gradient at each of the `wanted` edges. With none, it goes into the leaves."""
+    waiting, queue, found = defaultdict(dict), [], {}
+
+    def add(node, place, gradient):
+        if node is None or gradient is None:
+            return
+        if node not in waiting:  # a node was made after all that it takes from, but a leaf's is not numbered
+            heappush(queue, (1 if hasattr(node, "variable") else -node._sequence_nr(), id(node), node))
+        expected = node._input_metadata[place]
+        gradient = gradient.sum_to_size(expected.shape).to(expected.dtype)
+        waiting[node][place] = gradient + waiting[node][place] if place in waiting[node] else gradient
+
+    with torch.no_grad(), torch.autocast("cuda", enabled=False):
+        for output in outputs:
+            add(output.grad_fn, output.output_nr, torch.ones_like(output))
+        while queue:
+            node = heappop(queue)[2]
+            given = waiting.pop(node)
+            found |= {(node, place): each for place, each in given.items() if (node, place) in (wanted or ())}
+            if (leaf := getattr(node, "variable", None)) is None:
+                call = getattr(node, "apply", node)
+                results = call(*(given.get(place) for place in range(len(node._input_metadata))))
+                results = results if isinstance(results, tuple) else [results]
+                for edge, result in zip(node.next_functions, results, strict=False):
+                    add(*edge, result)
+            elif wanted is None:
+                leaf.grad = (
+                    torch.zeros_like(leaf).add_(given[0]) if leaf.grad is None else leaf.grad + given[0]
+                )
+    return [found.get(edge) for edge in wanted or ()]
+
+
+def _patch_autograd():
+    backward, grad = torch.Tensor.backward, torch.autograd.grad
+
+    def walked_grad(outputs, inputs, **options):
+        if not isinstance(tree_leaves(outputs)[0], OnCard):
+            return grad(outputs, inputs, **options)
+        edges = map(torch.autograd.graph.get_gradient_edge, tree_leaves(inputs))
+        return tuple(_walk(tree_leaves(outputs), [(edge.node, edge.output_nr) for edge in edges]))
+
+    torch.Tensor.backward = lambda self: _walk([self]) if isinstance(self, OnCard) else backward(self)
+    torch.autograd.grad = walked_grad
+
+
+def _pin(tensor):
+    if not tensor.is_pinned():
+        tensor = tensor.clone()
+        _pinned.add(tensor.untyped_storage())
+    return tensor
+
+
+def install(bfloat16=True):
+    answers = {
+        "is_available": True, "device_count": 1, "current_device": 0, "_lazy_init": None, "synchronize": None,
+        "is_bf16_supported": bfloat16, "is_current_stream_capturing": False, "get_device_name": "Simulated",
+        "max_memory_allocated": 0, "reset_peak_memory_stats": None, "manual_seed_all": None,
+    }  # fmt: skip
+    for name, answer in answers.items():
+        setattr(torch.cuda, name, lambda *args, answer=answer, **named: answer)
+    torch.cuda.get_rng_state = lambda device: torch.get_rng_state()
+    torch.cuda.set_rng_state = lambda state, device: torch.set_rng_state(state)
+    torch.Tensor.pin_memory = _pin
+    torch.Tensor.is_pinned = lambda self: self.untyped_storage() in _pinned
+    torch._C._ensureCUDADeviceGuardSet()
+    torch._C._set_only_lift_cpu_tensors(True)
+    torch.backends.cudnn.enabled = False
+    for kernel in ("flash", "mem_efficient", "cudnn"):
+        getattr(torch.backends.cuda, f"enable_{kernel}_sdp")(False)
+    torch.__future__.set_overwrite_module_params_on_conversion(True)
+    _patch_autograd()
+    _Card().__enter__()
