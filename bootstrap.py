@@ -80,6 +80,10 @@ def main() -> None:
         return
     runpy.run_path(str(ROOT / "src" / "medreport" / "telemetry.py"))["switch_off"]()
     os.environ.update(VIRTUAL_ENV=str(VENV), PATH=f"{PROGRAMS}{os.pathsep}{os.environ.get('PATH', '')}")
+    if os.environ.pop(
+        "PYTHONDONTWRITEBYTECODE", ""
+    ):  # uv compiles nothing, so every start would, for seconds
+        os.environ.setdefault("PYTHONPYCACHEPREFIX", str(VENV / "bytecode"))
     program = shutil.which(sys.argv[1])
     if program is None:
         sys.exit(f"There is no command {sys.argv[1]!r}. Try dvc, medreport or pytest.")

@@ -37,14 +37,17 @@ def sweep(
     patience: Annotated[
         int, typer.Option(min=10, help="Seconds before a silent worker loses its run.")
     ] = 120,
+    slurm: Annotated[bool, typer.Option("--slurm", help="Send each run to Slurm as a job.")] = False,
 ) -> None:
     """Do what `dvc repro` does, with one run on each free GPU or CPU slot."""
     read_settings(Path.cwd())
     _check_name("--pool", pool)
+    if slurm and pool:
+        raise MedreportError("Choose --slurm or --pool, not both.")
     with connected(temporary=not pool):
         from pipeline.sweep import sweep
 
-        _run(sweep, experiments or [], slots, pool, patience)
+        _run(sweep, experiments or [], slots, pool, patience, slurm)
 
 
 @app.command()

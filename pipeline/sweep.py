@@ -13,6 +13,7 @@ from prefect.states import Completed
 from medreport.settings import unknown
 from pipeline.pool import Pool
 from pipeline.processes import Processes
+from pipeline.slurm import Slurm
 from pipeline.state import alone
 from pipeline.supervision import supervise
 from pipeline.tasks import parts, train_all
@@ -22,16 +23,19 @@ log = logging.getLogger(__name__)
 
 
 @flow
-def sweep(experiments: list[str], slots: int | None, pool: str | None, patience: float) -> State[Any]:
+def sweep(
+    experiments: list[str], slots: int | None, pool: str | None, patience: float, slurm: bool = False
+) -> State[Any]:
     """Trains every stale run, then scores them all. If `experiments` names some, it only trains those."""
 
     def work(processes: Processes) -> State[Any]:
         project = Workspace(Path.cwd(), processes)
         before, runs, after = parts(project.stages())
         runs = _chosen(runs, experiments)
-        workers = Pool(pool, project, patience) if pool else None
+        workers = Pool(pool, project, patience) if pool else Slurm(project) if slurm else None
         devices = project.prepare(slots)
-        project.update(before, "prepare", devices=devices)
+        update = workers.update if isinstance(workers, Slurm) else partial(project.update, devices=devices)
+        update(before, "prepare")
         if stale := project.stale(runs):
             log.info("%d of %d runs are stale. Training %s.", len(stale), len(runs), workers or devices)
             if workers:
@@ -39,7 +43,7 @@ def sweep(experiments: list[str], slots: int | None, pool: str | None, patience:
             else:
                 train_all(stale, partial(project.train, devices=devices), devices.slots, processes)
         if not experiments:
-            project.update(after, "score", devices=devices, out=sys.stdout)
+            update(after, "score", out=sys.stdout)
         return Completed(message=f"Runs trained: {len(stale)}. Up to date already: {len(runs) - len(stale)}.")
 
     with alone("sweep"):

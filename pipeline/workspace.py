@@ -72,6 +72,19 @@ class Workspace:
         with self._locked() as repo:
             return {each.def_path: str(each.get_hash().value) for each in self._nodes(repo)[name].deps}
 
+    def command(self, name: str) -> str:
+        with self._repo() as repo:
+            return str(self._nodes(repo)[name].cmd)
+
+    def restore(self, name: str) -> bool:
+        """Takes a stage's outputs from DVC's cache, if it has run on these inputs before."""
+        with self._locked() as repo:
+            try:
+                repo.stage_cache.restore(self._nodes(repo)[name])
+            except DvcException:
+                return False
+        return True
+
     def records(self, names: Collection[str]) -> Records:
         """What `dvc.lock` says of those stages: paths and hashes."""
         with self._locked():

@@ -35,7 +35,6 @@ NAMES: dict[str, dict[str, str]] = {
     "metrics.prepared": {"Training": "TrainingReports"},
     "metrics.protocols": {"R2Gen": "R2GenProtocol"},
     "metrics.scoring": {"Metric": "released:Metric"},
-    "nn.speed": {"fixed_weights": "nn.state:fixed_weights"},
     "project.schema": {"Dataset": "DatasetSettings"},
     "released": {"mean_of": "metrics.resampling:mean_of"},
     "reporting.corpus": {"Corpus": "DataStatistics"},

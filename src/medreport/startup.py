@@ -18,10 +18,15 @@ def quicken() -> None:
     """Call it before PyTorch is imported."""
     # Imports make a million lasting objects, which Python would search for cycles many times, and at exit.
     gc.set_threshold(100_000)
-    atexit.register(lambda: "triton" in sys.modules or gc.freeze())  # triton would call its objects leaked
+    atexit.register(_leave_the_rest)
     with suppress(OSError):
         if "[madvise]" in _HUGE_PAGES.read_text():  # then PyTorch must ask, to spare its tensors page faults
             os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
+
+
+def _leave_the_rest() -> None:
+    if "triton" not in sys.modules:  # which would list its objects as leaked
+        gc.freeze()
 
 
 if __name__ == "__main__":

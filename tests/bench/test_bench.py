@@ -13,7 +13,7 @@ from typer.testing import CliRunner
 
 from medreport.bench import plain
 from medreport.bench.decoding import arithmetic
-from medreport.bench.timing import Stopwatch
+from medreport.bench.timing import Stopwatch, lacks_bfloat16
 from medreport.bench.workload import SIZES
 from medreport.commands.main import app
 from medreport.data.samples import Loader
@@ -27,12 +27,14 @@ CPU, TINY = torch.device("cpu"), SIZES["tiny"]
 KEYS = [
     "decode_vs_plain", "decode_vs_transformers", "decode_share_of_peak",
     "train_cached_vs_plain", "train_end_to_end_vs_plain", "score_vs_pycocoevalcap",
+    "trunk_vs_transformers", "loader_vs_plain", "decode_quick_vs_float32",
 ]  # fmt: skip
 BARE = """
 import runpy, sys
 absent = "dvc mlflow prefect nltk pycocoevalcap pydantic transformers typer"
+absent += " pydicom imagecodecs openpyxl defusedxml ruamel highdicom"
 sys.modules.update(dict.fromkeys(absent.split()))
-sys.argv = ["", "--json", "--size", "tiny", "--device", "cpu"]
+sys.argv = ["", *sys.argv[1:], "--device", "cpu"]
 runpy.run_module("medreport.bench", run_name="__main__")
 """
 
@@ -49,29 +51,44 @@ def wide(**changes):
     return load.build(CPU), batch
 
 
-def test_json_holds_the_six_ratios_and_both_sides_agree():
+def test_json_holds_the_ratios_and_both_sides_agree():
     done = bench("--json")
     ratios = json.loads(done.stdout)
     assert list(ratios) == KEYS
-    assert all(isinstance(ratio, float) for ratio in ratios.values())
+    assert all(isinstance(ratios[key], float) for key in KEYS[:-1])
+    assert (ratios[KEYS[-1]] is None) == bool(lacks_bfloat16(CPU))
     assert "Size: tiny. Batch: 2. Clock: elapsed time." in done.stderr
     assert "2 of 2 reports are the same" in done.stderr
-    assert float(done.stderr.split("differ by ")[1].split()[0]) < 1e-9
+    assert float(done.stderr.split("scores differ by ")[1].split()[0]) < 1e-9
+    assert float(done.stderr.split("features differ by ")[1].split()[0]) < 1e-4
 
 
 @pytest.mark.integration
-def test_on_a_bare_image_it_runs_and_says_why_two_rows_are_missing():
-    done = subprocess.run([sys.executable, "-c", BARE], capture_output=True, text=True)
+def test_on_a_bare_image_it_runs_and_says_why_some_rows_are_missing():
+    done = subprocess.run(
+        [sys.executable, "-c", BARE, "--json", "--size", "tiny"], capture_output=True, text=True
+    )
     assert done.returncode == 0, done.stderr
-    assert [key for key, ratio in json.loads(done.stdout).items() if ratio is None] == [KEYS[1], KEYS[5]]
+    assert [key for key in KEYS[:-1] if json.loads(done.stdout)[key] is None] == [KEYS[1], KEYS[5], KEYS[6]]
     assert "transformers cannot be imported" in done.stderr
     assert "pycocoevalcap cannot be imported" in done.stderr
+
+
+@pytest.mark.integration
+def test_the_check_runs_on_a_bare_image():
+    done = subprocess.run(
+        [sys.executable, "-c", BARE, "--check", "--only", "jima,grounded"], capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr
+    assert done.stdout.count("| agrees") == 2
+    assert "the CPU with itself" in done.stderr
 
 
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
         (["--only", "decod"], "Did you mean 'decode'"),
+        (["--check"], "takes only"),
         (["--size", "huge"], "paper"),
         (["--device", "tpu"], "cpu"),
         (["--cpu-time", "--threads", "2"], "one thread"),

@@ -4,7 +4,7 @@ It refuses what a card would refuse, and counts the times that the host would wa
 of kernels, speed, memory, NCCL or a second card.
 """
 
-import traceback
+import sys
 import weakref
 from collections import Counter, defaultdict
 from heapq import heappop, heappush
@@ -12,7 +12,7 @@ from pathlib import Path
 
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode, return_and_correct_aliasing
-from torch.utils._pytree import tree_leaves, tree_map
+from torch.utils._pytree import tree_leaves
 
 aten, CARD, CPU = torch.ops.aten, torch.device("cuda", 0), torch.device("cpu")
 # Their result, or its shape, must be known to the host.
@@ -22,7 +22,7 @@ READS = {
 }  # fmt: skip
 INDEXING = {"index", "index_put", "index_put_", "_index_put_impl_"}
 
-waits = Counter()  # by the line that caused each
+waits = Counter()  # by the function that caused each
 _pinned = weakref.WeakSet()
 
 
@@ -43,7 +43,9 @@ class OnCard(torch.Tensor):
     def tolist(self):
         return self.cpu().tolist()
 
-    def numpy(self):
+    def numpy(self, force=False):
+        if force:
+            return self.detach().cpu().numpy()
         raise TypeError("can't convert cuda:0 device type tensor to numpy")
 
     def __deepcopy__(self, memo):
@@ -60,14 +62,30 @@ class OnCard(torch.Tensor):
 
 
 def wait():
-    frames = [each for each in traceback.extract_stack() if each.filename != __file__]
-    frame = next(each for each in reversed(frames) if "/torch/" not in each.filename)
-    waits[f"{'/'.join(Path(frame.filename).parts[-2:])}:{frame.name}"] += 1
+    frame = sys._getframe()
+    while (file := frame.f_code.co_filename) == __file__ or "/torch/" in file:
+        frame = frame.f_back
+    package = "transformers" if "/transformers/" in file else Path(file).name
+    waits[f"{package}:{frame.f_code.co_name}"] += 1
+
+
+def _each(function, value):
+    """With `function` applied to its tensors. PyTorch's `tree_map` would take most of the time."""
+    if isinstance(value, list | tuple):
+        return (list if isinstance(value, list) else tuple)(_each(function, item) for item in value)
+    if isinstance(value, dict):
+        return {key: _each(function, item) for key, item in value.items()}
+    return function(value) if isinstance(value, torch.Tensor) else value
 
 
 def run(operator, args, kwargs):
-    name, target = operator.overloadpacket.__name__, kwargs.get("device")
-    tensors = [each for each in tree_leaves((args, kwargs)) if isinstance(each, torch.Tensor)]
+    name, target, tensors = operator.overloadpacket.__name__, kwargs.get("device"), []
+
+    def held(tensor):
+        tensors.append(tensor)
+        return tensor.held if isinstance(tensor, OnCard) else tensor
+
+    plain_args, plain_kwargs = _each(held, (args, kwargs | ({} if target is None else {"device": CPU})))
     from_card = any(isinstance(each, OnCard) for each in tensors)
     to_card = from_card if target is None else torch.device(target).type == "cuda"
     if not (from_card or to_card):
@@ -81,27 +99,25 @@ def run(operator, args, kwargs):
     else:
         _check(name, args, kwargs, tensors)
 
-    def held(each):
-        return each.held if isinstance(each, OnCard) else each
-
-    plain_args, plain_kwargs = tree_map(held, (args, kwargs | ({} if target is None else {"device": CPU})))
     if name in ("_softmax", "_log_softmax") and args[2]:  # from half to float, which only CUDA does
         plain_args = (plain_args[0].float(), args[1], False)
     result = ON_THE_CPU.get(name, operator)(*plain_args, **plain_kwargs)
-    given = {id(held(each)): each for each in tensors}
+    given = {id(each.held): each for each in tensors if isinstance(each, OnCard)}
 
     def wrapped(each):
-        if not isinstance(each, torch.Tensor) or not to_card:
-            return each
         return given[id(each)] if id(each) in given and operator._schema.is_mutable else OnCard(each)
 
-    result = tree_map(wrapped, result)
+    result = _each(wrapped, result) if to_card else result
     changes_shape = torch.Tag.inplace_view in operator.tags
     return return_and_correct_aliasing(operator, args, kwargs, result) if changes_shape else result
 
 
 def _check_copy(source, to_card, non_blocking):
-    if isinstance(source, OnCard) != to_card and not (to_card and non_blocking and source.is_pinned()):
+    if (
+        source.numel()
+        and isinstance(source, OnCard) != to_card
+        and not (to_card and non_blocking and source.is_pinned())
+    ):
         wait()
 
 

@@ -27,7 +27,9 @@ def dicom(phantoms, tmp_path):
 
 
 def test_the_report_is_unverified_and_tied_to_its_patient_study_and_image(trained, dicom, tmp_path, recwarn):  # noqa: F811
-    image = dicom("a.dcm", SpecificCharacterSet="ISO_IR 100", PatientName="Müller")
+    image = dicom(
+        "a.dcm", SpecificCharacterSet="ISO_IR 100", PatientName="Müller", PatientSex="U", StudyDate="00000000"
+    )
     for _ in range(2):  # it may replace its own
         medreport("generate", trained(), image, "--out", out := tmp_path / "report.dcm")
     report = pydicom.dcmread(out)
@@ -68,3 +70,6 @@ def test_what_cannot_be_tied_or_would_overwrite_an_image_is_refused(trained, dic
             medreport("generate", trained(), *images, "--out", target)
     assert image.read_bytes() == before
     assert not out.exists()
+    medreport("generate", trained(), image, "--out", out)
+    with pytest.raises(MedreportError, match="another study"):
+        medreport("generate", trained(), tmp_path / "b.dcm", "--out", out)

@@ -25,8 +25,14 @@ def test_it_trains_the_weights_that_a_project_does(tmp_path, monkeypatch):
     run_pipeline(until="train")
     studies = medreport.ingest("demo", studies=40)
     model = medreport.train(
-        "baseline", studies, "own", size="tiny", settings=settings, data={"max_length": 48}
+        "baseline",
+        studies,
+        "own",
+        size="tiny",
+        settings=settings | {"decode": {"beam": 2}},
+        data={"max_length": 48},
     )
+    assert model.search.beam == 2
     theirs = Path("data/demo/runs/baseline/0/model")
     for name in ("weights.safetensors", "spread.safetensors", "settings.json"):
         assert (model.folder / name).read_bytes() == (theirs / name).read_bytes()
@@ -35,6 +41,7 @@ def test_it_trains_the_weights_that_a_project_does(tmp_path, monkeypatch):
         (("baseline", studies, "own"), "in use"),
         (("basline", studies, "new"), "Did you mean 'baseline'"),
         (("baseline", studies[["id"]], "new"), r"medreport\.ingest"),
+        (("cmm_rl", studies, "new"), "starts from a trained cmm"),
         (("baseline", leaking, "new"), "a patient in two splits"),
     ]:
         with pytest.raises(MedreportError, match=message):
@@ -60,6 +67,22 @@ def test_a_dataframe_may_hold_its_images_and_its_model_is_restricted(phantoms, t
     ]
     model = medreport.train("constant", "studies.parquet", "model", size="tiny")
     assert json.loads((model.folder / "origin.json").read_text())["restricted"]
+
+
+def test_where_images_in_memory_are_written_does_not_decide_their_split(phantoms, tmp_path):
+    columns = {
+        "image": [Image.open(each[0]) for each in phantoms[0]["images"]],
+        "report": phantoms[0]["reports"].str[0],
+    }
+    here, there = (medreport.ingest(columns, tmp_path / name / "studies.parquet") for name in "ab")
+    assert here["split"].nunique() == 3
+    assert here[["id", "patient", "split"]].equals(there[["id", "patient", "split"]])
+
+
+def test_a_composer_that_never_saw_a_second_view_says_that_it_reads_one(tmp_path):
+    studies = medreport.ingest("demo", tmp_path / "studies.parquet", studies=40)
+    model = medreport.train("grounded", studies, tmp_path / "model", size="tiny", cache=tmp_path / "cache")
+    assert len(model.explain(np.concatenate(studies["images"][:2])).whole) == 1
 
 
 def test_a_picture_in_memory_is_read_as_its_file_is(phantoms):

@@ -85,6 +85,14 @@ def test_a_padded_batch_is_labelled_as_each_report_is_by_hand(stored):
     np.testing.assert_array_equal(labeller("No  EDEMA."), labels[:1])
 
 
+def test_it_keeps_to_the_chosen_device_and_to_float32(stored, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    labeller = get_labeller(f"chexbert:{stored[0]}", "cpu")
+    with torch.autocast("cpu"):
+        in_training = labeller.embed(list(PIECES))
+    np.testing.assert_array_equal(in_training, labeller.embed(list(PIECES)))
+
+
 def test_sembscore_is_the_cosine_of_the_states_before_the_heads(stored, monkeypatch):
     path, model = stored
     monkeypatch.setenv("MEDREPORT_CHEXBERT", str(path))

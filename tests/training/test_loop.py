@@ -233,3 +233,18 @@ def test_numpy_values_of_a_method_do_not_spoil_its_checkpoint(train, tmp_path, m
     train(toys.recipe(train={"epochs": 1}), tmp_path)
     stored = Progress.load(next((tmp_path / "checkpoints").glob("*.pt")))
     assert (stored.history[0]["mean"], stored.memory) == (0.5, {"mean": 1.5})
+
+
+def test_a_card_that_pytorch_cannot_use_is_named_with_its_driver(tmp_path, monkeypatch, caplog):
+    (program := tmp_path / "nvidia-smi").write_text("#!/bin/sh\necho 'NVIDIA A100, 535.54'")
+    program.chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    monkeypatch.setattr(torch.version, "cuda", "13.0")
+    select_device(Hardware("cpu"))
+    assert not caplog.text
+    select_device(Hardware())
+    assert "CUDA 13.0, and the driver is 535.54" in caplog.text
+    with pytest.raises(MedreportError, match="update the driver"):
+        select_device(Hardware("cuda"))

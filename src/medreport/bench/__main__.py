@@ -27,7 +27,7 @@ def _options(arguments: Sequence[str]) -> argparse.Namespace:
     )
     add = parser.add_argument
     add("--check", action="store_true", help="Instead, train each family briefly, and compare with the CPU.")
-    add("--json", action="store_true", help="Print the six ratios as one object. The table goes to stderr.")
+    add("--json", action="store_true", help="Print the ratios as one object. The table goes to stderr.")
     add("--only", metavar="PARTS", help="Some of decode,train,score,trunk,loader; with --check, families.")
     add("--size", default="paper", help="paper (default), or tiny to check that it runs.")
     add("--device", default="auto", help="auto (default), cpu, cuda, cuda:1 or mps.")

@@ -4,6 +4,7 @@ import logging
 import platform
 import tempfile
 import traceback
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import astuple, dataclass, fields
 from pathlib import Path
@@ -16,15 +17,12 @@ from tqdm import tqdm
 
 from medreport.bench.run import machine, markdown
 from medreport.data.demo.write import write_demo
-from medreport.data.encoding import build_vocabulary
-from medreport.data.ingest import ingest
-from medreport.data.source import Source
-from medreport.data.studies import read_studies
 from medreport.data.vocabulary import Vocabulary
+from medreport.data.words import split_words
+from medreport.files import file_digest
 from medreport.methods.registry import get_method, method_names
 from medreport.metrics.labels import get_labels
 from medreport.training.hardware import compute_type
-from medreport.training.inputs import read_encoded
 from medreport.training.model_folder import load_model
 from medreport.training.predict import predict
 from medreport.training.recipe import Hardware, Recipe
@@ -84,10 +82,18 @@ def recipe_of(family: str, precision: str = "float32") -> Recipe:
 
 
 def phantoms(folder: Path) -> tuple[pd.DataFrame, Vocabulary]:
-    write_demo(folder / "raw", STUDIES)
-    ingest(Source(path=str(folder / "raw")), studies := folder / "studies.parquet")
-    vocabulary = build_vocabulary(read_studies(studies), folder / "text", min_count=2, max_length=24)
-    return read_encoded(studies, folder / "text" / "tokens.parquet"), vocabulary
+    """The demo's studies, without the readers' libraries. Every third one is for validation."""
+    write_demo(raw := folder / "raw", STUDIES)
+    table = pd.read_csv(raw / "reports.csv")
+    table = table.assign(
+        images=[[str(raw / name)] for name in table["image"]],
+        image_digests=[[file_digest(raw / name)] for name in table["image"]],
+        views=[[view] for view in table["view"]],
+        reports=[[report] for report in table["report"]],
+        split=np.where(table.index % 3, "train", "val"),
+    )
+    words = Counter(word for text in table.query("split == 'train'")["report"] for word in split_words(text))
+    return table, Vocabulary([word for word, _ in words.most_common()], max_length=24)
 
 
 def check(device: torch.device, chosen: Sequence[str]) -> Iterator[Outcome]:

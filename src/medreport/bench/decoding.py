@@ -52,12 +52,14 @@ def measure(load: Workload, watch: Stopwatch) -> list[Timing]:
     rate, ours = max(rate, _product_rate(load.square, watch)), seconds["ours"]
     needed = arithmetic(model, batch.images[:1])
     sums = f"{needed / 1e9:.3g} GFLOP a report; products run at {rate / 1e9:.0f} GFLOP/s"
-    half = Timing("decode_bfloat16_vs_float32", note=lack)
+    half = Timing("decode_quick_vs_float32", note=lack)
     return [
         Timing("decode_vs_plain", "report", seconds["plain"], ours, agreement("plain")),
         _against_transformers(load, model.positions, watch),
         Timing("decode_share_of_peak", "report", needed / rate, ours, sums),
-        half if lack else Timing(half.name, "report", ours, seconds["bfloat16"], agreement("bfloat16")),
+        half
+        if lack
+        else Timing(half.name, "report", ours, seconds["bfloat16"], f"in bfloat16, {agreement('bfloat16')}"),
     ]
 
 

@@ -31,6 +31,8 @@ class Workload:
     decoded_plainly: int = 4  # their hypotheses' prefixes already make large products
     scored: int = 6000
     square: int = 2048  # the side of the matrices that give the machine's rate
+    jpeg: tuple[int, int] = (2544, 3056)  # MIMIC-CXR's usual width and height
+    dinov2: tuple[int, int] = (384, 12)  # the small one's width and blocks
 
     @property
     def vocabulary(self) -> Vocabulary:
@@ -78,5 +80,7 @@ SIZES = {
         decoded_plainly=2,
         scored=60,
         square=64,
+        jpeg=(160, 200),
+        dinov2=(12, 1),
     ),
 }

@@ -9,6 +9,7 @@ import highdicom as hd
 from pydicom import Dataset, dcmread
 from pydicom.sr.coding import Code
 from pydicom.uid import generate_uid
+from pydicom.valuerep import DA, TM
 
 from medreport.data import prose
 from medreport.data.images import dicom_header, is_dicom_file
@@ -36,6 +37,7 @@ _MAY_BE_EMPTY = (
 def check_structured(images: list[Path], out: Path) -> None:
     """Before the model is loaded."""
     check_writable(out, "report.dcm")
+    headers = list(map(_header, images))
     if out.is_file() and out.stat().st_size:
         old: Any = dcmread(out, stop_before_pixels=True, force=True) if is_dicom_file(out) else {}
         if (old.get("Modality"), old.get("Manufacturer")) != ("SR", MAKER) or old.get(
@@ -44,7 +46,8 @@ def check_structured(images: list[Path], out: Path) -> None:
             raise MedreportError(
                 f"This command did not write {out}, so it will not overwrite it. Choose another name."
             )
-    headers = list(map(_header, images))
+        if old.get("StudyInstanceUID") != headers[0].StudyInstanceUID:
+            raise MedreportError(f"{out} is the report of another study. Choose another name.")
     if len({(each.StudyInstanceUID, each.PatientID) for each in headers}) > 1:
         raise MedreportError(
             "These images are of different studies or patients, so no one report can name them."
@@ -113,5 +116,16 @@ def _header(path: Path) -> Dataset:
         raise MedreportError(f"{path} has no {lacking[0]}, so no DICOM report can be tied to it.")
     header.decode()
     for name in _MAY_BE_EMPTY:
-        setattr(header, name, header.get(name))
+        setattr(header, name, header.get(name) if _is_sound(name, header.get(name)) else None)
     return header
+
+
+def _is_sound(name: str, value: Any) -> bool:
+    """Anonymisers also write such things as the sex U and the date 00000000."""
+    if name == "PatientSex":
+        return value in ("M", "F", "O")
+    try:
+        {"Date": DA, "Time": TM}.get(name[-4:], str)(value)
+    except ValueError:
+        return False
+    return True

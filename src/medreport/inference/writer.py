@@ -4,6 +4,7 @@ import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any, TypeGuard
 
 import numpy as np
 import torch
@@ -20,7 +21,7 @@ from medreport.inference.batches import batch_of
 from medreport.inference.explain import Explanation, explain
 from medreport.inference.prose import UNFAMILIAR
 from medreport.inference.study import views_of
-from medreport.methods.base import Report
+from medreport.methods.base import ONE_VIEW, Report
 from medreport.nn.spread import Spread, describe
 from medreport.settings import unknown
 from medreport.training.hardware import select_device
@@ -65,18 +66,21 @@ class Writer:
         self, *images: Images, views: Sequence[str] = (), context: Context | None = None
     ) -> Explanation:
         """The same report, with Grad-CAM maps of the images that were read."""
+        self.report(*images, views=views, context=context)  # for its warnings
         pictures = list(self.pictures(images, views).values())
         return explain(self.model, pictures, self.search, self.checked(context or {}))
 
     def pictures(self, images: Sequence[Images], views: Sequence[str] = ()) -> dict[int, Image.Image]:
         """Those that the model reads, in its order, by their places."""
-        given = [each for part in images for each in (part if isinstance(part, list | tuple) else [part])]
+        given = [each for part in images for each in (part if _are_several(part) else [part])]
+        views = [views] if isinstance(views, str) else [] if views is None else list(views)
         places, pictures = self.chosen(views_of(given, views)), list(map(picture_of, given))
         return {place: pictures[place] for place in places}
 
     def chosen(self, views: Sequence[str]) -> list[int]:
         """The places of the images that the model reads, as in training: frontal ones first."""
-        return chosen_images(views, self.recipe.train.views)
+        alone = self.model.parts.assets.get(ONE_VIEW)
+        return chosen_images(views, "first" if alone else self.recipe.train.views)
 
     def checked(self, context: Context) -> Context:
         if not isinstance(context, Mapping):
@@ -125,3 +129,8 @@ class Writer:
             if self.spread:
                 reports[-1].unfamiliar = [n for n, view in enumerate(study) if next(far) or not np.ptp(view)]
         return reports
+
+
+def _are_several(images: Any) -> TypeGuard[Sequence[Picture]]:
+    """A studies table holds its paths in arrays."""
+    return isinstance(images, list | tuple) or (isinstance(images, np.ndarray) and images.dtype.kind in "OU")

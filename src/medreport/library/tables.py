@@ -26,7 +26,7 @@ def as_files(given: Mapping[str, Any]) -> dict[str, Path]:
     A dictionary's keys are ids. So is the index of Series, where they are not all in one order.
     """
     series = [each for each in given.values() if isinstance(each, pd.Series)]
-    keyed = any(isinstance(each, Mapping) for each in given.values()) or (
+    keyed = any(isinstance(each, Mapping) and not _is_columns(each) for each in given.values()) or (
         len(series) == len(given) and not all(each.index.equals(series[0].index) for each in series)
     )
     frames = {
@@ -51,6 +51,10 @@ def as_files(given: Mapping[str, Any]) -> dict[str, Path]:
 
 def as_frame(given: Any, role: str, name: str) -> pd.DataFrame:
     """Bare texts get the column `role`."""
+    if _is_columns(given):
+        if len({len(column) for column in given.values()}) > 1:
+            raise MedreportError(f"The columns of `{name}` differ in length.")
+        given = [dict(zip(given, row, strict=True)) for row in zip(*given.values(), strict=True)]
     if isinstance(given, Mapping):
         given = pd.DataFrame({"id": list(given), role: pd.Series(list(given.values()), dtype=object)})
     if isinstance(given, pd.DataFrame):
@@ -70,6 +74,15 @@ def as_frame(given: Any, role: str, name: str) -> pd.DataFrame:
     return frame
 
 
+def _is_columns(given: Any) -> bool:
+    """As in {"report": [...]}, where any other dictionary's keys are ids."""
+    return (
+        isinstance(given, Mapping)
+        and not {"image", "images", "report", "prediction", "reference"}.isdisjoint(given)
+        and all(isinstance(each, list | tuple | pd.Series | np.ndarray) for each in given.values())
+    )
+
+
 def _by_id(given: Any, name: str) -> Any:
     if not isinstance(given, pd.Series):
         return given
@@ -78,24 +91,39 @@ def _by_id(given: Any, name: str) -> Any:
     return given.to_dict()
 
 
-def stored(studies: Any, folder: Path) -> Path:
-    """A table of studies as a file in `folder`, with any image that was in memory beside it."""
+def stored(studies: Any, folder: Path, images: Path) -> tuple[Path, Path]:
+    """A table of studies as a file in `folder`, and where its images lie: in `images`, if none is in memory.
+
+    Those are written beside the table, and named without their folder, since a name decides a study's split.
+    """
+    table, columns = (
+        folder / "table.json",
+        {name: list(each) for name, each in as_frame(studies, "image", "source").items()},
+    )
+    pictured = [name for name, cells in columns.items() if _holds_picture(cells)]
 
     def written(cell: Any) -> Any:
         if isinstance(cell, list | tuple):
             return list(map(written, cell))
-        if not isinstance(cell, Image.Image) and getattr(cell, "ndim", 0) < 2:
-            return cell
+        if not _holds_picture(cell):
+            return (images / cell).absolute() if isinstance(cell, str | os.PathLike) and cell else cell
         picture_of(cell).save(stream := io.BytesIO(), "PNG", compress_level=1)
-        path = folder.absolute() / f"{hashlib.sha256(stream.getvalue()).hexdigest()[:32]}.png"
+        path = folder / f"{hashlib.sha256(stream.getvalue()).hexdigest()[:32]}.png"
         with replacing(path) as scratch:
             scratch.write_bytes(stream.getvalue())
-        return path
+        return path.name
 
-    frame = as_frame(studies, "image", "source")
-    cells = {name: pd.Series(list(map(written, frame[name])), dtype=object) for name in frame}
-    write_text(folder / "table.json", _json(pd.DataFrame(cells)))
-    return folder / "table.json"
+    columns |= {name: written(columns[name]) for name in pictured}
+    write_text(
+        table, _json(pd.DataFrame({name: pd.Series(cells, dtype=object) for name, cells in columns.items()}))
+    )
+    return table, folder if pictured else images
+
+
+def _holds_picture(cell: Any) -> bool:
+    if isinstance(cell, list | tuple):
+        return any(map(_holds_picture, cell))
+    return isinstance(cell, Image.Image) or getattr(cell, "ndim", 0) >= 2
 
 
 def _json(frame: pd.DataFrame) -> str:

@@ -35,7 +35,7 @@ def ingest(source: Place | Iterable[Any], out: Place = "studies.parquet", **opti
     """Reads, checks and splits a data set. It writes the studies table to `out`, and returns it.
 
     `source` is a folder or file, a DataFrame or list of records, or "demo" for the synthetic set. In memory,
-    an image is a path, a PIL image or an array. `options` are the keys of a data set in params.yaml.
+    an image is a path, a PIL image or an array. `options` are a data set's keys on how to read it.
     """
     from medreport.data.demo.write import write_demo
     from medreport.data.ingest import check_out
@@ -48,8 +48,8 @@ def ingest(source: Place | Iterable[Any], out: Place = "studies.parquet", **opti
     out = Path(out).expanduser()
     check_out(out)
     if not isinstance(source, str | PathLike):
-        source = stored(source, out.with_suffix(".source"))
-        options.setdefault("images", ".")
+        images = Path(options.get("images") or ".").expanduser()
+        source, options["images"] = stored(source, out.with_suffix(".source"), images)
     elif source == "demo" and not Path("demo").exists():
         write_demo(source := out.with_suffix(".demo"), options.pop("studies", 1000))
     values = {key: str(value) if isinstance(value, PathLike) else value for key, value in options.items()}

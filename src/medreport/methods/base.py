@@ -21,6 +21,7 @@ from medreport.nn.state import State
 from medreport.nn.trunks import TrunkSettings
 from medreport.nn.vision import Vision
 
+ONE_VIEW = "one_view"  # in `Parts.assets`: training had no second view, so the model makes nothing of one
 Losses = dict[str, Tensor]
 Findings = Callable[[Sequence[str]], np.ndarray]  # reports -> (reports, classes) truth values
 Steps = TypeVar("Steps", bound=Callable[..., Iterator[Losses]])

@@ -166,7 +166,8 @@ class LanguageModel(Method):
         first = self.language.embed(text.new_full((len(seen), 1), self.vocabulary.start)).to(seen)
         times = len(seen) // len(text)
         present = torch.cat([present.new_ones(len(seen), 1 + seen.shape[1]), present.repeat(times, 1)], dim=1)
-        return self.language.start(torch.cat([first, seen, after.repeat(times, 1, 1)], dim=1), present)
+        prompt = torch.cat([first, seen, after.repeat(times, 1, 1)], dim=1)
+        return self.language.start(prompt, present, padded=bool(self.settings.context))
 
     def forward(self, state: State, tokens: Tensor) -> Tensor:
         return self.language(state, tokens, len(self.vocabulary))

@@ -24,6 +24,7 @@ class Continuation(State):
     """`own` holds which positions are `present`, and the `prompt` until it is read with the first tokens."""
 
     cache: Any = None
+    padded: bool = True  # if not, the model gets no mask, which it would wait for a card to look into
 
     def keep_hypotheses(self, rows: Tensor) -> None:
         moved = not (
@@ -78,13 +79,13 @@ class CausalModel(Pretrained):
         table = self.trunk.get_input_embeddings()
         return table(tokens.clamp(max=len(table.weight) - 1))
 
-    def start(self, prompt: Tensor, present: Tensor) -> State:
+    def start(self, prompt: Tensor, present: Tensor, *, padded: bool = True) -> State:
         """`prompt` is (studies, length, width). What is not `present` moves to the left, as padding."""
         order = present.byte().argsort(stable=True)
         if order.is_cpu:  # a card would have to be waited for
             order = order[:, -int(present.sum(1).max()) :]
         prompt = prompt.take_along_dim(order[:, :, None], 1)
-        return Continuation(own={"prompt": prompt, "present": present.gather(1, order)})
+        return Continuation(own={"prompt": prompt, "present": present.gather(1, order)}, padded=padded)
 
     def forward(self, state: State, tokens: Tensor, words: int) -> Tensor:
         """Logits over so many `words`. The prompt takes the place of the start token."""
@@ -99,7 +100,7 @@ class CausalModel(Pretrained):
         optional = {"position_ids": places, "logits_to_keep": length, self._cache: state.cache}
         out = self.trunk(
             inputs_embeds=x,
-            attention_mask=present.long(),
+            attention_mask=present.long() if state.padded else None,
             use_cache=not (self.training and self._recomputes),
             **{key: value for key, value in optional.items() if key in self._takes},
         )

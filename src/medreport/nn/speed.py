@@ -5,6 +5,7 @@ default, MKL, is slower on AMD processors, and lays out the weights afresh for e
 """
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from typing import Any, TypeVar
 
 import numpy as np
@@ -15,7 +16,7 @@ from torch.nn.utils import fuse_conv_bn_weights
 
 from medreport.nn.attention import Attention
 from medreport.nn.origins import Pretrained
-from medreport.nn.state import PREPARED_WEIGHTS
+from medreport.nn.state import PREPARED_WEIGHTS, fixed_weights
 from medreport.nn.trunks import Trunk
 
 Model = TypeVar("Model", bound=nn.Module)
@@ -32,6 +33,7 @@ _HAS_ONEDNN = torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512") and 
 )
 _LARGE = 2**17  # weights; below this, oneDNN's cost per call outweighs its rate
 _MANY = 64  # rows, likewise, unless the weights are packed
+_FEW_IMAGES = 8  # more repay packing a trunk's weights
 _SMALL_GRID = 16  # patches a side; the windows of a larger input would take too much memory
 _LEVELS = 2**16  # dropout's share is rounded to this many
 _WORTHWHILE = 2**13  # elements; fewer do not repay seeding a generator
@@ -39,11 +41,11 @@ _PLAIN = (nn.Conv2d, nn.BatchNorm2d, nn.ReLU, nn.Identity, nn.MaxPool2d, nn.Adap
 
 
 def speed_up(model: Model) -> Model:
-    """Changes `model` in place. A user's own layers stay stock, as do pretrained parts, unless they ask."""
+    """Changes `model` in place. A user's own layers stay stock, as do pretrained parts but for trunks."""
     quick = {nn.Linear: Linear, nn.Conv2d: _Conv2d, nn.Dropout: Dropout, Attention: _Attention, Trunk: _Trunk}
     if type(model) in quick:
         model.__class__ = quick[type(model)]
-    if isinstance(model, Pretrained) and model.takes_kernels:
+    if isinstance(model, Trunk) or (isinstance(model, Pretrained) and model.takes_kernels):
         for layer in (each for each in model.modules() if type(each) is nn.Linear):
             speed_up(layer)
     for name, child in () if isinstance(model, Trunk) else model.named_children():
@@ -176,10 +178,14 @@ def _weights(query: Tensor, keys: Tensor, mask: Tensor | None) -> Tensor:
     return weights * sees if torch.compiler.is_compiling() or not sees.all() else weights
 
 
-# ResNets at inference: each convolution takes in its batch norm, shortcut and ReLU
+# Trunks at inference. In a ResNet each convolution takes in its batch norm, shortcut and ReLU
 
 
 class _Trunk(Trunk):
+    def forward(self, pixels: Tensor) -> Tensor:
+        with fixed_weights() if len(pixels) > _FEW_IMAGES and not torch.is_grad_enabled() else nullcontext():
+            return super().forward(pixels)
+
     def network(self, parts: int) -> Callable[[Tensor], Tensor]:
         fused = fused_resnet(self.net) if parts > 2 else None  # a few images do not repay fusing
         return fused or super().network(parts)

@@ -114,6 +114,7 @@ class Params:
     hardware: Hardware = field(default_factory=Hardware)
     folds: Folds = 0
     claims: tuple[Claim, ...] = ()
+    slurm: Values | None = None  # sbatch's options, for `python -m pipeline sweep --slurm`
 
     @property
     def data(self) -> DatasetSettings:

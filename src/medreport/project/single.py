@@ -1,5 +1,6 @@
 """Trains one model in this process, with the settings and checks of a project, but without one."""
 
+import os
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -15,11 +16,12 @@ from medreport.metrics.labels import get_labels
 from medreport.project.code import PACKAGE, code_digest
 from medreport.project.create import sources
 from medreport.project.params import params_of
-from medreport.project.presets import PRESETS, with_presets
+from medreport.project.presets import PRESETS, overlay, with_presets
 from medreport.project.schema import Params
 from medreport.project.watching import training_files
 from medreport.settings import Values, unknown
 from medreport.training.inputs import read_encoded
+from medreport.training.model_folder import keep_decode
 from medreport.training.origin import Origin
 from medreport.training.run import RunEnvironment, checkpoint_path, train
 
@@ -74,27 +76,38 @@ def train_single(
         "restricted": restricted,
     }
     Origin.of(about, table, recipe, seed, entry.folder).save(out)
+    keep_decode(out, params.decode_of(name))
     checkpoint_path(recipe, seed, place).unlink(missing_ok=True)
 
 
 def _params(experiment: str, settings: Values, values: Values, data: Values) -> Params:
     presets = sources()[PRESETS]
     values = values | {"dataset": NAME, "datasets": {NAME: data}}
-    named = [name for group in with_presets(values, presets)["groups"] for name in group]
-    if experiment not in named and (":" in experiment or experiment in method_names()):
+    known = with_presets(values, presets)
+    named = [name for group in known["groups"] for name in group]
+    later = {run.pop("name"): run for runs in known["continued_groups"] for run in runs}
+    if experiment in later:
+        before = later[experiment].pop("start_from")
+        if "init_from" not in settings:
+            raise MedreportError(
+                f"{experiment} starts from a trained {before}. Train that first, and name its folder, as in "
+                'settings={"init_from": "my_folder"}.'
+            )
+        settings = overlay(later[experiment], settings)
+    elif experiment not in named and (":" in experiment or experiment in method_names()):
         experiment, settings = NAME, {"method": experiment} | settings
     elif experiment not in named:
         raise unknown("experiment", experiment, dict.fromkeys([*named, *method_names(), "my_file.py:Name"]))
+    if isinstance(settings.get("init_from"), os.PathLike):
+        settings = settings | {"init_from": str(settings["init_from"])}
     return params_of(with_presets(values | {"experiments": {experiment: settings}}, presets))
 
 
 def _table(studies: Any) -> pd.DataFrame:
-    if not isinstance(studies, pd.DataFrame):
+    if isinstance(studies, str | os.PathLike):
         return read_studies(Path(studies).expanduser())
-    if not set(COLUMNS) <= set(studies):
-        raise MedreportError(
-            "`studies` is no studies table. Give this DataFrame to `medreport.ingest` first."
-        )
+    if not isinstance(studies, pd.DataFrame) or not set(COLUMNS) <= set(studies):
+        raise MedreportError("`studies` is no studies table. Give it to `medreport.ingest` first.")
     if (studies.groupby("patient")["split"].nunique() > 1).any() or studies["id"].duplicated().any():
         raise MedreportError("`studies` repeats an id, or has a patient in two splits. Ingest it again.")
     return studies

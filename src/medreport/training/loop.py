@@ -154,7 +154,7 @@ class Trainer:
             progress.save(self.checkpoint)
         self.saved = time.monotonic()
 
-    def _pause(self, under_way: Callable[[], dict[str, Any]] | None) -> None:
+    def _pause(self, under_way: Callable[[], dict[str, Any]]) -> None:
         """Between two batches: writes a checkpoint if one is due, and lets a signal stop the run."""
         if self.updater.waiting:
             return
@@ -163,7 +163,7 @@ class Trainer:
             return
         own = self.signals.waiting, time.monotonic() - self.saved >= self.saves_every
         stop, due = map(max, zip(*ranks.all_gather(own), strict=True))
-        if (stop or due) and under_way:
+        if stop or due:
             self.progress.weights = changing_weights(self.model)
             self._save(under_way() | {"seconds": self.clock.seconds})
         if stop:
@@ -212,12 +212,11 @@ class Trainer:
         if make or getattr(model.steps, "resumable", False):
             loader.bookmark = Bookmark(pause, place.get("batches", 0), place.get("mapped", []))
         steps = (make or model.steps)(epoch)
-        with tqdm(desc=f"Epoch {overall}", unit="step", leave=False, disable=self.quiet, delay=2) as bar:
+        bar = tqdm(desc=f"Epoch {overall}", unit="step", leave=False, disable=self.quiet, delay=2)
+        with bar, nullcontext() if loader.bookmark else self.signals.passing():
             while (losses := self.updater.next_losses(steps)) is not None:
                 done = min(1, loader.served / len(loader.samples)) or 1
                 self.updater.update(tally.add(losses), rate_factor(number, total, train, done))
-                if not loader.bookmark:
-                    self._pause(None)
                 bar.update()
         self.updater.flush()
         self.progress.memory, loader.bookmark = plain(epoch.memory), None

@@ -2,6 +2,8 @@
 
 import signal
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, Self
 
 
@@ -31,6 +33,13 @@ class HeldSignals:
         if self.waiting:
             self.__exit__()
             self.__enter__()
+
+    @contextmanager
+    def passing(self) -> Iterator[None]:
+        """Nothing is held inside."""
+        self.__exit__()
+        yield
+        self.__enter__()
 
     def _hold(self, number: int, _: object) -> None:
         if self.waiting == number == signal.SIGINT:

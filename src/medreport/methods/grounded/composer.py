@@ -13,7 +13,7 @@ from torch import Tensor
 from medreport.data.context import INDICATION, HashedWords
 from medreport.data.samples import Batch, Sample
 from medreport.decoding.search import Search
-from medreport.methods.base import Course, Method, Parts, Report
+from medreport.methods.base import ONE_VIEW, Course, Method, Parts, Report
 from medreport.methods.grounded import phrasebook
 from medreport.methods.grounded.classifier import Classifier
 from medreport.methods.grounded.outlines import Outlines
@@ -123,6 +123,7 @@ class Composer(Method):
         batches = map(self.sources, replace(course.training, samples=samples).in_order())
         parts = ([each.cpu() for each in (*sources, present)] for sources, present in batches)
         *sources, present = map(torch.cat, zip(*parts, strict=True))
+        self.parts.assets[ONE_VIEW] = not present[:, 1].any()
         scales = [
             weight**0.5 * self.view_scale(view[there])
             for view, there, weight in zip(sources, present.T, (1, OTHER_VIEWS), strict=False)

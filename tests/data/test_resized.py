@@ -1,0 +1,64 @@
+import numpy as np
+import pytest
+import torch
+import toys
+from PIL import Image
+
+from medreport.data import resized
+from medreport.data.resized import ImageStore
+from medreport.data.threads import worked_ahead
+from medreport.data.transforms import Variant, load_pixels
+from medreport.errors import MedreportError
+from medreport.training import run
+
+
+@pytest.fixture
+def images(tmp_path):
+    """A grey and a colour one, smooth enough that half a pixel hardly matters."""
+    rng, variants = np.random.default_rng(0), []
+    for digest, shape in (("a1", (6, 5)), ("b2", (5, 6, 3))):
+        small = Image.fromarray(rng.integers(256, size=shape, dtype=np.uint8))
+        small.resize((400, 330), Image.Resampling.BICUBIC).save(path := tmp_path / f"{digest}.png")
+        variants.append(Variant(str(path), digest))
+    return variants
+
+
+@pytest.mark.parametrize("how", [{}, {"fit": "pad", "bicubic": True}])
+def test_a_stored_image_is_the_files_own_and_a_crop_nearly_so(images, tmp_path, how):
+    assert ImageStore(tmp_path, 112, **how).fill(images) == 2
+    store = ImageStore(tmp_path, 112, **how)
+    assert store.fill(each._replace(number=7) for each in images) == 0
+    assert (store.read(images) == load_pixels(images, 112, **how)).all()
+    crops = [each._replace(number=number) for each in images for number in (1, 2)]
+    ours, exact = store.read(crops).astype(int), load_pixels(crops, 112, **how)
+    assert np.abs(ours - exact).mean() < 2 < np.abs(ours[0] - exact[1]).mean()
+    assert (store.folder / "pixels.u8").stat().st_size == (1 + 3) * (112**2 + 128**2)
+
+
+def test_a_colour_image_that_was_stored_in_part_is_stored_again(images, tmp_path):
+    (store := ImageStore(tmp_path, 56)).fill(images)
+    keys = store.folder / "keys.txt"
+    keys.write_bytes(keys.read_bytes()[:-2])
+    store = ImageStore(tmp_path, 56)
+    assert store.fill(images) == 1
+    assert (store.read(images) == load_pixels(images, 56)).all()
+    with pytest.raises(MedreportError, match="Delete that folder"):
+        store.verify(images, lambda each: 255 - load_pixels(each, 56))
+
+
+@pytest.mark.parametrize(("settings", "opens"), [({}, True), ({"objective": "t"}, False)])
+def test_training_opens_each_file_once_and_none_that_it_does_not_need(
+    phantoms, tmp_path, monkeypatch, settings, opens
+):
+    opened, original = [], resized.opened
+    monkeypatch.setattr(resized, "opened", lambda variant: opened.append(variant.digest) or original(variant))
+    recipe = toys.recipe(trunk={"fine_tune": True}, train={"epochs": 2}, **settings)
+    run.train(recipe, 0, *phantoms, tmp_path / "model", toys.workplace(tmp_path))
+    needed = [each[0] for each in phantoms[0].query("split != 'test'")["image_digests"]]
+    assert sorted(opened) == sorted(needed) * opens
+
+
+def test_workers_keep_the_order_and_pass_on_an_error():
+    assert list(worked_ahead(torch.tensor, range(20), 4)) == list(range(20))
+    with pytest.raises(ZeroDivisionError):
+        list(worked_ahead(lambda number: 1 / number, [2, 1, 0], 4))
