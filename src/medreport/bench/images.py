@@ -4,6 +4,7 @@ from copy import deepcopy
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 import numpy as np
 import torch
@@ -39,7 +40,7 @@ def measure_loader(load: Workload, watch: Stopwatch) -> list[Timing]:
         def epoch(loader: Loader) -> int:
             return sum(batch.size for batch in loader.shuffled(rng))
 
-        reads = {"plain": partial(load_pixels, size=size), "ours": store.read}
+        reads: dict[str, Any] = {"plain": partial(load_pixels, size=size), "ours": store.read}
         loaders = {
             name: Loader(samples, read, ANY_CROP, load.batch, watch.device) for name, read in reads.items()
         }
@@ -63,7 +64,7 @@ def measure_trunk(load: Workload, watch: Stopwatch) -> list[Timing]:
     note = {"config": layout_of(config), "channels": width, **IMAGENET}
     trunk = Trunk(TrunkSettings("dinov2", image_size=size, grid=size // 14), note).to(watch.device).eval()
     stock, pixels = deepcopy(trunk.net), torch.from_numpy(load.pixels(range(load.decoded))).to(watch.device)
-    ways = {
+    ways: dict[str, Any] = {
         "theirs": lambda images: stock((images - trunk.mean) / trunk.std).last_hidden_state[:, 1:],
         "ours": speed_up(trunk),
     }

@@ -72,7 +72,7 @@ class Writer:
 
     def pictures(self, images: Sequence[Images], views: Sequence[str] = ()) -> dict[int, Image.Image]:
         """Those that the model reads, in its order, by their places."""
-        given = [each for part in images for each in (part if _are_several(part) else [part])]
+        given: list[Any] = [each for part in images for each in (part if _are_several(part) else [part])]
         views = [views] if isinstance(views, str) else [] if views is None else list(views)
         places, pictures = self.chosen(views_of(given, views)), list(map(picture_of, given))
         return {place: pictures[place] for place in places}
