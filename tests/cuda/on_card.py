@@ -1,9 +1,7 @@
-"""What the tests of CUDA run, in a process of its own: `python on_card.py FUNCTION` prints its result."""
+"""What the tests of CUDA run, as a script, since the simulation needs a process of its own."""
 
 import json
-import sys
 from dataclasses import replace
-from itertools import islice
 
 import numpy as np
 import simulated
@@ -150,13 +148,9 @@ def faults():
     return found
 
 
-def counts():
-    return {work.__name__: work() for work in (faults, steps, searches, draws)}
-
-
 def families():
-    """`bench --check` on fewer studies, and each model's maps."""
-    check.STUDIES, load, maps = 20, check.load_model, []
+    """`bench --check` on fewer and shorter studies, and each model's maps."""
+    check.STUDIES, check.MAX_LENGTH, load, maps = 15, 9, check.load_model, []
     picture = Image.fromarray(np.random.default_rng(0).integers(256, size=(64, 64), dtype=np.uint8))
 
     def explained(folder):
@@ -168,7 +162,7 @@ def families():
         return model, recipe
 
     check.load_model = explained
-    outcomes = list(check.check(CARD, list(islice(check.families(), int(sys.argv[2]), None, 2))))
+    outcomes = list(check.check(CARD, check.families()))
     return {
         "agrees": {each.family: each.agrees for each in outcomes},
         "maps": dict(maps),
@@ -178,4 +172,4 @@ def families():
 
 if __name__ == "__main__":
     simulated.install()
-    print(json.dumps(globals()[sys.argv[1]]()))
+    print(json.dumps({work.__name__: work() for work in (faults, steps, searches, draws, families)}))

@@ -10,32 +10,26 @@ import pytest
 
 from medreport.bench.check import Outcome, families
 
-pytestmark = pytest.mark.integration
-together = pytest.mark.xdist_group("counts")
+pytestmark = [pytest.mark.integration, pytest.mark.xdist_group("cuda")]
 # With padding in its prompt, `transformers` looks into the mask at every call.
 LOOKS_INTO_ITS_MASK = "informed_language_model"
 
 
-def on_card(*arguments):
-    command = [sys.executable, Path(__file__).with_name("on_card.py"), *arguments]
+@pytest.fixture(scope="module")
+def counts():
+    command = [sys.executable, Path(__file__).with_name("on_card.py")]
     env = os.environ | {
         "PYTHONPATH": os.pathsep.join([str(Path(__file__).parents[1]), os.environ.get("PYTHONPATH", "")])
     }
     done = subprocess.run(command, capture_output=True, text=True, env=env)
     assert done.returncode == 0, done.stderr
-    return json.loads(done.stdout), done.stderr
-
-
-@pytest.fixture(scope="module")
-def counts():
-    return on_card("counts")[0]
+    return json.loads(done.stdout) | {"errors": done.stderr}
 
 
 def ours(name, waits):
     return {key: n for key, n in waits.items() if not (name == LOOKS_INTO_ITS_MASK and "transformers" in key)}
 
 
-@together
 def test_the_simulation_refuses_and_counts_what_a_card_would(counts):
     refused, waited = (
         dict.fromkeys(["mixed", "numpy"], "refused"),
@@ -44,14 +38,12 @@ def test_the_simulation_refuses_and_counts_what_a_card_would(counts):
     assert counts["faults"] == refused | waited | {"pinned": 0}
 
 
-@together
 def test_a_training_step_waits_for_nothing_and_the_losses_are_read_once(counts):
     assert {"token_mixer", "jima", "language_model"} < set(counts["steps"])
     for name, waits in counts["steps"].items():
         assert ours(name, waits) == {"epochs.py:read": 1}, name
 
 
-@together
 def test_a_search_waits_once_in_eight_tokens_and_writes_what_the_cpu_does(counts):
     for name, search in counts["searches"].items():
         assert search["same"], name
@@ -63,10 +55,9 @@ def test_a_search_waits_once_in_eight_tokens_and_writes_what_the_cpu_does(counts
     assert draws["after_the_end"] == [0]
 
 
-@pytest.mark.parametrize("half", [0, 1])
-def test_each_family_trains_predicts_and_explains_as_on_the_cpu(half):
-    found, errors = on_card("families", str(half))
-    assert found["agrees"] == dict.fromkeys(families()[half::2], True), found["report"] + errors
+def test_each_family_trains_predicts_and_explains_as_on_the_cpu(counts):
+    found, errors = counts["families"], counts["errors"]
+    assert found["agrees"] == dict.fromkeys(families(), True), found["report"] + errors
     assert set(found["agrees"]) - set(found["maps"]) <= {"constant", "nearest_neighbour"}
     assert max(found["maps"].values()) < 1e-3
     assert "Device: Simulated" in found["report"]

@@ -108,7 +108,10 @@ def test_a_submission_answers_by_its_own_copy_of_the_code(entry, tmp_path):
     )
     command = [sys.executable, "-X", "importtime", tmp_path / "sent/inference.py", *flags(source, out, root)]
     done = subprocess.run(
-        command, capture_output=True, text=True, env=os.environ | {"PYTHONDONTWRITEBYTECODE": ""}
+        command,
+        capture_output=True,
+        text=True,
+        env=os.environ | {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": ""},
     )
     assert out.read_text() == (tmp_path / "ours.json").read_text(), done.stderr[-2000:]
     assert list((tmp_path / "sent/medreport/inference/__pycache__").glob("rexrank.*"))

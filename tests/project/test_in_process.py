@@ -6,6 +6,7 @@ from projects import Project
 from ruamel.yaml import YAML
 
 from medreport.errors import MedreportError
+from medreport.project import in_process
 from medreport.project.in_process import STAGES, run_pipeline
 from medreport.project.stages import plan
 
@@ -24,6 +25,7 @@ def commands(tmp_path, monkeypatch):
     def noting(stage):
         return lambda layout, *run: noted.append(" ".join(map(str, [stage, layout.dataset, *run])))
 
+    monkeypatch.setattr(in_process, "link_package", lambda: noted.append("link"))
     monkeypatch.setattr(plan, "run", lambda: noted.append("plan"))
     for stage in STAGES:
         monkeypatch.setattr(import_module(f"medreport.project.stages.{stage}"), "run", noting(stage))
@@ -53,4 +55,4 @@ def test_it_stops_after_a_named_stage_and_refuses_an_unknown_one(commands):
     with pytest.raises(MedreportError, match="Did you mean 'ingest'"):
         run_pipeline("ingets")
     run_pipeline("ingest")
-    assert commands == ["plan", "fetch demo", "ingest demo"]
+    assert commands == ["link", "plan", "fetch demo", "ingest demo"]

@@ -1,4 +1,5 @@
 import logging
+import shutil
 
 import layouts
 import pandas as pd
@@ -6,18 +7,29 @@ import pytest
 from projects import QUICK, Project
 
 from medreport.project.in_process import run_pipeline
+from medreport.tracking.runs import Tracker
 
 pytestmark = pytest.mark.integration
 MARKER = "zqxmarker"
 LAYOUTS = layouts.LAYOUTS | layouts.DESCRIBED
 
 
+@pytest.fixture(scope="module")
+def empty_store(tmp_path_factory):
+    """Making one takes as long as a layout's whole pipeline."""
+    Tracker(folder := tmp_path_factory.mktemp("mlflow"))
+    return folder / "mlflow.db"
+
+
 @pytest.mark.parametrize("layout", LAYOUTS)
-def test_every_layout_goes_through_the_pipeline(layout, tmp_path, monkeypatch, capfd, caplog, recwarn):
+def test_every_layout_goes_through_the_pipeline(
+    layout, empty_store, tmp_path, monkeypatch, capfd, caplog, recwarn
+):
     dataset = {"iu": "iu_xray", "mimic": "mimic_cxr", "bladder": "bladder"}.get(layout.split("_")[0], "mine")
     (tmp_path / "raw").mkdir()
     source = LAYOUTS[layout](tmp_path / "raw", MARKER) | {"min_count": 1}
     project = Project(tmp_path / "project")
+    shutil.copy(empty_store, project.folder)
     project.keep("nearest_neighbour")
     project.edit(
         {"dataset": dataset, "scoring": QUICK} | {f"datasets.{dataset}.{k}": v for k, v in source.items()}

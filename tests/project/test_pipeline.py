@@ -204,6 +204,7 @@ def test_restricted_data_stays_private_and_switching_back_reruns_nothing(project
 
 def test_a_trial_with_dvc_exp_reaches_mlflow_and_leaves_the_projects_runs_alone(project):
     before = {run.info.run_id: run.data.metrics for run in project.runs(current="true")}
+    project.run("git", "commit", "-m", "The settings so far", "params.yaml", "--allow-empty")
     changes = ["-S", "+experiments.constant.model.candidates=2", "-S", "+decode.beam=1"]
     project.run("dvc", "exp", "run", "--temp", "--name", "trial", *changes)
     (redecoded,) = project.runs(dvc_experiment="trial", experiment="token_mixer")

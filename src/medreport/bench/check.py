@@ -28,7 +28,7 @@ from medreport.training.predict import predict
 from medreport.training.recipe import Hardware, Recipe
 from medreport.training.run import RunEnvironment, train
 
-STUDIES = 60
+STUDIES, MAX_LENGTH = 60, 24
 # Relative. Rounding alone parts two devices' float32 losses by far less, and mixed precision's by less.
 LIKE_THE_CPU, LIKE_FLOAT32 = 0.01, 0.05
 SAME_REPORTS = 0.75  # at least: rounding may tip a near tie between two words
@@ -93,7 +93,7 @@ def phantoms(folder: Path) -> tuple[pd.DataFrame, Vocabulary]:
         split=np.where(table.index % 3, "train", "val"),
     )
     words = Counter(word for text in table.query("split == 'train'")["report"] for word in split_words(text))
-    return table, Vocabulary([word for word, _ in words.most_common()], max_length=24)
+    return table, Vocabulary([word for word, _ in words.most_common()], max_length=MAX_LENGTH)
 
 
 def check(device: torch.device, chosen: Sequence[str]) -> Iterator[Outcome]:

@@ -9,7 +9,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.optimize import brentq
 from scipy.special import nctdtrinc, stdtrit
 
 ALPHA = 0.05
@@ -62,6 +61,8 @@ class Gap:
             return 1.0
         if distance >= self.reach(_LEAST_P):
             return _LEAST_P
+        from scipy.optimize import brentq  # half a second, which most stages need not spend
+
         return math.exp(brentq(lambda log_p: self.reach(math.exp(log_p)) - distance, math.log(_LEAST_P), 0))
 
     def detectable(self, tests: int = 1) -> float:

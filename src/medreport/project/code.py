@@ -21,11 +21,11 @@ def code_digest(*roots: Path, skip: Collection[str] = ()) -> str:
 
 def files_used(*roots: Path, skip: Collection[str] = ()) -> set[Path]:
     """Modules, and the data files that lie with them. Imports of the modules in `skip` are not followed."""
-    found, waiting = set(roots), list(roots)
+    found, waiting, asked = set(roots), list(roots), set(skip)
     while waiting:
-        for name in _imports(waiting.pop()):
-            file = source_of(name)
-            if file and name not in skip and file not in found:
+        for name in set(_imports(waiting.pop())) - asked:
+            asked.add(name)
+            if (file := source_of(name)) and file not in found:
                 found.add(file)
                 waiting.append(file)
     folders = {file.parent for file in found if PACKAGE in file.parent.parents}
@@ -42,7 +42,7 @@ def source_of(module: str) -> Path | None:
 @cache
 def _imports(file: Path) -> list[str]:
     names = []
-    for node in ast.walk(ast.parse(file.read_bytes())):
+    for node in _statements(ast.parse(file.read_bytes())):
         if isinstance(node, ast.Import):
             names += [alias.name for alias in node.names]
         elif isinstance(node, ast.ImportFrom):
@@ -52,6 +52,14 @@ def _imports(file: Path) -> list[str]:
                 module = ".".join([*package, module]).rstrip(".")
             names += [module, *(f"{module}.{alias.name}" for alias in node.names)]
     return names
+
+
+def _statements(node: ast.AST) -> Iterator[ast.AST]:
+    """As `ast.walk`, without the expressions, which are most of a tree and import nothing."""
+    for child in ast.iter_child_nodes(node):
+        if not isinstance(child, ast.expr):
+            yield child
+            yield from _statements(child)
 
 
 def _data_files(folder: Path) -> Iterator[Path]:

@@ -45,6 +45,11 @@ def init_project(folder: Path) -> None:
         subprocess.run(["git", "init", "--quiet"], cwd=folder, check=True)
 
 
+def is_linked() -> bool:
+    """Whether the project in the working folder has the stage `link`."""
+    return Path("dvc.yaml").is_file() and _INSTALLED.as_posix().encode() in Path("dvc.yaml").read_bytes()
+
+
 def link_package() -> None:
     """Lets `dvc.yaml` depend on the installed code without saying where that lies."""
     write_links(_INSTALLED, {PACKAGE.name: PACKAGE, "unused": None})  # DVC takes no folder without a file

@@ -3,6 +3,7 @@
 from importlib import import_module
 from pathlib import Path
 
+from medreport.project.create import is_linked, link_package
 from medreport.project.layout import Layout
 from medreport.project.params import read_params
 from medreport.project.stages import plan, train
@@ -16,6 +17,8 @@ def run_pipeline(until: str = "page") -> None:
     """Plans the project in the working folder, then runs its stages in this process, `until` the last."""
     if until not in STAGES:
         raise unknown("stage", until, STAGES)
+    if is_linked():
+        link_package()
     plan.run()
     params = read_params(Path("params.yaml"))
     layout = Layout(params.dataset)

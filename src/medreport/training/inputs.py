@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -19,6 +20,7 @@ from medreport.data.samples import Loader, Sample, Views, no_images, select
 from medreport.data.studies import COLUMNS, read_studies
 from medreport.data.transforms import Variant, load_pixels, probe, square
 from medreport.methods.base import Method
+from medreport.nn.trunks import TrunkSettings
 from medreport.nn.vision import Vision
 from medreport.settings import unknown
 
@@ -72,6 +74,11 @@ def loader(
     return Loader(samples, cache.read, count, batch_size, device)
 
 
+def is_cached(method: type[Method], settings: Any, trunk: TrunkSettings) -> bool:
+    """Pixels are stored only for a model that reads them again and again, which `hub_vlm` does not."""
+    return not trunk.fine_tune or (method.reads_images(settings) and method.writes_word_by_word())
+
+
 def loader_for(
     model: Method,
     studies: pd.DataFrame,
@@ -100,8 +107,10 @@ def loader_for(
                 "The model reads %r, and the studies have no such column, so it counts as empty.", name
             )
     samples = select(studies, views, training=training, context=context)
-    if model.vision.settings.fine_tune and not model.reads_images(model.settings):
-        batches = Loader(samples, no_images, 1, batch_size, model.vision.centre.device)
+    trunk, augment = model.vision.settings, training and augment
+    if is_cached(type(model), model.settings, trunk):
+        batches = loader(model.vision, samples, cache_root, batch_size, augment=augment)
     else:
-        batches = loader(model.vision, samples, cache_root, batch_size, augment=training and augment)
+        read: Any = partial(load_pixels, **trunk.framing) if model.reads_images(model.settings) else no_images
+        batches = Loader(samples, read, ANY_CROP if augment else 1, batch_size, model.vision.centre.device)
     return replace(batches, pad=tokenizer.pad)

@@ -28,6 +28,7 @@ from medreport.project.params import read_params
 from medreport.project.schema import GridPoint, Params, Values
 from medreport.project.watching import raw_paths, watch
 from medreport.training.hardware import compute_type, select_device
+from medreport.training.inputs import is_cached
 
 # A model depends on the metrics that it is trained by, and not on which others there are.
 _REGISTRY = "medreport.metrics.registry"
@@ -80,7 +81,12 @@ def _plans(params: Params, layout: Layout) -> dict[str, Values]:
     names = sorted(params.experiments, key=lambda name: written.index(name.partition(POINT)[0]))
     recipes = {name: params.recipe(name) for name in names}
     trunks = {
-        name: [None if params.experiments[name].start else asdict(recipe.trunk), recipe.train.views]
+        name: [
+            asdict(recipe.trunk)
+            if is_cached(recipe.kind, recipe.model, recipe.trunk) and not params.experiments[name].start
+            else None,
+            recipe.train.views,
+        ]
         for name, recipe in sorted(recipes.items())
     }
     context = sorted({column for recipe in recipes.values() for column in recipe.context})

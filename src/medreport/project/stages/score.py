@@ -4,15 +4,17 @@ from itertools import permutations, product
 
 import pandas as pd
 
-from medreport.data.devices import resolved
 from medreport.data.studies import read_studies
 from medreport.metrics.claims import Claim
 from medreport.metrics.comparisons import Pair, compare_pairs, write_gaps
 from medreport.metrics.registry import titles
 from medreport.metrics.results import make_splits, score_splits, write_results
 from medreport.metrics.scoring import Scoring
+from medreport.plugins import file_of
 from medreport.project.layout import Layout
 from medreport.settings import build
+
+_MODELS = ("bertscore", "radgraph", "rexrank")  # the metrics that take a device, beside a user's own
 
 
 def run(layout: Layout) -> None:
@@ -30,7 +32,11 @@ def run(layout: Layout) -> None:
     pairs += [pair for claim in plan["claims"] for pair in build(Claim, claim, "claims").pairs]
     pairs += [Pair(a, (b,), metric) for metric, points in plan["grids"] for a, b in permutations(points, 2)]
     how = scoring, plan["labeller"], plan["max_length"], plan["min_count"]
-    keep, device = {pair.metric for pair in pairs}, resolved(layout.plan("hardware")["device"])
+    keep, device = {pair.metric for pair in pairs}, layout.plan("hardware")["device"]
+    if any(file_of(name) or name.startswith(_MODELS) for name in scoring.metrics):
+        from medreport.data.devices import resolved  # and PyTorch with it
+
+        device = resolved(device)
     splits = make_splits(predictions, read_studies(layout.studies), *how, keep=keep, device=device)
     results = score_splits(splits, scoring)
     write_gaps(compare_pairs(splits, scoring.protocols, pairs), layout.gaps)
