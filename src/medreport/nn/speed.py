@@ -194,19 +194,22 @@ class _Trunk(Trunk):
 class _Convolution:
     def __init__(self, conv: Any, norm: Any) -> None:
         self.geometry = (conv.padding, conv.stride, conv.dilation, conv.groups)
-        weight, self.bias = fuse_conv_bn_weights(
+        self.weight, self.bias = fuse_conv_bn_weights(
             conv.weight, conv.bias, norm.running_mean, norm.running_var, norm.eps, norm.weight, norm.bias
         )
-        self.weight = torch.ops.mkldnn._reorder_convolution_weight(weight, *self.geometry)
 
     def __call__(self, x: Tensor, then: str = "relu") -> Tensor:
-        return torch.ops.mkldnn._convolution_pointwise(
-            x, self.weight, self.bias, *self.geometry, then, [], ""
-        )
+        return torch.ops.mkldnn._convolution_pointwise(x, *self._packed(x), then, [], "")
 
     def add_to(self, shortcut: Tensor, x: Tensor) -> Tensor:
         add = torch.ops.mkldnn._convolution_pointwise_.binary
-        return add(shortcut, x, self.weight, self.bias, *self.geometry, "add", 1.0, "relu", [], "")
+        return add(shortcut, x, *self._packed(x), "add", 1.0, "relu", [], "")
+
+    def _packed(self, x: Tensor) -> tuple[Any, ...]:
+        """The best layout depends on the input's size. In another, oneDNN lays it out again at every call."""
+        if not self.weight.is_mkldnn:
+            self.weight = torch.ops.mkldnn._reorder_convolution_weight(self.weight, *self.geometry, x.shape)
+        return self.weight, self.bias, *self.geometry
 
 
 class _Block:
