@@ -21,6 +21,7 @@ from pipeline.workspace import Stage, Workspace
 LOCAL = "MEDREPORT_LOCAL_JOBS"  # if set, submitit's local executor stands in for Slurm
 HEAVY = ("features", "predict", "score")  # the stages that are jobs, beside those that train
 REQUEUES = 1000  # at the time limit; pre-emptions are not counted
+_SHORTEST = 5  # minutes: Slurm's warning comes up to three before the end
 _DEFAULTS = {"time": 240, "cpus-per-task": 4, "mem": "32G"}
 _OURS = ("job-name", "dependency", "output", "error", "signal", "array", "nodes", "ntasks", "chdir")
 
@@ -38,8 +39,10 @@ class Slurm:
         given = {str(key).lstrip("-").replace("_", "-"): value for key, value in given.items()}
         for key in given.keys() & _OURS:
             raise MedreportError(f"The sweep sets slurm.{key} itself. Remove it.")
-        if type(minutes := given.get("time", _DEFAULTS["time"])) is not int or minutes <= WARNING / 60:
-            raise MedreportError(f"slurm.time is a whole number of minutes above 2, not {minutes!r}.")
+        if type(minutes := given.get("time", _DEFAULTS["time"])) is not int or minutes < _SHORTEST:
+            raise MedreportError(
+                f"slurm.time is a whole number of minutes, {_SHORTEST} or more, not {minutes!r}."
+            )
         on_cpu = hardware.get("device") == "cpu" or any(key.startswith(("gpus", "gres")) for key in given)
         self._cards = 0 if on_cpu else hardware.get("processes") or 1
         self._project, self._options = project, _DEFAULTS | given

@@ -54,6 +54,15 @@ def test_a_model_is_stock_until_it_is_sped_up_and_then_computes_the_same(method,
     torch.testing.assert_close(logits_and_gradients(quick), logits_and_gradients(stock), atol=1e-4, rtol=1e-3)
 
 
+@torch.no_grad()
+def test_a_vision_transformer_gives_the_same_features_with_our_products(monkeypatch):
+    monkeypatch.setattr(speed, "_WIDE", True)
+    stock = Trunk(TrunkSettings("timm/vit_tiny_patch16_224", "random", blocks=1), {}).eval()
+    quick, pixels = speed_up(deepcopy(stock)), torch.randint(256, (9, 3, 224, 224), dtype=torch.uint8)
+    assert Linear in map(type, quick.modules())
+    torch.testing.assert_close(quick(pixels), stock(pixels), atol=1e-4, rtol=1e-4)
+
+
 def test_a_users_stock_layers_keep_their_ways():
     model = speed_up(nn.ModuleList([nn.Conv2d(4, 6, 3), nn.Linear(512, 300)]))
     assert model[0](torch.randn(2, 4, 7, 7)).view(2, -1).shape == (2, 150)

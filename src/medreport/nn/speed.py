@@ -31,6 +31,7 @@ _KERNELS = (
 _HAS_ONEDNN = torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512") and all(
     hasattr(torch.ops.mkldnn, name) for name in _KERNELS
 )
+_WIDE = torch.backends.cpu.get_cpu_capability() == "AVX512"  # without it, MKL is as quick for a trunk
 _LARGE = 2**17  # weights; below this, oneDNN's cost per call outweighs its rate
 _MANY = 64  # rows, likewise, unless the weights are packed
 _FEW_IMAGES = 8  # more repay packing a trunk's weights
@@ -45,7 +46,7 @@ def speed_up(model: Model) -> Model:
     quick = {nn.Linear: Linear, nn.Conv2d: _Conv2d, nn.Dropout: Dropout, Attention: _Attention, Trunk: _Trunk}
     if type(model) in quick:
         model.__class__ = quick[type(model)]
-    if isinstance(model, Trunk) or (isinstance(model, Pretrained) and model.takes_kernels):
+    if (isinstance(model, Trunk) and _WIDE) or (isinstance(model, Pretrained) and model.takes_kernels):
         for layer in (each for each in model.modules() if type(each) is nn.Linear):
             speed_up(layer)
     for name, child in () if isinstance(model, Trunk) else model.named_children():
