@@ -211,7 +211,9 @@ def test_a_trial_with_dvc_exp_reaches_mlflow_and_leaves_the_projects_runs_alone(
     assert redecoded.data.tags["decode"].startswith("beam=1")
     (run,) = project.runs(dvc_experiment="trial", experiment="constant")
     assert run.data.params["model.candidates"] == "2"
-    shown = project.run("dvc", "exp", "show", "--only-changed", "--drop", "data/|reports/|src/", "--md")
+    shown = project.run(
+        "dvc", "exp", "show", "--only-changed", "--drop", "data/|reports/|src/|presets|Created", "--md"
+    )
     assert max(map(len, shown.splitlines())) < 160
     (row,) = (line for line in shown.splitlines() if "[trial]" in line)
     assert f" {round(redecoded.data.metrics['val.strict.cider'], 4)} " in row
