@@ -17,6 +17,14 @@ sizes:
       cmm_rl: {model: {slots: 64, top_k: 8, patch_dropout: 0.0}}
       rrg: {model: {layers: 1}}
       ratchet: {train: {warmup: 0.5, search: {beam: 1}}}
+      metransformer: {model: {experts: 3, bilinear_layers: 1}}
+      dcl: {model: {nodes: 48, projection: 24, queue: 256, graph_layers: 1, momentum: 0.95}}
+      align_transformer: {model: {patch_dropout: 0.0, pretraining_epochs: 3}}
+      pure_transformer: {model: {patch_dropout: 0.0}}
+      ppked: {model: {retrieved: 10, pretraining_epochs: 3}}
+      kgae: {model: {nodes: 64, bank: 128, alignment_epochs: 6, reconstruction_epochs: 3}}
+      clinical_bert: {model: {pretraining_epochs: 3}}
+      ita: {model: {layers: 1}}
       language_model: {model: {name: tiny, image_grid: 4}, train: {trunk_lr: 0.003}}
   small:
     trunk: {name: facebook/dinov2-small}
@@ -34,6 +42,13 @@ sizes:
       cmm_rl: {model: {slots: 256, top_k: 16, patch_dropout: 0.1}}
       rrg: {model: {layers: 1, feed_forward: 512}, train: {search: {beam: 2}}}
       ratchet: {train: {warmup: 0.5, search: {beam: 1}}}
+      metransformer: {model: {experts: 3, layers: 2}}
+      dcl: {model: {nodes: 64, projection: 64, queue: 1024, momentum: 0.98}}
+      align_transformer: {model: {pretraining_epochs: 3}}
+      ppked: {model: {pretraining_epochs: 3}}
+      kgae: {model: {bank: 512, alignment_epochs: 4, reconstruction_epochs: 4}}
+      clinical_bert: {model: {pretraining_epochs: 4}}
+      ita: {model: {layers: 1}}
       language_model:
         model: {image_grid: 3}
         train: {epochs: 1, batch_size: 4, lr: 0.001, schedule: noam, warmup: 0.1, search: {beam: 1}}
@@ -73,6 +88,29 @@ sizes:
         trunk: {name: timm/densenet121.tv_in1k}
         model: {layers: 6, feed_forward: 2048, dropout: 0.2}
         train: {epochs: 20, batch_size: 16, beta2: 0.98, schedule: noam, warmup: 0.5, search: {beam: 1}}
+      metransformer:
+        trunk: {name: google/vit-base-patch16-224, grid: 14}
+        model: {width: 768, layers: 2, encoder_layers: 1}
+        train: {epochs: 20, batch_size: 16, schedule: constant}
+      dcl:
+        trunk: {name: google/vit-base-patch16-224, grid: 14}
+        model: {width: 768, heads: 6, feed_forward: 3072, encoder_feed_forward: 1024, queue: 1380}
+        train: {epochs: 50, batch_size: 8, lr: 1.0e-5, trunk_lr: 1.0e-5, schedule: constant}
+      pure_transformer:  # two of its three layers lie in the trunk
+        trunk: {name: timm/vit_medium_patch32_clip_224, weights: random, blocks: 2, image_size: 448, grid: 14}
+        model: {layers: 3, encoder_layers: 1}
+        train: {epochs: 30, batch_size: 16, trunk_lr: 5.0e-5, schedule: constant}
+      align_transformer: &as_r2gen
+        model: {layers: 3, encoder_feed_forward: 512}
+        train: {epochs: 100, batch_size: 16, trunk_lr: 5.0e-5, decay_stages: 2, patience: 0.5}
+      ppked: {<<: *as_r2gen, trunk: {name: timm/resnet152.tv_in1k}}
+      kgae: {<<: *as_r2gen, model: {width: 256, layers: 3, encoder_feed_forward: 512}}
+      clinical_bert:
+        <<: *as_r2gen
+        trunk: {name: timm/densenet121.tv_in1k}
+        model: {width: 768, heads: 12, feed_forward: 3072}
+      ita: {<<: *as_r2gen, trunk: {name: timm/resnet101.tv_in1k}}
+      ramt: {<<: *as_r2gen, trunk: {name: timm/densenet121.tv_in1k}}
 
 groups:
   - # floors
@@ -163,6 +201,17 @@ groups:
     ratchet: {method: ratchet, title: RATCHET, tables: [peers]}
     cmm: {method: cmm_rl, title: CMM}
     rrg_nll: {method: rrg, title: RRG (NLL)}
+
+  - # approximations
+    metransformer: {method: metransformer, title: METransformer (approx.), tables: [peers]}
+    dcl: {method: dcl, title: DCL (approx.), tables: [peers]}
+    align_transformer: {method: align_transformer, title: AlignTransformer (approx.), tables: [peers]}
+    pure_transformer: {method: pure_transformer, title: Pure Transformer (approx.), tables: [peers]}
+    ppked: {method: ppked, title: PPKED (approx.), tables: [peers], trunk: {fine_tune: false}}
+    kgae: {method: kgae, title: KGAE (approx.), tables: [peers]}
+    clinical_bert: {method: clinical_bert, title: Clinical-BERT (approx.), tables: [peers]}
+    ita: {method: ita, title: ITA (approx.), tables: [peers]}
+    ramt: {method: ramt, title: RAMT (approx.), tables: [peers]}
 
 continued_groups:
   - # peers_continued: in params.yaml: {name: wcl, start_from: r2gen}, and so on

@@ -18,7 +18,12 @@ SIZES = {
     "pretraining_epochs": 2, "text_pretraining_epochs": 1,
     "slots": 4, "top_k": 3, "projection": 8, "trial_every": 3, "patch_dropout": 0.0,
 }  # fmt: skip
-OWN = {"language_model": {"name": "tiny", "tuning": "full", "image_grid": 2}}
+OWN = {
+    "language_model": {"name": "tiny", "tuning": "full", "image_grid": 2},
+    "dcl": {"queue": 32, "nodes": 40, "graph_layers": 1},
+    "kgae": {"nodes": 20, "bank": 20, "alignment_epochs": 1, "reconstruction_epochs": 1},
+    "metransformer": {"experts": 3},
+}
 VOCABULARY = Vocabulary([".", *"abcdefghij"], max_length=9)
 
 

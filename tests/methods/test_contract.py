@@ -3,6 +3,7 @@
 import shutil
 from pathlib import Path
 
+import numpy as np
 import plain
 import pytest
 import torch
@@ -10,7 +11,7 @@ import toys
 
 from medreport.data.samples import select
 from medreport.data.transforms import load_pixels
-from medreport.data.vocabulary import END
+from medreport.data.vocabulary import END, Vocabulary
 from medreport.decoding.search import Search, beam_search
 from medreport.errors import MedreportError
 from medreport.methods.registry import get_method, method_names
@@ -51,6 +52,11 @@ def test_contract(method, settings, phantoms, tmp_path, monkeypatch):
     monkeypatch.setattr(Updater, "update", watched)
     monkeypatch.setattr(run, "save_model", lambda model, *rest: trained.append(model) or save(model, *rest))
     studies, vocabulary = phantoms
+    if method == "ita":  # each of its decoders needs sentences, and the phantoms' reports leave two without
+        vocabulary = Vocabulary([*vocabulary.tokens[4:], "aorta", "ribs"], vocabulary.max_length)
+        reports = [[f"Normal aorta. Normal ribs. {text}"] for (text,) in studies["reports"]]
+        tokens = [[np.array(vocabulary.encode_text(text))] for (text,) in reports]
+        studies = studies.assign(reports=reports, tokens=tokens)
     recipe, place = toys.recipe(method, **settings), toys.workplace(tmp_path)
     history = run.train(
         recipe, 0, studies, vocabulary, tmp_path / "model", place, get_labels("rules")
@@ -59,7 +65,9 @@ def test_contract(method, settings, phantoms, tmp_path, monkeypatch):
 
     assert reached == {name for name, parameter in model.named_parameters() if parameter.requires_grad}
     if reached:
-        assert history[-1]["loss"] < history[0]["loss"]
+        # Pretraining may minimise something else.
+        first = next((row for row in history if "loss_report" in row), history[0])
+        assert history[-1]["loss"] < first["loss"]
 
     loaded, loaded_recipe = load_model(Path(shutil.move(tmp_path / "model", tmp_path / "elsewhere")))
     samples = select(studies[studies["split"] == "test"], "first", training=False)

@@ -23,9 +23,10 @@ TRAIN = {"batch_size": 9, "lr": 0.003, "clip": 1.0}
 RECIPES = {
     "algorithm_1": toys.recipe(dropout=0.0, prompt_dropout=0.0, trunk={"augmentations": 2}, train=TRAIN),
     "jima": toys.recipe("jima", dropout=0.0, train=TRAIN | {"epochs": 2}),
+    "pure_transformer": toys.recipe("pure_transformer", dropout=0.0, train=TRAIN | {"epochs": 1}),
     "wcl": toys.recipe("wcl", dropout=0.0, train=TRAIN | {"epochs": 1}),
 }
-BY_CHANCE = {"timer": toys.recipe("timer", train=TRAIN | {"epochs": 1})}
+BY_CHANCE = {name: toys.recipe(name, train=TRAIN | {"epochs": 1}) for name in ("timer", "dcl", "ita")}
 
 # Adam divides a gradient by its size plus eps. At the default of 1e-8, a gradient that is all rounding moves
 # its weight by a whole step, differently on each processor. Here an error of d moves it by about 3 d a step.

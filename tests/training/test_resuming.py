@@ -20,6 +20,7 @@ RECIPES = {
     "accumulated": toys.recipe(trunk={"augmentations": 2}, train=BRIEF | {"accumulation": 2}),
     "jima": toys.recipe("jima", train=BRIEF),
     "timer": toys.recipe("timer", train=BRIEF | {"epochs": 1}),
+    "dcl": toys.recipe("dcl", train=BRIEF),  # a momentum copy, a queue, and draws on the host
     "self_critical": toys.recipe("cmm_rl", train=BRIEF | {"epochs": 1, "rewards": {"bleu4": 1}}),
 }
 

@@ -13,6 +13,8 @@ FORMS = [
     ("jima", {"max_memory_weights": 0, "bottleneck": 15}),  # as wide as it by chance
     ("timer", {}),
     ("rrg", {}),
+    ("clinical_bert", {}),  # it has tokens of its own
+    ("dcl", {}),
 ]
 
 

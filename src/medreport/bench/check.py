@@ -38,6 +38,9 @@ _NO_CHANCE = dict.fromkeys(["dropout", "prompt_dropout", "patch_dropout", "lora_
 _OWN: dict[str, dict[str, Any]] = {
     "token_mixer": {"model": {"round_gap": 2}},
     "grounded": {"model": {"writer": "composer"}},
+    "dcl": {"model": {"queue": 32, "nodes": 40, "graph_layers": 1}},
+    "kgae": {"model": {"nodes": 20, "bank": 20, "alignment_epochs": 1, "reconstruction_epochs": 1}},
+    "metransformer": {"model": {"experts": 2, "bilinear_layers": 1}},
     "timer": {"model": {"trial_every": 3}},
     "language_model": {"model": {"name": "tiny", "tuning": "full", "image_grid": 2}},
     "end_to_end": {"method": "token_mixer", "model": {"objective": "v"}, "trunk": {"fine_tune": True}},

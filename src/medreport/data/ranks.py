@@ -36,9 +36,9 @@ def all_reduce(value: Tensor) -> Tensor:
 
 def batch_mean(values: Tensor, counted: Tensor | None = None) -> Tensor:
     """The mean of `values` where `counted` holds, weighted so that its average over the processes, which
-    the gradient follows, is the mean over the whole batch."""
+    the gradient follows, is the mean over the whole batch. It is 0 if none counts."""
     counted = torch.ones_like(values, dtype=torch.bool) if counted is None else counted
-    return values.where(counted, 0).sum() * world_size() / all_reduce(counted.sum())
+    return values.where(counted, 0).sum() * world_size() / all_reduce(counted.sum()).clamp(min=1)
 
 
 def all_gather(item: T) -> list[T]:

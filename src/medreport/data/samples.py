@@ -41,7 +41,7 @@ class _Sample(NamedTuple):
 
 
 class Sample(_Sample, WithContext):
-    patient = ""  # in training
+    patient = ""  # where the study comes from a table
 
     @property
     def prior(self) -> tuple[Variant, ...]:
@@ -59,6 +59,7 @@ class Batch:
     size: int = 0  # of the whole batch, of which several processes each hold a part
     context: dict[str, list[str]] = field(default_factory=dict)  # each study's text; empty where unknown
     prior_images: Tensor | None = None  # as `images`, for the studies whose context has a `prior_image`
+    patients: Sequence[str] = ()  # each study's; empty where unknown
 
     def __post_init__(self) -> None:
         self.size = self.size or len(self.rows)
@@ -111,6 +112,7 @@ def collate(samples: Sequence[Sample], images: np.ndarray, pad: int) -> Batch:
         _padded([sample.tokens for sample in samples], pad),
         context={name: [sample.context[name] for sample in samples] for name in samples[0].context},
         prior_images=torch.from_numpy(images[own:]) if len(images) > own else None,
+        patients=[sample.patient for sample in samples],
     )
 
 
@@ -151,6 +153,7 @@ def select(
         chosen = tuple(images[place] for place in chosen_images(study.views, views))
         if not training:
             samples.append(Sample(chosen, study.tokens[0], study.reports, normal).given(known))
+            samples[-1].patient = str(patient)
             continue
         for group in [(images[i],) for i in _frontal_first(study.views)] if views == "each" else [chosen]:
             for tokens, report in zip(study.tokens, study.reports, strict=True):

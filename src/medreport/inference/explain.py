@@ -1,7 +1,7 @@
 """Grad-CAM for a whole report and for each of its sentences, with no code for any one method."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -77,6 +77,8 @@ def sentence_gradients(
     with model.vision.register_forward_hook(lambda *_: features):
         with torch.no_grad():
             text = model.write(batch, search)[0].text
+        written = [model.vocabulary.start, *model.vocabulary.numbers(text), model.vocabulary.end]
+        batch = replace(batch, tokens=torch.tensor([written], device=batch.images.device))
         # cuDNN's recurrent layers have no backward pass outside training.
         with torch.enable_grad(), torch.backends.cudnn.flags(enabled=False):
             scores = model.sentence_scores(batch) if _scores_itself(model) else _log_p(model, batch, text)
@@ -86,11 +88,9 @@ def sentence_gradients(
 
 def _log_p(model: Method, batch: Batch, text: str) -> list[Tensor]:
     """Each sentence's log-probability, given those before it."""
-    tokenizer = model.vocabulary
+    tokenizer, tokens = model.vocabulary, batch.tokens
     ends = {end.start() for end in prose.SENTENCE_END.finditer(text)} | {len(text)}
     lengths = np.diff([0, *(len(tokenizer.numbers(text[:end])) for end in sorted(ends - {0}))]).tolist()
-    numbers = [tokenizer.start, *tokenizer.numbers(text), tokenizer.end]
-    tokens = torch.tensor([numbers], device=batch.images.device)
     log_p = model(model.start(batch), tokens[:, :-1]).float().log_softmax(-1)
     written = log_p.gather(2, tokens[:, 1:, None]).flatten()[: sum(lengths)]
     return [part.sum() for part in written.split(lengths)] if lengths else []

@@ -104,6 +104,8 @@ class Method(nn.Module):
 
     Settings: ClassVar[type] = Dimensions
     without_labeller: ClassVar[str] = ""  # the footnote of a method that can do without the one it uses
+    holds: ClassVar[str] = "the words of its training reports"  # in its folder, as `export` tells
+    retrieves: ClassVar[bool] = False  # it keeps single training studies, and so is never registered
 
     def __init__(self, settings: Any, parts: Parts) -> None:
         super().__init__()
@@ -132,7 +134,10 @@ class Method(nn.Module):
         return Report(self.vocabulary.decode(tokens), cut_off=self.vocabulary.end not in tokens)
 
     def sentence_scores(self, batch: Batch) -> list[Tensor]:
-        """Gives Grad-CAM to a method with no `forward`: the evidence for each sentence of one study."""
+        """Gives Grad-CAM to a method with no `forward`: the evidence for each sentence of one study.
+
+        `batch.tokens` holds the report that it wrote.
+        """
         raise NotImplementedError
 
     # The objective
@@ -214,16 +219,24 @@ class Method(nn.Module):
         return ""
 
 
-def best_tokens(model: Method, batch: Batch, search: Search) -> list[list[int]]:
-    tokenizer, state = model.vocabulary, model.start(batch)
-    step: Step = model
-    guide = None
+def best_tokens(
+    model: Method,
+    batch: Batch,
+    search: Search,
+    *,
+    start: Callable[[Batch], State] | None = None,
+    step: Step | None = None,
+    each: int = 1,
+) -> list[list[int]]:
+    """A method of several writers gives one's `start` and `step`, or a `start` with `each` rows a study."""
+    start, step = start or model.start, step or model
+    tokenizer, state, guide = model.vocabulary, start(batch), None
     if search.image_weight:
         with model.vision.register_forward_hook(lambda _, images, features: features * 0):
-            state.twin = model.start(batch)
-        contrast = Contrast(model, search.image_weight, tokenizer.never_written)
+            state.twin = start(batch)
+        contrast = Contrast(step, search.image_weight, tokenizer.never_written)
         step, guide = contrast.step, contrast.guide
-    return beam_search(step, state, len(batch.rows), search, tokenizer.max_length, guide, tokenizer)
+    return beam_search(step, state, each * len(batch.rows), search, tokenizer.max_length, guide, tokenizer)
 
 
 def word_vocabulary(model: Method) -> Vocabulary:

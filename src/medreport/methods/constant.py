@@ -21,6 +21,7 @@ def best_of_commonest(reports: Iterable[str], count: int, score: Callable[[str],
 
 class Constant(Method):
     Settings = ConstantSettings
+    holds = "a whole training report"
 
     def prepare(self, course: Course) -> None:
         reports = (sample.references[0] for sample in course.training.samples)

@@ -18,6 +18,7 @@ class NoSettings:
 
 class NearestNeighbour(Method):
     Settings = NoSettings
+    holds, retrieves = "every training report", True
 
     def __init__(self, settings: NoSettings, parts: Parts) -> None:
         super().__init__(settings, parts)

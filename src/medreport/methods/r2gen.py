@@ -74,7 +74,12 @@ class MemoryLayer(nn.Module):
         self.dropout = nn.Dropout(s.dropout)
 
     def forward(self, x: Tensor, m: Tensor, state: State) -> Tensor:
-        x = x + self.dropout(self.attention.causal(self.norms[0](x, m), state))
+        return self.read_image(self.read_words(x, m, state), m, state)
+
+    def read_words(self, x: Tensor, m: Tensor, state: State) -> Tensor:
+        return x + self.dropout(self.attention.causal(self.norms[0](x, m), state))
+
+    def read_image(self, x: Tensor, m: Tensor, state: State) -> Tensor:
         x = x + self.dropout(self.cross(self.norms[1](x, m), state.shared[self], state.shared.get("mask")))
         return x + self.dropout(self.feed_forward(self.norms[2](x, m)))
 

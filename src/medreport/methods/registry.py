@@ -12,7 +12,7 @@ from medreport.settings import unknown
 
 def method_names() -> list[str]:
     modules = pkgutil.iter_modules([str(Path(__file__).parent)])
-    return sorted(module.name for module in modules if module.name not in ("base", "registry"))
+    return sorted(module.name for module in modules if module.name not in ("base", "registry", "shared"))
 
 
 def get_method(name: str) -> type[Method]:

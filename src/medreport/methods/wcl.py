@@ -14,6 +14,7 @@ from medreport.data.ranks import joined
 from medreport.data.samples import Batch
 from medreport.methods.base import Course, Epoch, Losses, Parts, nll
 from medreport.methods.r2gen import R2Gen, R2GenSettings
+from medreport.methods.shared.layers import pool
 from medreport.nn.trunks import TrunkSettings
 from medreport.settings import Count, Range, Share
 
@@ -31,10 +32,6 @@ def weighted_contrast(u: Tensor, v: Tensor, weights: Tensor, temperature: float)
     """For each image i: -log( exp(s_ii) / Σ_j w_ij exp(s_ij) ), where s_ij is the cosine over τ."""
     s = (F.normalize(u, dim=1) @ F.normalize(v, dim=1).T).float() / temperature
     return (s + weights.log()).logsumexp(1) - s.diagonal()
-
-
-def pool(x: Tensor, present: Tensor | None) -> Tensor:
-    return x.mean(1) if present is None else (x * present[:, :, None]).sum(1) / present.sum(1, keepdim=True)
 
 
 class Wcl(R2Gen):

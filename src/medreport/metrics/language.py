@@ -3,9 +3,10 @@
 Statistics add up over studies, so a subset, a resample or a paired test never rereads the text.
 """
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import cached_property
 from itertools import chain
+from typing import NamedTuple
 
 import numpy as np
 
@@ -25,6 +26,13 @@ def bleu_from(statistics: np.ndarray) -> np.ndarray:
     return precision * np.exp(np.minimum(1 - 1 / ratio, 0))
 
 
+class Frequencies(NamedTuple):
+    """In how many of so many studies' references each n-gram stands."""
+
+    studies: int
+    grams: Mapping[tuple[str, ...], int]
+
+
 class Corpus:
     """The references of some studies, prepared once, and every text that will be scored against them.
 
@@ -36,9 +44,9 @@ class Corpus:
         self,
         references: Sequence[Sequence[str]],
         candidates: Iterable[str],
-        documents: "Corpus | None" = None,
+        documents: "Corpus | Frequencies | None" = None,
     ) -> None:
-        self._documents = documents
+        self._documents = documents.frequencies if isinstance(documents, Corpus) else documents
         distinct = dict.fromkeys(chain(chain.from_iterable(references), candidates))
         self._numbers = {text: number for number, text in enumerate(distinct)}
         self._texts = [text.split() for text in distinct]
@@ -123,8 +131,8 @@ class Corpus:
         for order, counts in enumerate(self._counts, 1):
             frequency, size = self._frequency(order), self._size
             if documents := self._documents:
-                grams, size = spell(self._texts, self._ngrams[0], order), documents._size
-                frequency[: len(grams)] = [documents._frequencies.get(gram, 0) for gram in grams]
+                grams, size = spell(self._texts, self._ngrams[0], order), documents.studies
+                frequency[: len(grams)] = [documents.grams.get(gram, 0) for gram in grams]
             squared_idf = np.log(size / np.maximum(frequency, 1)) ** 2
             squares = counts.values**2 * squared_idf[counts.grams]
             weights.append(
@@ -137,9 +145,9 @@ class Corpus:
         return np.bincount(self._study_counts[order - 1].grams, minlength=self._counts[order - 1].width)
 
     @cached_property
-    def _frequencies(self) -> dict[tuple[str, ...], int]:
+    def frequencies(self) -> Frequencies:
         orders = ((spell(self._texts, self._ngrams[0], n), self._frequency(n)) for n in range(1, _ORDERS + 1))
-        return {gram: count for each in orders for gram, count in zip(*each, strict=False)}
+        return Frequencies(self._size, {gram: n for each in orders for gram, n in zip(*each, strict=False)})
 
     def _number(self, texts: Iterable[str]) -> np.ndarray:
         return np.fromiter(map(self._numbers.__getitem__, texts), dtype=np.int64)

@@ -41,6 +41,7 @@ def labels_of(plan: dict[str, Any], experiment: str) -> dict[str, str]:
     changes = ", ".join(f"{key}={value}" for key, value in plan["changes"][experiment].items())
     return {
         "title": row["title"],
+        "note": row["note"],
         "tables": ",".join(row["tables"]),
         "ablation": changes or "none",
         "size": plan["size"],

@@ -43,7 +43,7 @@ def export(
         if origin and origin.started_from:
             source = f"learnt from {origin.started_from} and then {origin.dataset}, not all known to be open"
         raise MedreportError(
-            f"Nothing was exported. This model {source}, and its folder holds {_text_held(folder)}. "
+            f"Nothing was exported. This model {source}, and its folder holds {recipe.kind.holds}. "
             "If you may share that, add --with-text."
         )
 
@@ -69,7 +69,7 @@ def export(
         if origin:
             origin.save(copy)
         write_text(
-            copy / "README.md", model_card(copy, origin, _text_held(folder), evaluation, own=bool(cache))
+            copy / "README.md", model_card(copy, origin, recipe.kind.holds, evaluation, own=bool(cache))
         )
 
 
@@ -89,11 +89,3 @@ def _run(folder: Path) -> tuple[Layout, dict[str, Any]] | None:
 def _data_digest(layout: Layout) -> str | None:
     files = layout.studies, layout.vocabulary, layout.tokens
     return digest(list(map(file_digest, files))) if all(file.is_file() for file in files) else None
-
-
-def _text_held(folder: Path) -> str:
-    assets = read_json(folder / "assets.json")
-    held = {"reports": "every training report", "report": "a whole training report"}
-    if read_recipe(folder).method == "grounded":
-        return "the words of its training reports, and sentences of them"
-    return next((text for key, text in held.items() if key in assets), "the words of its training reports")

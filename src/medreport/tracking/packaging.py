@@ -14,7 +14,6 @@ from urllib.request import url2pathname
 from medreport.errors import MedreportError
 from medreport.files import digest, file_digest
 from medreport.inference.writer import Writer
-from medreport.methods.nearest_neighbour import NearestNeighbour
 from medreport.tracking.runs import Tracker, explained
 from medreport.training.model_folder import export_model, read_recipe
 
@@ -30,9 +29,10 @@ _LIBRARIES = (
 
 def check_servable(folder: Path) -> None:
     """Refuses a folder that does not load, cannot write from images, or holds patients' reports."""
-    if isinstance(Writer(folder, "cpu").model, NearestNeighbour):
+    if (model := Writer(folder, "cpu").model).retrieves:
         raise MedreportError(
-            "A nearest_neighbour model holds its training reports, so it is never registered."
+            f"A {read_recipe(folder).method} model retrieves from its training reports, so it is never "
+            f"registered: it holds {model.holds}."
         )
 
 

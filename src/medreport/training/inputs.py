@@ -76,7 +76,8 @@ def loader(
 
 def is_cached(method: type[Method], settings: Any, trunk: TrunkSettings) -> bool:
     """Pixels are stored only for a model that reads them again and again, which `hub_vlm` does not."""
-    return not trunk.fine_tune or (method.reads_images(settings) and method.writes_word_by_word())
+    trains = method.writes_word_by_word() or method.losses is not Method.losses
+    return not trunk.fine_tune or (method.reads_images(settings) and trains)
 
 
 def loader_for(

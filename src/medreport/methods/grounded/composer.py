@@ -36,6 +36,7 @@ Sentence = tuple[str, Tensor]  # with the weight of each class's log-odds in the
 
 class Composer(Method):
     Settings = GroundedSettings
+    holds = "the words of its training reports, and sentences of them"
     without_labeller = "With no labeller it predicts no findings, and only picks sentences by their words."
 
     def __init__(self, settings: GroundedSettings, parts: Parts) -> None:

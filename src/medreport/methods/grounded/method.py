@@ -36,6 +36,7 @@ log = logging.getLogger(__name__)
 
 class Grounded(Method):
     Settings = GroundedSettings
+    holds = "the words of its training reports, and sentences of them"
     without_labeller = "With no labeller it predicts no findings, and is guided by phrases alone."
 
     def __init__(self, settings: GroundedSettings, parts: Parts) -> None:

@@ -15,9 +15,9 @@ from medreport.metrics.labelling.fields import statements
 from medreport.metrics.labelling.layout import lines
 from medreport.metrics.labelling.phrases import Phrases, sentences
 from medreport.metrics.labelling.places import placed
-from medreport.metrics.labelling.scope import ABSENT, PRESENT, UNCERTAIN, Mention, mentions
+from medreport.metrics.labelling.scope import ABSENT, PRESENT, UNCERTAIN, Mention, affirmations, mentions
 from medreport.metrics.labelling.sizes import ratio_in_words
-from medreport.metrics.labelling.terms import DEVICES, Term, Worded
+from medreport.metrics.labelling.terms import DEVICES, Term, Worded, words_of
 
 # In the order of CheXpert's own files.
 OBSERVATIONS = (
@@ -100,6 +100,15 @@ def mentions_in(sentence: str) -> Iterator[Mention]:
         yield clause, at, "Edema", verdict
         if verdict != ABSENT:
             yield clause, at, "Cardiomegaly", UNCERTAIN
+
+
+def words_in(sentence: str) -> Iterator[tuple[str, bool]]:
+    """Each word, and whether it lies outside every denial. An empty one parts two clauses."""
+    terms: list[Term] = [
+        Worded.of(t or _WORD, " ".join(words)) for t, words in _terms().spans(sentence.split())
+    ]
+    for term, affirmed in affirmations(terms):
+        yield from ((word, affirmed) for word in words_of(term).split(" "))
 
 
 def _without_history(report: list[list[str]]) -> list[str]:

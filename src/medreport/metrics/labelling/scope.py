@@ -65,6 +65,15 @@ def mentions(sentence: list[Term]) -> Iterator[Mention]:
                     yield clause, place, finding, verdict
 
 
+def affirmations(sentence: list[Term]) -> Iterator[tuple[Term, bool]]:
+    """Every term, finding or not, and whether it is affirmed or doubted. Clauses end in an empty term."""
+    for clause in _clauses(sentence):
+        kinds = _directed([term.kind for term in clause])
+        for at, (term, cue) in enumerate(zip(clause, _forward_cues(kinds), strict=True)):
+            yield term, _verdict(kinds, at, cue, PRESENT, term.finding) in (PRESENT, UNCERTAIN)
+        yield Term("stop"), False
+
+
 def _verdict(kinds: list[str], at: int, before: str, stated: int, finding: str) -> int | None:
     after, device = _backward_cue(kinds, at), finding == DEVICES
     if before == "supposes" and not _is_definite(kinds, at):

@@ -11,6 +11,7 @@ from medreport.data.splits import PROMOTION, promotion_place
 from medreport.data.studies import EXTRA, read_studies
 from medreport.errors import MedreportError
 from medreport.files import digest, file_digest, read_json, write_json
+from medreport.methods.registry import get_method
 from medreport.metrics.labellers import labeller_file
 from medreport.project.code import code_digest
 from medreport.project.layout import Layout, home
@@ -49,6 +50,10 @@ class Candidate:
         if ceiling or method in get_args(Floor):
             why = "reads the true report" if ceiling else "is a floor, and holds training reports"
             raise MedreportError(f"retrain.experiment: {name} {why}. Choose another.")
+        if get_method(method).retrieves:
+            raise MedreportError(
+                f"retrain.experiment: {name} holds training reports, so it is never registered."
+            )
         self.promotion_set(self.registry.champion())
         return {}
 

@@ -1,0 +1,1 @@
+"""Parts that several methods are built from. What they learn from text comes from training reports alone."""
