@@ -23,7 +23,9 @@ HEAVY = ("features", "predict", "score")  # the stages that are jobs, beside tho
 REQUEUES = 1000  # at the time limit; pre-emptions are not counted
 _SHORTEST = 5  # minutes: Slurm's warning comes up to three before the end
 _DEFAULTS = {"time": 240, "cpus-per-task": 4, "mem": "32G"}
-_OURS = ("job-name", "dependency", "output", "error", "signal", "array", "nodes", "ntasks", "chdir")
+_OURS = ("job-name", "dependency", "output", "error", "signal", "array", "nodes", "chdir")
+_RIVALS = {"mem": {"mem-per-cpu", "mem-per-gpu"}, "cpus-per-task": {"cpus-per-gpu"}}  # sbatch takes only one
+_FEW_REQUEUES = {"score": 0, "predict": 10}  # the first keeps nothing, and the second only whole files
 
 log = logging.getLogger(__name__)
 
@@ -37,7 +39,7 @@ class Slurm:
         if not isinstance(given, dict):
             raise MedreportError("`slurm` holds sbatch's options, as in {partition: gpu, time: 240}.")
         given = {str(key).lstrip("-").replace("_", "-"): value for key, value in given.items()}
-        for key in given.keys() & _OURS:
+        for key in (key for key in given if key in _OURS or key.startswith("ntasks")):
             raise MedreportError(f"The sweep sets slurm.{key} itself. Remove it.")
         if type(minutes := given.get("time", _DEFAULTS["time"])) is not int or minutes < _SHORTEST:
             raise MedreportError(
@@ -45,7 +47,8 @@ class Slurm:
             )
         on_cpu = hardware.get("device") == "cpu" or any(key.startswith(("gpus", "gres")) for key in given)
         self._cards = 0 if on_cpu else hardware.get("processes") or 1
-        self._project, self._options = project, _DEFAULTS | given
+        defaults = {key: value for key, value in _DEFAULTS.items() if not given.keys() & _RIVALS.get(key, ())}
+        self._project, self._options = project, defaults | given
 
     def __str__(self) -> str:
         return "as Slurm jobs"
@@ -81,15 +84,16 @@ class Slurm:
 
     def _executor(self, stage: Stage) -> Any:
         folder, options = state_folder() / "slurm", dict(self._options)
+        requeues = _FEW_REQUEUES.get(stage.name.partition("@")[0], REQUEUES)
         if LOCAL in os.environ:
-            local = submitit.LocalExecutor(folder, REQUEUES)
+            local = submitit.LocalExecutor(folder, requeues)
             local.update_parameters(
                 timeout_min=options["time"], signal_delay_s=WARNING, stderr_to_stdout=True
             )
             return local
         if self._cards:
             options["gpus-per-node"] = self._cards if stage.experiment else 1
-        executor = submitit.SlurmExecutor(folder, REQUEUES)
+        executor = submitit.SlurmExecutor(folder, requeues)
         executor.update_parameters(
             # A job that a killed sweep left has the same name, so this one waits and goes on from its work.
             job_name=f"{stage}.{digest([str(self._project.folder), stage.name])[:8]}",
@@ -112,7 +116,11 @@ class Slurm:
             raise
         try:
             status = job.result()
-        except (UncompletedJobError, FailedJobError):
+        except (UncompletedJobError, FailedJobError) as error:
+            if "timed-out too many times" in str(error):
+                raise MedreportError(
+                    f"{stage} does not finish in the time that it gets. Raise slurm.time."
+                ) from None
             if job.state.startswith("CANCELLED"):
                 raise MedreportError(f"The job {job.job_id} was cancelled.") from None
             raise CrashError(f"The job {job.job_id} ended as {job.state}. See {job.paths.stdout}.") from None

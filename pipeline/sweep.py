@@ -11,6 +11,7 @@ from prefect.client.schemas import State
 from prefect.states import Completed
 
 from medreport.settings import unknown
+from pipeline.devices import Devices
 from pipeline.pool import Pool
 from pipeline.processes import Processes
 from pipeline.slurm import Slurm
@@ -33,8 +34,12 @@ def sweep(
         before, runs, after = parts(project.stages())
         runs = _chosen(runs, experiments)
         workers = Pool(pool, project, patience) if pool else Slurm(project) if slurm else None
-        devices = project.prepare(slots)
-        update = workers.update if isinstance(workers, Slurm) else partial(project.update, devices=devices)
+        if isinstance(workers, Slurm):  # the login node's cards say nothing of the cluster's
+            project.check({"CUDA_VISIBLE_DEVICES": ""})
+            devices, update = Devices({"device": "cpu"}), workers.update
+        else:
+            devices = project.prepare(slots)
+            update = partial(project.update, devices=devices)
         update(before, "prepare")
         if stale := project.stale(runs):
             log.info("%d of %d runs are stale. Training %s.", len(stale), len(runs), workers or devices)

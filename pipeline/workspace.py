@@ -111,10 +111,13 @@ class Workspace:
 
     def prepare(self, most: int | None = None) -> Devices:
         """Has the plan stage check the settings, and then finds the devices that they ask for."""
-        self.update(
-            [stage for stage in self.stages() if stage.name.partition("@")[0] in ("link", "plan")], "plan"
-        )
+        self.check()
         return Devices(read_settings(self.folder).get("hardware") or {}, most)
+
+    def check(self, env: Environment | None = None) -> None:
+        planning = [stage for stage in self.stages() if stage.name.partition("@")[0] in ("link", "plan")]
+        if names := [stage.name for stage in self.stale(planning)]:
+            self.dvc("plan", "repro", "--single-item", *names, env=env)
 
     def update(
         self, stages: Collection[Stage], name: str, devices: Devices | None = None, out: IO[str] | None = None

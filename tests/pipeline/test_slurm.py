@@ -94,7 +94,9 @@ def test_sbatch_gets_the_projects_options_and_a_card_for_each_process(tmp_path, 
     lines = script(slurm={"partition": "gpu", "time": 90}, hardware={"processes": 2})
     assert {f"#SBATCH --{option}" for option in asked.split()} <= set(lines)
     assert not any("gpus" in line for line in script(slurm={"gres": "gpu:a100:1"}))
+    assert not any("--mem=" in line for line in script(slurm={"mem-per-cpu": "4G"}))
     for options, message in (
+        ({"ntasks-per-node": 4}, "itself"),
         ({"time": "4:00:00"}, "minutes"),
         ({"job_name": "x"}, "itself"),
         (["a"], "options"),

@@ -116,6 +116,8 @@ def test_radgraph_is_asked_for_partial_matches_and_never_replaced(monkeypatch):
     monkeypatch.setitem(sys.modules, "radgraph", SimpleNamespace(RadGraph=annotator, __spec__=object()))
     monkeypatch.setitem(sys.modules, "radgraph.rewards", SimpleNamespace(compute_reward=compute_reward))
     assert rewards({"radgraph": 1.0}) == pytest.approx([11 / 13, 1, 8 / 13, 0])
+    sys.modules["radgraph.rewards"].compute_reward = lambda ours, theirs, level: (9, ours == theirs, 9)
+    assert rewards({"radgraph": 1.0}, ["Right PICC. COPD."], ["right picc. copd."]) == [1]
     monkeypatch.setitem(sys.modules, "radgraph", None)
     with pytest.raises(MedreportError, match="needs the radgraph package"):
         check_rewards(["radgraph"])

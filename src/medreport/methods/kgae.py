@@ -44,7 +44,9 @@ class Kgae(Approximation):
         self.edges: Tensor
         self.register_buffer("edges", torch.zeros(s.nodes, s.nodes))
         self.from_image, self.from_report = (Attention(s.width, s.heads, s.dropout) for _ in range(2))
-        self.map = feed_forward(s.width, s.encoder_feed_forward, s.dropout)
+        self.map = nn.Sequential(
+            feed_forward(s.width, s.encoder_feed_forward, s.dropout), nn.LayerNorm(s.width)
+        )
         self.classifier, self.bank = nn.Linear(s.width, s.tags), nn.Parameter(torch.randn(s.bank, s.width))
         self.decoder = CrossAttentionDecoder(words, s, pad)
 
@@ -71,7 +73,8 @@ class Kgae(Approximation):
         ), present
 
     def from_graph(self, g: Tensor, present: Tensor | None) -> State:
-        return self.decoder.start((g @ self.bank.T).softmax(-1) @ self.bank, present)
+        """K = softmax(G Bᵀ / √width) B. Unscaled, every G soon picks one of a few rows for good."""
+        return self.decoder.start((g @ self.bank.T * g.shape[-1] ** -0.5).softmax(-1) @ self.bank, present)
 
     def start(self, batch: Batch) -> State:
         return self.from_graph(*self.of_images(batch))

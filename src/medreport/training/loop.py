@@ -156,11 +156,10 @@ class Trainer:
 
     def _pause(self, under_way: Callable[[], dict[str, Any]]) -> None:
         """Between two batches: writes a checkpoint if one is due, and lets a signal stop the run."""
-        if self.updater.waiting:
-            return
         self.pauses += 1
-        if ranks.world_size() > 1 and self.pauses % UNASKED:
+        if self.updater.waiting or (ranks.world_size() > 1 and self.pauses < UNASKED):
             return
+        self.pauses = 0
         own = self.signals.waiting, time.monotonic() - self.saved >= self.saves_every
         stop, due = map(max, zip(*ranks.all_gather(own), strict=True))
         if stop or due:

@@ -32,6 +32,7 @@ def launch(count: int, arguments: Sequence[str]) -> None:
 
     for name in ("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"):
         os.environ.setdefault(name, "lo0" if sys.platform == "darwin" else "lo")
+    os.environ.setdefault("PET_SHUTDOWN_TIMEOUT", "100")  # seconds to write a checkpoint in, after a signal
     os.environ.setdefault("OMP_NUM_THREADS", str(max(1, torch.get_num_threads() // count)))
     with tempfile.TemporaryDirectory() as folder:
         os.environ.update({STORE: Path(folder, "group").as_uri(), "TORCH_DISABLE_SHARE_RDZV_TCP_STORE": "1"})

@@ -44,7 +44,10 @@ def _reward(name: str, vocabulary: Tokenizer, course: Course) -> Reward:
             [readable(each.text) for each in reports],
             None if objective.metric.needs_labeller else 1,
         )
-        return objective.each(texts, References([sample.references[:count] for sample in samples], texts))
+        references = [sample.references[:count] for sample in samples]
+        if name.startswith("radgraph"):  # it compares by case, and a model of words cannot write "PICC"
+            references = [[readable(text.lower()) for text in each] for each in references]
+        return objective.each(texts, References(references, texts))
 
     def by_words(reports: Sequence[Report], samples: Sequence[Sample]) -> np.ndarray:
         texts = [_words(*report) for report in reports]
