@@ -11,5 +11,4 @@ loggers:
   prefect.engine: {level: CRITICAL}
   prefect.flow_runs: {level: INFO, handlers: [api], propagate: false}
   prefect.task_runs: {level: INFO, handlers: [api], propagate: false}
-  submitit: {level: ERROR}  # with no accounting, it warns each time that it asks after a job
 root: {level: WARNING, handlers: [terminal]}

@@ -28,6 +28,7 @@ _RIVALS = {"mem": {"mem-per-cpu", "mem-per-gpu"}, "cpus-per-task": {"cpus-per-gp
 _FEW_REQUEUES = {"score": 0, "predict": 10}  # the first keeps nothing, and the second only whole files
 
 log = logging.getLogger(__name__)
+logging.getLogger("submitit").setLevel(logging.ERROR)  # with no accounting, it warns each time that it asks
 
 
 class Slurm:
