@@ -91,7 +91,7 @@ sizes:
       metransformer:
         trunk: {name: google/vit-base-patch16-224, grid: 14}
         model: {width: 768, layers: 2, encoder_layers: 1}
-        train: {epochs: 20, batch_size: 16, schedule: constant}
+        train: {epochs: 20, batch_size: 16, trunk_lr: 1.0e-4, schedule: constant}
       dcl:
         trunk: {name: google/vit-base-patch16-224, grid: 14}
         model: {width: 768, heads: 6, feed_forward: 3072, encoder_feed_forward: 1024, queue: 1380}

@@ -140,6 +140,12 @@ def test_comments_docstrings_and_line_ends_reach_no_stage(project, package):
             "search of its own",
         ),
         ({"continued": [MORE | {"start_from": "grounded"}]}, "no weights to tune"),
+        ({"experiments.ita": {"train": {"select": "nll"}}}, "no nll to select on"),
+        (
+            {"continued": [MORE | {"start_from": "ramt", "train": {"rewards": {"cider": 1}}}]}
+            | {"experiments.ramt": {"model": {"reported": 0.5}}},
+            "set to withhold",
+        ),
         ({"page.featured": ["baselin"]}, "Did you mean 'baseline'"),
         ({"seeds": 3}, "seeds must be a list"),
         ({"train.lr": "fast"}, "train.lr must be a number"),

@@ -4,6 +4,7 @@ import toys
 
 from medreport.data.vocabulary import Vocabulary
 from medreport.errors import MedreportError
+from medreport.project.params import _continues
 from medreport.training.model_folder import save_model
 from medreport.training.starting import starting_model
 
@@ -33,6 +34,11 @@ def test_the_same_words_in_another_order_give_the_same_model(method, settings, t
     places = torch.tensor([model.vocabulary.tokens.index(word) for word in source.vocabulary.tokens])
     expected = source(source.start(batch), batch.tokens)
     torch.testing.assert_close(model(model.start(batch), places[batch.tokens])[:, :, places], expected)
+
+
+def test_a_method_with_its_own_search_and_objective_can_be_started_from():
+    assert _continues("ita", toys.recipe("ita"))
+    assert not _continues("constant", toys.recipe("constant"))
 
 
 def test_new_words_join_the_old_ones_whose_logits_stay(tmp_path):

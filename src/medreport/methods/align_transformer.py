@@ -73,7 +73,7 @@ class AlignTransformer(Approximation, R2Gen):
             layer.cross = GatedAttention(s)
 
     def prepare(self, course: Course) -> None:
-        self.truth = tagged(taught(course), self.tags(taught(course)))
+        self.truth = tagged(taught(course), self.tags(course.training.samples))
 
     def classify(self, batch: Batch) -> tuple[Tensor, Tensor, Tensor | None]:
         """The tags' log-odds, and the patches."""

@@ -180,6 +180,16 @@ class Method(nn.Module):
         return cls.forward is not Method.forward
 
     @classmethod
+    def has_objective(cls) -> bool:
+        """Whether the loop trains it."""
+        return cls.writes_word_by_word() or cls.losses is not Method.losses
+
+    @classmethod
+    def takes_rewards(cls, settings: Any) -> bool:
+        """Whether self-critical training, which reads every training report, may replace its objective."""
+        return True
+
+    @classmethod
     def check(cls, settings: Any, trunk: TrunkSettings) -> None:
         """Raises `MedreportError` for settings that no run could start with."""
 

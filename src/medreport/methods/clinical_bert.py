@@ -12,7 +12,7 @@ from medreport.data.ranks import batch_mean
 from medreport.data.samples import Batch
 from medreport.data.vocabulary import SPECIALS
 from medreport.methods.base import Course, Epoch, Losses, Parts, word_vocabulary
-from medreport.methods.shared.approximation import Approximation, of_batch, taught
+from medreport.methods.shared.approximation import Approximation, of_batch
 from medreport.methods.shared.layers import SMALL, Patches, before
 from medreport.methods.shared.losses import bce, hinge
 from medreport.nn.layers import Dimensions, Encoder, EncoderLayer, WordEmbedding
@@ -67,7 +67,9 @@ class ClinicalBert(Approximation):
         course.training.pool = 1  # batches by length would give a report much the same negatives every time
         numbers = np.arange(len(self.vocabulary))
         is_word = numbers >= len(SPECIALS)
-        is_mesh = is_word & np.isin(numbers, self.vocabulary.numbers(" ".join(self.tags(taught(course)))))
+        is_mesh = is_word & np.isin(
+            numbers, self.vocabulary.numbers(" ".join(self.tags(course.training.samples)))
+        )
         self.truth, device = self.labels(course), course.training.device
         self.is_mesh, self.words = send(is_mesh, device), send(numbers[is_word], device)
         self.mesh_words = send(numbers[is_mesh], device) if is_mesh.any() else self.words

@@ -15,7 +15,7 @@ from medreport.data.ranks import batch_mean
 from medreport.data.samples import Batch
 from medreport.decoding.search import Search
 from medreport.methods.base import Course, Epoch, Losses, Parts, Report, best_tokens, nll, word_vocabulary
-from medreport.methods.shared.approximation import Approximation, of_batch, taught
+from medreport.methods.shared.approximation import Approximation, of_batch
 from medreport.methods.shared.layers import Patches, before
 from medreport.methods.shared.topics import NORMAL, ORGANS, TOPICS
 from medreport.nn.decoders import CrossAttentionDecoder
@@ -43,7 +43,10 @@ class ItaSettings(Dimensions):
 
 def structure_of(sentence: str) -> int:
     """That of its first organ word."""
-    words, organs = sentence.split(), list(enumerate(STRUCTURES.values()))
+    words, organs = (
+        [word.rstrip(".") + " " for word in sentence.split()],
+        list(enumerate(STRUCTURES.values())),
+    )
     return next((number for word in words for number, stems in organs if word.startswith(stems)), OTHER)
 
 
@@ -88,7 +91,7 @@ class Ita(Approximation):
         ]
 
     def prepare(self, course: Course) -> None:
-        topics, samples = self.topics(taught(course)), course.training.samples
+        topics = self.topics(samples := course.training.samples)
         self.targets = [self.targets_of(sample.tokens.tolist()) for sample in samples]
         held = topics.hold([self.vocabulary.decode(target) for each in self.targets for target in each])
         abnormal = ~held[:, NORMAL] if topics.tags is None else held.any(1)

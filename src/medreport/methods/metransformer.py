@@ -13,7 +13,7 @@ from medreport.data.ranks import batch_mean
 from medreport.data.samples import Batch
 from medreport.decoding.search import Search
 from medreport.methods.base import Course, Epoch, Losses, Parts, Report, best_tokens, nll
-from medreport.methods.shared.approximation import Approximation, taught
+from medreport.methods.shared.approximation import Approximation, once_each
 from medreport.methods.shared.layers import Patches, before
 from medreport.metrics.language import Corpus, Frequencies
 from medreport.metrics.protocols import strict_words
@@ -125,7 +125,8 @@ class MeTransformer(Approximation):
         self.layers = nn.ModuleList(ExpertDecoderLayer(s) for _ in range(s.layers))
 
     def prepare(self, course: Course) -> None:
-        found = Corpus([[" ".join(strict_words(report))] for report in taught(course)], ()).frequencies
+        reports = once_each(course.training.samples)
+        found = Corpus([[" ".join(strict_words(report))] for report in reports], ()).frequencies
         # CIDEr weighs what one report holds as it does what none holds.
         grams = {" ".join(gram): int(count) for gram, count in found.grams.items() if count > 1}
         self.parts.assets["frequencies"] = {"studies": found.studies, "grams": grams}

@@ -67,7 +67,7 @@ class Distilling(Attention):
 
 class Ppked(Approximation):
     Settings = PpkedSettings
-    holds, retrieves = "every training report", True
+    holds, retrieves = "every training report, with a hash of its patient's id", True
 
     def __init__(self, settings: PpkedSettings, parts: Parts) -> None:
         super().__init__(settings, parts)
@@ -89,7 +89,7 @@ class Ppked(Approximation):
     @torch.no_grad()
     def prepare(self, course: Course) -> None:
         reports, samples = taught(course), course.training.samples
-        topics = self.topics(reports)
+        topics = self.topics(samples)
         self.graph.connect(topics.edges(reports))
         self.truth = topics.hold(reports)
         rarity = (1 + (~self.truth).sum(0)) / (1 + self.truth.sum(0))

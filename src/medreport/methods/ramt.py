@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from itertools import compress
 from typing import Annotated
 
 import numpy as np
@@ -11,7 +12,7 @@ from torch import Tensor, nn
 from medreport.data.ranks import batch_mean
 from medreport.data.samples import Batch
 from medreport.methods.base import Course, Epoch, Losses, Parts, nll
-from medreport.methods.shared.approximation import Approximation, of_batch, taught
+from medreport.methods.shared.approximation import Approximation, of_batch
 from medreport.methods.shared.graph import FindingGraph
 from medreport.methods.shared.layers import SMALL, Patches, before
 from medreport.methods.shared.losses import bce
@@ -78,8 +79,8 @@ class Ramt(Approximation):
         if not self.reported.all():
             course.training.pool = 1  # batches by length would depend on the withheld reports
 
-        reports = [report for report, kept in zip(taught(course), self.reported, strict=True) if kept]
-        topics = self.topics(reports)
+        samples = list(compress(course.training.samples, self.reported))
+        topics, reports = self.topics(samples), [sample.references[0] for sample in samples]
         for side in (self.student, self.teacher.copy):
             side.graph.connect(topics.edges(reports))
         self.truth = np.zeros((len(patients), COUNT), bool)
@@ -105,3 +106,7 @@ class Ramt(Approximation):
             "topics": bce(odds, of_batch(self.truth, batch), reported),
             "consistency": weight * batch_mean((h - target).float().square().mean(-1), present),
         }
+
+    @classmethod
+    def takes_rewards(cls, settings: RamtSettings) -> bool:
+        return settings.reported == 1

@@ -62,7 +62,7 @@ class Trunk(Pretrained):
 
     def __init__(self, settings: TrunkSettings, note: dict[str, Any]) -> None:
         super().__init__(note)
-        self.grid = settings.grid
+        self.grid, self._size = settings.grid, settings.image_size
         fresh, weights = not note, settings.weights
         with fetching(settings.name), torch.random.fork_rng(devices=[]):
             torch.manual_seed(0)  # random weights are the same for every run, so they share one cache
@@ -148,7 +148,9 @@ class Trunk(Pretrained):
         if known and known.hf_hub_id:
             revision = self.revision(known.hf_hub_id, known.hf_hub_filename or "model.safetensors")
             pinned["hf_hub_id"] = f"{known.hf_hub_id}@{revision}"
-        net = timm.create_model(name, pretrained=pretrained, pretrained_cfg_overlay=pinned, num_classes=0)
+        own = timm.get_pretrained_cfg(name) if name.startswith("vit_") and timm.is_model(name) else None
+        sized: dict[str, Any] = {"img_size": self._size} if own and own.input_size[-1] != self._size else {}
+        net = timm.create_model(name, pretrained, pretrained_cfg_overlay=pinned, num_classes=0, **sized)
         config = timm.data.resolve_model_data_config(net)
         self.note.update(mean=list(config["mean"]), std=list(config["std"]))
         return net

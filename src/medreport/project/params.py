@@ -213,7 +213,7 @@ def _check_experiment(params: Params, name: str) -> None:
 def _continues(method: str, source: Recipe) -> bool:
     """By the classes' names, since a model folder has its own copy of a user's method."""
     theirs = source.kind
-    return theirs.writes_word_by_word() and theirs.__name__ in (c.__name__ for c in get_method(method).mro())
+    return theirs.has_objective() and theirs.__name__ in (c.__name__ for c in get_method(method).mro())
 
 
 def _check_layout(recipe: Recipe, source: Recipe) -> None:
@@ -248,6 +248,10 @@ def _check_training(params: Params, recipe: Recipe, *, started: bool) -> None:
         raise MedreportError("train.rewards fine-tune a trained model. Use `continued` or init_from.")
     if train.rewards and not searches_plainly(method):
         raise MedreportError(f"train.rewards cannot tune {recipe.method}, which has a search of its own.")
+    if train.rewards and not method.takes_rewards(recipe.model):
+        raise MedreportError(f"train.rewards would read the reports that {recipe.method} is set to withhold.")
+    if train.select == "nll" and method.has_objective() and not method.writes_word_by_word():
+        raise MedreportError(f"{recipe.method} has no nll to select on. Set train.select to bleu4 or cider.")
     if train.select == "reward" and not train.rewards:
         raise MedreportError("train.select is reward, but train.rewards is empty.")
     if train.schedule == "noam" and not train.warmup:

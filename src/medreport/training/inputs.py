@@ -76,8 +76,7 @@ def loader(
 
 def is_cached(method: type[Method], settings: Any, trunk: TrunkSettings) -> bool:
     """Pixels are stored only for a model that reads them again and again, which `hub_vlm` does not."""
-    trains = method.writes_word_by_word() or method.losses is not Method.losses
-    return not trunk.fine_tune or (method.reads_images(settings) and trains)
+    return not trunk.fine_tune or (method.reads_images(settings) and method.has_objective())
 
 
 def loader_for(

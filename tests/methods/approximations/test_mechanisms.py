@@ -1,7 +1,8 @@
-"""What makes each approximated peer itself. Each test fails if that mechanism is taken out."""
+"""What makes each approximated peer itself, against its equations or with that part switched off."""
 
 import math
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -24,6 +25,7 @@ from medreport.methods.shared.topics import TOPICS
 from medreport.metrics.language import Corpus
 from medreport.nn.attention import Attention
 from medreport.nn.state import State
+from medreport.project.presets import read_values
 
 REPORTS = [
     "The heart is normal. The lungs are clear. No effusion.",
@@ -75,6 +77,47 @@ def test_each_says_that_it_is_an_approximation_and_learns_from_reports_with_no_t
     model, batch, epoch = prepared(method, ["No."] * 2)
     for pretraining in {False, bool(model.pretraining_epochs)}:
         assert sum(model.losses(batch, replace(epoch, pretraining=pretraining)).values()).isfinite()
+
+
+@pytest.mark.parametrize(
+    ("method", "loss", "parts"),
+    [
+        ("metransformer", "report", "bilinear experts"),
+        ("align_transformer", "tags", "classifier"),
+        ("ppked", "report", "read_topics read_patches topic_embedding"),
+        ("kgae", "report", "pass_on"),
+        ("ita", "abnormal", "classifier tokens"),
+        ("ramt", "report", "student.graph student.dictionary student.classifier"),
+        ("clinical_bert", "matching", "patches embedding"),
+        ("clinical_bert", "masked_words", "mask"),
+        ("clinical_bert", "diagnosis", "classifier cls_sep"),
+    ],
+)
+def test_each_part_has_a_hand_in_its_loss(method, loss, parts):
+    model, batch, epoch = prepared(method)
+    model.losses(batch, replace(epoch, pretraining=method == "clinical_bert"))[loss].backward()
+    moved = [f"{name}." for name, p in model.named_parameters() if p.grad is not None and p.grad.any()]
+    assert [part for part in parts.split() if not any(name.startswith(f"{part}.") for name in moved)] == []
+
+
+def test_a_study_that_is_several_samples_is_counted_once():
+    model, _, epoch = prepared("metransformer")
+    before = model.parts.assets["frequencies"]
+    epoch.course.training.samples *= 2
+    model.prepare(epoch.course)
+    assert model.parts.assets["frequencies"] == before
+    assert "right nodule" not in before["grams"]
+
+
+def test_the_pure_transformers_trunk_reads_the_papers_448_pixels():
+    trunk = read_values(Path(__file__).parents[3] / "params.yaml")["sizes"]["paper"]["methods"][
+        "pure_transformer"
+    ]["trunk"]
+    with torch.no_grad():
+        features = toys.build("pure_transformer", trunk=trunk).vision(
+            torch.zeros(1, 3, 448, 448, dtype=torch.uint8)
+        )
+    assert features.shape == (1, 14 * 14, 512)
 
 
 def test_bilinear_attention_follows_its_equations_and_its_mean_obeys_the_mask():
@@ -135,6 +178,21 @@ def test_a_retrieved_pair_extends_that_studys_graph_alone():
     assert edges[3, len(TOPICS)].sum() == 2, "and `normal` is not"
 
 
+def test_a_node_hears_only_its_neighbours():
+    graph = toys.build("dcl").encoders.graph
+    states = graph(torch.tensor([[[BASE + 5, 3]], [[0, 0]]]))[0][:, :BASE]
+    assert ((states[0] - states[1]).abs().amax(1) > 1e-5).nonzero().flatten().tolist() == [3]
+
+
+def test_dcl_trains_on_what_it_retrieves_and_its_slow_copy_follows():
+    model, batch, epoch = prepared("dcl", momentum=0.9)
+    before = model.encoders.report_head.bias.detach().clone()
+    model.encoders.report_head.bias.data += 1
+    empty = model.losses(batch, epoch)["report"]
+    assert_close(model.slow.copy.report_head.bias, before + 0.1)
+    assert model.losses(batch, epoch)["report"] != empty
+
+
 def test_dcl_reads_the_pairs_of_other_patients_reports_and_never_its_own():
     model, batch, epoch = prepared("dcl", retrieved=6)
     tags = model.parts.assets["tags"]
@@ -168,6 +226,8 @@ def test_the_pure_transformer_weighs_rare_words_more_and_matches_before_it_has_s
     )
     assert seen[0].equal(swapped[0])
     assert not torch.allclose(seen[1], swapped[1])
+    wide, wider = (prepared("pure_transformer", margin=m)[0].losses(batch, epoch)["matching"] for m in (3, 4))
+    assert_close(wider, wide + 5)
     assert {"image_head", "text_head", "class_token"} < reached(model, losses["matching"])
     assert {"classifier", "class_token"} < reached(model, losses["diagnosis"])
 
@@ -263,6 +323,20 @@ def test_clinical_bert_predicts_a_mask_that_follows_the_words_so_far():
         assert_close(got[:, length - 1], model.head(model.bert.norm(x[:, -1])))
 
 
+@pytest.mark.parametrize("causal", [True, False])
+def test_a_masked_word_is_unseen_and_under_the_causal_mask_so_are_later_ones(causal, monkeypatch):
+    model, batch, _ = prepared("clinical_bert")
+    second = (torch.arange(batch.tokens.shape[1]) == 2).expand_as(batch.tokens)
+
+    def loss(changed):
+        shown = batch.tokens.index_fill(1, torch.tensor(changed, dtype=torch.long), 4)
+        monkeypatch.setattr(clinical_bert, "corrupted", lambda *_: (shown, second, second))
+        return model.masked_loss(batch, model.image_rows(batch), mesh=False, causal=causal)
+
+    assert loss([2]) == loss([]) != loss([1])
+    assert (loss([3]) == loss([])) == causal
+
+
 def test_the_mesh_task_hides_and_swaps_mesh_words_alone(monkeypatch):
     model, batch, epoch = prepared("clinical_bert", masked=1.0, tags=1)
     calls, corrupted = [], clinical_bert.corrupted
@@ -312,6 +386,13 @@ def test_ita_drops_normal_targets_only_and_they_then_teach_nothing():
     for row, taught in [(0, [1, 4, 6]), (1, [0, 1, 4, 6])]:  # no report finds anything in 1, 4 or 6
         reached(model, model.losses(replace(toys.alone(batch, row), rows=np.array([row])), epoch)["report"])
         assert [k for k, decoder in enumerate(model.decoders) if decoder.norm.weight.grad.any()] == taught
+
+
+def test_each_of_itas_decoders_reads_its_own_token():
+    model, batch, _ = prepared("ita")
+    c, v, _ = model.look(batch)
+    (gradient,) = torch.autograd.grad(model.decoders[2](model.start_of(2, c, v, None), batch.tokens).sum(), c)
+    assert gradient.abs().sum((0, 2)).nonzero().flatten().tolist() == [2]
 
 
 def test_ita_joins_its_decoders_sentences_in_order(monkeypatch):

@@ -40,6 +40,8 @@ def test_tags_are_affirmed_terms_of_ten_reports_or_more():
     [
         ("The heart is enlarged. Old rib fractures. No effusion.", {"cardiomegaly", "fracture"}),
         ("Low lung volumes with possible consolidation.", {"hypoinflation", "pneumonia"}),
+        ("Massive effusion. A mass.", {"effusion", "lesion"}),
+        ("Active tuberculosis, massive.", {"other finding"}),
         ("There is pneumoperitoneum.", {"other finding"}),
         ("The heart is normal in size. No pneumothorax or pleural effusion.", {"normal"}),
     ],

@@ -39,7 +39,7 @@ def mine_pairs(reports: Sequence[str], tags: Sequence[str], topics: Topics, coun
     def named(term: str) -> list[int]:
         if topics.tags is not None:
             return [node for node, topic in enumerate(topics.tags, 1) if topic == term]
-        return [node for node, words in enumerate(stems, 1) if term.startswith(words)]
+        return [node for node, words in enumerate(stems, 1) if f"{term} ".startswith(words)]
 
     # A tag of one word that names a node is that node.
     nodes = {tag: next(iter(named(tag) * (" " not in tag)), node) for node, tag in enumerate(tags, BASE)}

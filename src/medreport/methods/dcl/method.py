@@ -84,7 +84,8 @@ def hard_negatives(scores: Tensor) -> Tensor:
 
 class Dcl(Approximation):
     Settings = DclSettings
-    holds, retrieves = "the words of its training reports, and the terms that single reports pair", True
+    holds = "the words of its training reports, and single reports' terms, with a hash of the patient's id"
+    retrieves = True
 
     def __init__(self, settings: DclSettings, parts: Parts) -> None:
         super().__init__(settings, parts)
@@ -97,10 +98,10 @@ class Dcl(Approximation):
     def prepare(self, course: Course) -> None:
         course.training.pool = 1  # batches by length would give a report much the same negatives every time
         reports = taught(course)
-        topics = self.topics(reports)
+        topics = self.topics(samples := course.training.samples)
         for side in (self.encoders, self.slow.copy):
             side.graph.base.copy_(torch.from_numpy(base_edges(topics, reports)))
-        self.pairs = mine_pairs(reports, self.tags(reports), topics, self.settings.pairs)
+        self.pairs = mine_pairs(reports, self.tags(samples), topics, self.settings.pairs)
 
     @torch.no_grad()
     def retrieve(self, features: Tensor, batch: Batch) -> Tensor:

@@ -7,7 +7,7 @@ import numpy as np
 from torch import Tensor
 
 from medreport.data.devices import send
-from medreport.data.samples import Batch
+from medreport.data.samples import Batch, Sample
 from medreport.errors import MedreportError
 from medreport.methods.base import Course, Method
 from medreport.methods.shared.terms import mine_tags, tagged
@@ -20,6 +20,12 @@ T = TypeVar("T")
 def taught(course: Course) -> list[str]:
     """Each training sample's report, as written."""
     return [sample.references[0] for sample in course.training.samples]
+
+
+def once_each(samples: Sequence[Sample]) -> list[str]:
+    """The reports to count in. With `views: each`, a study is several samples."""
+    owned = ((sample.patient or row, sample.references[0]) for row, sample in enumerate(samples))
+    return [report for _, report in dict.fromkeys(owned)]
 
 
 def of_batch(values: np.ndarray, batch: Batch) -> Tensor:
@@ -37,16 +43,16 @@ class Approximation(Method):
             self.parts.assets[name] = mine()
         return self.parts.assets[name]
 
-    def tags(self, reports: Sequence[str]) -> list[str]:
-        return self.mined("tags", lambda: mine_tags(reports, self.settings.tags))
+    def tags(self, samples: Sequence[Sample]) -> list[str]:
+        return self.mined("tags", lambda: mine_tags(once_each(samples), self.settings.tags))
 
-    def topics(self, reports: Sequence[str]) -> Topics:
-        return Topics(self.mined("topics", lambda: Topics.of(reports).tags))
+    def topics(self, samples: Sequence[Sample]) -> Topics:
+        return Topics(self.mined("topics", lambda: Topics.of(once_each(samples)).tags))
 
     def labels(self, course: Course) -> np.ndarray:
         """(samples, classes) truth values, for a classifier with `tags` outputs."""
         if course.findings is None:
-            return tagged(taught(course), self.tags(taught(course)))
+            return tagged(taught(course), self.tags(course.training.samples))
         truth = course.truth(course.training.samples)
         if truth.shape[1] > self.settings.tags:
             raise MedreportError(

@@ -15,7 +15,7 @@ _STRANGER = -1  # a study that comes with no patient
 
 
 def owners_of(patients: Sequence[str]) -> list[int]:
-    """A number for each patient, so that a model's folder holds no id."""
+    """A number for each patient. It hides nothing from someone who can guess the ids."""
     return [
         1 + int.from_bytes(hashlib.sha256(patient.encode()).digest()[:6]) if patient else _STRANGER
         for patient in patients

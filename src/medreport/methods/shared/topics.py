@@ -11,7 +11,7 @@ from medreport.methods.shared.terms import claims_of, mine_tags, tagged, togethe
 from medreport.metrics.labelling.rules import is_chest_english, mentions_in, statements_of
 from medreport.metrics.labelling.scope import ABSENT
 
-# A topic's organ, and the beginnings of the terms that name it.
+# A topic's organ, and the beginnings of the terms that name it. A space ends a word.
 TOPICS: dict[str, tuple[str, tuple[str, ...]]] = {
     "cardiomegaly": ("heart", ("cardiomegal",)),
     "hernia": ("mediastinum", ("hernia",)),
@@ -22,7 +22,7 @@ TOPICS: dict[str, tuple[str, tuple[str, ...]]] = {
     "atelectasis": ("lung", ("atelecta",)),
     "cicatrix": ("lung", ("cicatri", "scar")),
     "opacity": ("lung", ("opaci",)),
-    "lesion": ("lung", ("lesion", "nodul", "mass")),
+    "lesion": ("lung", ("lesion", "nodul", "mass ", "masses")),
     "airspace disease": ("airspace", ("airspace disease",)),
     "hypoinflation": ("airspace", ("hypoinflat", "low lung", "low volume")),
     "effusion": ("pleura", ("effusion",)),
@@ -30,7 +30,7 @@ TOPICS: dict[str, tuple[str, tuple[str, ...]]] = {
     "pneumothorax": ("pleura", ("pneumothora",)),
     "fracture": ("bone", ("fractur",)),
     "scoliosis": ("spine", ("scolio", "degenerat")),
-    "foreign object": ("", ("catheter", "tube", "device", "pacemaker")),
+    "foreign object": ("", ("catheter", "tube ", "tubes", "device", "pacemaker")),
     "other finding": ("", ()),
     "normal": ("", ()),
 }
@@ -59,7 +59,7 @@ def _findings(sentence: str) -> frozenset[str]:
 def _chest_topics(report: str) -> list[bool]:
     findings = frozenset().union(*map(_findings, statements_of(report)))
     terms = findings | {term for term, affirmed in claims_of(report) if affirmed}
-    named = [any(term.startswith(words) for term in terms) for _, words in TOPICS.values()][:-2]
+    named = [any(f"{term} ".startswith(words) for term in terms) for _, words in TOPICS.values()][:-2]
     return [*named, bool(findings) and not any(named), not (findings or any(named))]
 
 
