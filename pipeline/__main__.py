@@ -6,7 +6,6 @@ import signal
 import socket
 import sys
 from collections.abc import Callable
-from contextlib import chdir
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -14,7 +13,6 @@ import typer
 
 from medreport.commands.main import command_line
 from medreport.errors import MedreportError, exit_on_error
-from medreport.project.layout import Layout
 from medreport.project.retraining.narrowing import retrain_settings
 from medreport.project.retraining.policy import Retrain
 from medreport.startup import quicken
@@ -56,27 +54,16 @@ def reproduce(
     raw: Annotated[Path, typer.Argument(help="The data set, as it was downloaded.")],
     split_file: Annotated[Path | None, typer.Option(help="The split that the record names.")] = None,
     into: Annotated[Path, typer.Option(help="The project folder to work in.")] = Path("data/reproduction"),
-    only: Annotated[list[str] | None, typer.Option(metavar="EXPERIMENT", help="May be repeated.")] = None,
+    only: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="An experiment or a group. May be repeated.")
+    ] = None,
     slots: Slots = None,
+    write: Annotated[bool, typer.Option("--write", help="Put the scores in the record instead.")] = False,
 ) -> None:
     """Run recorded settings from the raw data, and compare the scores. Exits 1 if any differs."""
-    from medreport.metrics.results import read_results
-    from medreport.project.reproduction import compare, make_project, settings_for, write_settings
+    from pipeline.reproduce import reproduce
 
-    values = settings_for(read_settings(record), raw, split_file, only or [])
-    results = Layout(values["dataset"]).results
-    recorded = read_results(record / results.name) if (record / results.name).exists() else None
-    if recorded is None:
-        print(f"Warning: {record} has no {results.name} to compare with.", file=sys.stderr)
-    make_project(into)
-    with chdir(into), alone("reproduction"):
-        write_settings(values, Path("params.yaml"))
-        sweep(slots=slots)
-    if recorded is None:
-        print(f"To record these scores, copy {into / results} to {record}.")
-        return
-    same, message = compare(recorded, read_results(into / results), partial=bool(only))
-    print(message)
+    same = reproduce(record, raw, split_file, into, only or [], lambda: sweep(slots=slots), write=write)
     raise typer.Exit(0 if same else 1)
 
 

@@ -11,7 +11,7 @@ import pandas as pd
 from medreport.data.tables import read_table
 from medreport.errors import MedreportError
 from medreport.files import write_text
-from medreport.metrics.gaps import Gap, effective_patients
+from medreport.metrics.gaps import Draws, Gap, effective_patients
 from medreport.metrics.split import Split
 
 _PAIR = ("a", "b", "metric", "subset", "class")
@@ -44,14 +44,18 @@ def compare_pairs(
         where = {"split": name, "protocol": protocol, "signature": split.signature(protocol)}
         for pair in pairs:
             runs = split.draws.get((protocol, pair.subset, pair.klass, pair.metric), {})
-            if not {pair.a, *pair.b} <= runs.keys():
-                continue
-            seeds = sorted(set.intersection(*(set(runs[other]) for other in pair.b)))
-            b = {seed: np.mean([runs[other][seed] for other in pair.b], axis=0) for seed in seeds}
-            if gap := Gap.between(runs[pair.a], b, effective_patients(split.patients(pair.subset))):
-                score = np.mean([draws[0] for draws in b.values()])
-                rows.append(pair.cells | where | asdict(gap) | {"b_score": score})
+            if runs and (row := gap_row(pair, runs, effective_patients(split.patients(pair.subset)))):
+                rows.append(row | where)
     return pd.DataFrame(rows, columns=COLUMNS)
+
+
+def gap_row(pair: Pair, runs: Mapping[str, Draws], patients: int) -> dict[str, Any] | None:
+    if not {pair.a, *pair.b} <= runs.keys():
+        return None
+    seeds = sorted(set.intersection(*(set(runs[other]) for other in pair.b)))
+    b = {seed: np.mean([runs[other][seed] for other in pair.b], axis=0) for seed in seeds}
+    gap = Gap.between(runs[pair.a], b, patients)
+    return gap and pair.cells | asdict(gap) | {"b_score": np.mean([draws[0] for draws in b.values()])}
 
 
 def gap_of(row: Mapping[Any, Any]) -> Gap:

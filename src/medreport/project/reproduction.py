@@ -34,6 +34,7 @@ def settings_for(values: Values, raw: Path, split_file: Path | None, only: Seque
         if path and not path.expanduser().exists():
             raise MedreportError(f"{path} does not exist.")
     given = {key: path and path.expanduser().resolve().as_posix() for key, path in paths.items()}
+    values = {key: value for key, value in values.items() if key != "record"}
     values = _READ_BY_DVC | values | {"datasets": {values["dataset"]: data | given}}
     return _narrowed(values, only) if only else values
 

@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from medreport.data.context import sources_of
+from medreport.errors import MedreportError
 from medreport.files import DECODE, digest, replacing, write_json, write_text
 from medreport.methods.base import Method
 from medreport.methods.registry import get_method
@@ -23,7 +24,7 @@ from medreport.nn.medical import caution
 from medreport.plugins import file_of
 from medreport.project.code import code_digest
 from medreport.project.comparing import claims_of, rank_by
-from medreport.project.layout import POINT, Layout
+from medreport.project.layout import POINT, Layout, home
 from medreport.project.params import read_params
 from medreport.project.schema import GridPoint, Params, Values
 from medreport.project.watching import raw_paths, watch
@@ -38,6 +39,12 @@ log = logging.getLogger(__name__)
 
 def run() -> None:
     params = read_params(Path("params.yaml"))
+    record = Layout(params.dataset).reports
+    if (record / "params.yaml").exists() and home().samefile("."):  # a copy's may be written over
+        raise MedreportError(
+            f"{record} holds a published record, which this run would write over. Move it away first, with "
+            f"`mv {record} record`, or work in a folder that `medreport init DIR` makes."
+        )
     check_labeller_name(params.data.labeller)
     device = select_device(params.hardware)
     for name in params.experiments:

@@ -1,5 +1,6 @@
 """Predictions -> `results.csv`, and `gaps.csv` for the pairs that tables, claims and grids compare."""
 
+from collections.abc import Collection
 from itertools import permutations, product
 
 import pandas as pd
@@ -10,6 +11,7 @@ from medreport.metrics.comparisons import Pair, compare_pairs, write_gaps
 from medreport.metrics.registry import titles
 from medreport.metrics.results import make_splits, score_splits, write_results
 from medreport.metrics.scoring import Scoring
+from medreport.metrics.split import Split
 from medreport.plugins import file_of
 from medreport.project.layout import Layout
 from medreport.settings import build
@@ -20,24 +22,28 @@ _MODELS = ("bertscore", "radgraph", "rexrank")  # the metrics that take a device
 def run(layout: Layout) -> None:
     plan = layout.plan("score")
     scoring = build(Scoring, plan["scoring"], "scoring")
-    predictions = {}
-    for name, seeds in plan["seeds"].items():
-        for key in product([name], seeds, plan["splits_of"][name]):
-            table = pd.read_parquet(layout.prediction(*key))
-            predictions[key] = table.assign(reference=table["reference"].map(list))
     tested = [name for name in plan["seeds"] if scoring.baseline not in (None, name)]
     pairs = [
         Pair(name, (str(scoring.baseline),), metric) for name in tested for metric in titles(scoring.metrics)
     ]
     pairs += [pair for claim in plan["claims"] for pair in build(Claim, claim, "claims").pairs]
     pairs += [Pair(a, (b,), metric) for metric, points in plan["grids"] for a, b in permutations(points, 2)]
+    splits = splits_of(layout, scoring, keep={pair.metric for pair in pairs})
+    results = score_splits(splits, scoring)
+    write_gaps(compare_pairs(splits, scoring.protocols, pairs), layout.gaps)
+    write_results(results, layout.results)
+
+
+def splits_of(layout: Layout, scoring: Scoring, keep: Collection[str]) -> dict[str, Split]:
+    plan, predictions = layout.plan("score"), {}
+    for name, seeds in plan["seeds"].items():
+        for key in product([name], seeds, plan["splits_of"][name]):
+            table = pd.read_parquet(layout.prediction(*key))
+            predictions[key] = table.assign(reference=table["reference"].map(list))
     how = scoring, plan["labeller"], plan["max_length"], plan["min_count"]
-    keep, device = {pair.metric for pair in pairs}, layout.plan("hardware")["device"]
+    device = layout.plan("hardware")["device"]
     if any(file_of(name) or name.startswith(_MODELS) for name in scoring.metrics):
         from medreport.data.devices import resolved  # and PyTorch with it
 
         device = resolved(device)
-    splits = make_splits(predictions, read_studies(layout.studies), *how, keep=keep, device=device)
-    results = score_splits(splits, scoring)
-    write_gaps(compare_pairs(splits, scoring.protocols, pairs), layout.gaps)
-    write_results(results, layout.results)
+    return make_splits(predictions, read_studies(layout.studies), *how, keep=keep, device=device)

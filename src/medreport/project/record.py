@@ -1,0 +1,136 @@
+"""A record that grows group by group, on any machines: scores, and the draws that later tests need."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from medreport.errors import MedreportError
+from medreport.files import read_json, replacing, write_text
+from medreport.metrics.claims import Claim, judge
+from medreport.metrics.comparisons import COLUMNS, Pair, gap_row
+from medreport.metrics.gaps import effective_patients
+from medreport.metrics.registry import ALWAYS, directions, titles
+from medreport.metrics.results import read_results, score_splits, write_results
+from medreport.metrics.scoring import Scoring
+from medreport.project.histories import read_epochs
+from medreport.project.layout import Layout
+from medreport.project.stages.score import splits_of
+from medreport.reporting.options import Tables
+from medreport.reporting.scores import split_and_protocol
+from medreport.settings import Count, Values, build, unknown
+
+KEY = "record"  # of its params.yaml, which lists the groups
+_WHERE = ["split", "protocol", "subset", "class", "metric"]
+_BY_SUBSET = ("bleu4", "studies")
+
+
+@dataclass(frozen=True)
+class Group:
+    experiments: tuple[str, ...]
+    seeds: Count = 1  # how many, from 0
+
+
+def groups_of(values: Values, only: Sequence[str]) -> dict[str, Group]:
+    """Those that `only` names, and the parts of others whose experiments it names."""
+    if not isinstance(values[KEY], dict):
+        raise MedreportError(f"`{KEY}` names groups, as in {{first: {{experiments: [baseline], seeds: 3}}}}.")
+    groups = {name: build(Group, each, f"{KEY}.{name}") for name, each in values[KEY].items()}
+    experiments = [name for group in groups.values() for name in group.experiments]
+    if len(set(experiments)) < len(experiments):
+        raise MedreportError(f"`{KEY}` puts an experiment in two groups.")
+    for name in set(only) - {*groups, *experiments}:
+        raise unknown("group or experiment", name, [*groups, *experiments])
+    return {
+        name: replace(group, experiments=chosen)
+        for name, group in groups.items()
+        if (chosen := tuple(each for each in group.experiments if not only or {name, each} & {*only}))
+    }
+
+
+def headline(results: pd.DataFrame, values: Values, experiments: Collection[str]) -> pd.DataFrame:
+    """The rows that a record keeps. None of them depends on which other runs were scored."""
+    names = [*titles(_scoring(values).metrics), *ALWAYS, "exposure_bias_bleu4", "exposure_bias_cider"]
+    score = results["metric"].str.replace("(_p_vs)?_shuffled$", "", regex=True)
+    kept = np.where(results["subset"] == "all", score.isin(names), results["metric"].isin(_BY_SUBSET))
+    return results[kept & (results["class"] == "") & results["experiment"].isin(experiments)]
+
+
+def add(record: Path, values: Values, layout: Layout, experiments: Collection[str], machine: str) -> None:
+    """Puts a scored project's experiments in the record, in place of any of their names, and judges anew."""
+    results = headline(read_results(layout.results), values, experiments)
+    if (path := record / layout.results.name).exists():
+        results = _merged(read_results(path), results, experiments)
+    if results.groupby(["split", "protocol"])["signature"].nunique().max() > 1:
+        raise MedreportError(f"Nothing was recorded: {path} scored other studies, or by other rules.")
+    where = split_and_protocol(results, layout.dataset, build(Tables, values.get("tables"), "tables"))
+    claims = [build(Claim, each, "claims") for each in values.get("claims") or ()]
+    asked = [(c.split or where[0], c.protocol or where[1], pair) for c in claims for pair in c.pairs]
+
+    draws, runs = _draws(layout, _scoring(values), asked, experiments), _runs(layout, experiments, machine)
+    if (record / "draws.parquet").exists():
+        draws = _merged(pd.read_parquet(record / "draws.parquet"), draws, experiments)
+        runs = _merged(pd.read_csv(record / "runs.csv", dtype={"code": str}), runs, experiments)
+    verdicts = judge(claims, _gaps(draws, asked), directions(_scoring(values).metrics), *where)
+    with replacing(record / "draws.parquet") as scratch:
+        draws.to_parquet(scratch, index=False, compression="zstd")
+    for name, table in {"runs.csv": runs, "claims.csv": verdicts}.items():
+        write_text(record / name, table.to_csv(index=False, float_format="%.6g", lineterminator="\n"))
+    write_results(results.round(7), path)
+
+
+def _scoring(values: Values) -> Scoring:
+    return build(Scoring, values.get("scoring"), "scoring")
+
+
+def _merged(old: pd.DataFrame, new: pd.DataFrame, experiments: Collection[str]) -> pd.DataFrame:
+    both = pd.concat([old[~old["experiment"].isin(experiments)], new])
+    return both.sort_values(["experiment", "seed"], kind="stable", ignore_index=True)
+
+
+def _draws(
+    layout: Layout, scoring: Scoring, asked: list[tuple[str, str, Pair]], experiments: Collection[str]
+) -> pd.DataFrame:
+    """Each claimed score of each run, then the same on each resample of the patients."""
+    wanted = {
+        (name, split, protocol, pair.subset, pair.klass, pair.metric)
+        for split, protocol, pair in asked
+        for name in {pair.a, *pair.b} & {*experiments}
+    }
+    rows, claimed = [], {each[-1] for each in wanted}
+    quick = tuple(name for name in scoring.metrics if "bertscore" not in name or name in claimed)
+    splits = splits_of(layout, replace(scoring, metrics=quick, shuffles=0, baseline=None), claimed)
+    if wanted:
+        score_splits(splits, replace(scoring, metrics=tuple({*quick} - ({"meteor"} - claimed))))
+    for name, split, *key in sorted(each for each in wanted if each[1] in splits):
+        patients = effective_patients(splits[split].patients(key[1]))
+        for seed, draws in splits[split].draws.get(tuple(key), {}).get(name, {}).items():
+            rows.append([name, seed, split, *key, patients, draws.astype(np.float32)])
+    return pd.DataFrame(rows, columns=["experiment", "seed", *_WHERE, "patients", "draws"])
+
+
+def _gaps(draws: pd.DataFrame, asked: list[tuple[str, str, Pair]]) -> pd.DataFrame:
+    rows, by_score = [], dict(iter(draws.groupby(_WHERE)))
+    for split, protocol, pair in asked:
+        if (found := by_score.get((split, protocol, pair.subset, pair.klass, pair.metric))) is None:
+            continue
+        runs: dict[str, dict[int, np.ndarray]] = {}
+        for name, seed, each in zip(found["experiment"], found["seed"], found["draws"], strict=True):
+            runs.setdefault(name, {})[seed] = each.astype(float)
+        if row := gap_row(pair, runs, int(found["patients"].iloc[0])):
+            rows.append(row | {"split": split, "protocol": protocol})
+    return pd.DataFrame(rows, columns=COLUMNS)
+
+
+def _runs(layout: Layout, experiments: Collection[str], machine: str) -> pd.DataFrame:
+    """What a reader needs to weigh each run, and to repeat its rounding."""
+    rows, seeds = [], layout.plan("score")["seeds"]
+    for name, seed in ((each, seed) for each in experiments for seed in seeds[each]):
+        run, epochs = read_json(layout.run(name, seed) / "run.json"), read_epochs(layout.run(name, seed))
+        seconds = round(sum(epoch.get("seconds", 0) for epoch in epochs))
+        rows.append([name, seed, run["best_epoch"], seconds, machine, run["libraries"]["torch"], run["code"]])
+    return pd.DataFrame(
+        rows, columns=["experiment", "seed", "kept_epoch", "seconds", "machine", "torch", "code"]
+    )
