@@ -8,11 +8,14 @@ from ruamel.yaml import YAML
 from medreport.errors import MedreportError
 from medreport.metrics.results import COLUMNS, read_results
 from medreport.project.params import read_params
+from medreport.project.record import groups_of
 from medreport.project.reproduction import compare, make_project, settings_for, write_settings
+from medreport.project.stages import plan
 
 ROOT = Path(__file__).parents[2]
 RECORD = ROOT / "reports/iu_xray"
-VALUES = YAML(typ="safe").load(RECORD / "params.yaml")
+PLAN = YAML(typ="safe").load(RECORD / "params.yaml")
+VALUES = YAML(typ="safe").load(Path(__file__).with_name("record_without_groups.yaml"))
 
 
 def params(folder, *only, values=VALUES):
@@ -21,11 +24,31 @@ def params(folder, *only, values=VALUES):
     return read_params(folder / "project/params.yaml")
 
 
-def test_the_record_holds_scores_of_just_the_runs_that_its_settings_name(tmp_path):
-    made, results = params(tmp_path), read_results(RECORD / "results.csv")
-    runs = {(name, seed) for name in made.experiments for seed in made.seeds_of(name)}
-    assert set(zip(results["experiment"], results["seed"], strict=True)) == runs
-    assert list(made.experiments)[:2] == list(VALUES["experiments"])[:2]
+def test_the_plan_is_valid_and_each_recorded_experiment_has_all_its_seeds(tmp_path):
+    made, results = params(tmp_path, values=PLAN), read_results(RECORD / "results.csv")
+    seeds = {name: {*range(g.seeds)} for g in groups_of(PLAN, []).values() for name in g.experiments}
+    assert set(made.experiments) - set(seeds) == {"cmm", "rrg_nll"}  # which others start from
+    assert results.groupby("experiment")["seed"].agg(set).to_dict().items() <= seeds.items()
+    assert sum(file.stat().st_size for file in RECORD.iterdir()) < 4e6
+
+
+def test_only_names_groups_or_their_experiments():
+    chosen = groups_of(PLAN, ["floors", "baseline"])
+    assert {name: (group.experiments, group.seeds) for name, group in chosen.items()} == {
+        "floors": (("constant", "nearest_neighbour"), 1),
+        "table4": (("baseline",), 5),
+    }
+    with pytest.raises(MedreportError, match="Did you mean 'table4'"):
+        groups_of(PLAN, ["tabel4"])
+
+
+def test_a_run_does_not_write_over_a_record(tmp_path, monkeypatch):
+    make_project(tmp_path)
+    monkeypatch.chdir(tmp_path)
+    Path("reports/demo").mkdir(parents=True)
+    Path("reports/demo/params.yaml").touch()
+    with pytest.raises(MedreportError, match="mv reports/demo record"):
+        plan.run()
 
 
 def test_the_readme_repeats_the_recorded_scores():

@@ -17,7 +17,12 @@ from medreport.settings import unknown
 
 MARK = ".reproduction"  # in a project whose params.yaml may be written over
 TOLERANCE = 1e-6
-_READ_BY_DVC: Values = {"experiments": {}, "continued": [], "repeat": {"experiments": [], "seeds": []}}
+_READ_BY_DVC: Values = {
+    "seeds": [0],
+    "experiments": {},
+    "continued": [],
+    "repeat": {"experiments": [], "seeds": []},
+}
 _KEYS = [name for name in COLUMNS if name not in ("value", "low", "high")]
 _RULES = r"(?<=labeller:)(rules-[\w-]+)"  # they improve from release to release
 _SHOWN = ("bleu4", "cider", "clinical_f1_macro")
