@@ -14,6 +14,7 @@ from medreport.project.layout import Layout
 from medreport.project.record import KEY, add, groups_of, headline
 from medreport.project.reproduction import compare, make_project, settings_for, write_settings
 from medreport.settings import Values
+from pipeline.server import connected
 from pipeline.state import alone, read_settings
 
 
@@ -43,7 +44,7 @@ def reproduce(
         print(f"Warning: {record} has no {path.name} to compare with.", file=sys.stderr)
 
     make_project(into)
-    with chdir(into), alone("reproduction"):
+    with chdir(into), alone("reproduction"), connected(temporary=True):  # one server for all groups
         for name, each in settings.items():
             write_settings(each, Path("params.yaml"))
             sweep()
