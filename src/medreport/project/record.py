@@ -24,6 +24,7 @@ from medreport.settings import Count, Values, build, unknown
 
 KEY = "record"  # of its params.yaml, which lists the groups
 _WHERE = ["split", "protocol", "subset", "class", "metric"]
+_WITH_FLOOR = ("bleu4", "cider", "clinical_f1_macro", "finding_f1")  # few, to keep a record small
 _BY_SUBSET = ("bleu4", "studies")
 
 
@@ -53,8 +54,8 @@ def groups_of(values: Values, only: Sequence[str]) -> dict[str, Group]:
 def headline(results: pd.DataFrame, values: Values, experiments: Collection[str]) -> pd.DataFrame:
     """The rows that a record keeps. None of them depends on which other runs were scored."""
     names = [*titles(_scoring(values).metrics), *ALWAYS, "exposure_bias_bleu4", "exposure_bias_cider"]
-    score = results["metric"].str.replace("(_p_vs)?_shuffled$", "", regex=True)
-    kept = np.where(results["subset"] == "all", score.isin(names), results["metric"].isin(_BY_SUBSET))
+    names += [f"{name}{floor}_shuffled" for name in _WITH_FLOOR for floor in ("", "_p_vs")]
+    kept = np.where(results["subset"] == "all", *map(results["metric"].isin, (names, _BY_SUBSET)))
     return results[kept & (results["class"] == "") & results["experiment"].isin(experiments)]
 
 
