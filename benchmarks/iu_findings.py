@@ -1,6 +1,6 @@
 """Prints a project's clinical F1 on IU X-Ray against MeSH terms, beside that of a plain linear probe.
 
-python benchmarks/iu_findings.py data/reproduction [--split val]
+python benchmarks/iu_findings.py PROJECT [--split val]
 
 With `--split cv`, the project must set `folds`.
 """
