@@ -54,8 +54,9 @@ def gap_row(pair: Pair, runs: Mapping[str, Draws], patients: int) -> dict[str, A
         return None
     seeds = sorted(set.intersection(*(set(runs[other]) for other in pair.b)))
     b = {seed: np.mean([runs[other][seed] for other in pair.b], axis=0) for seed in seeds}
-    gap = Gap.between(runs[pair.a], b, patients)
-    return gap and pair.cells | asdict(gap) | {"b_score": np.mean([draws[0] for draws in b.values()])}
+    if not (gap := Gap.between(runs[pair.a], b, patients)):
+        return None
+    return pair.cells | asdict(gap) | {"b_score": np.mean([draws[0] for draws in b.values()])}
 
 
 def gap_of(row: Mapping[Any, Any]) -> Gap:
