@@ -71,8 +71,9 @@ def test_every_method_is_explained_by_the_slope_of_its_log_probability(method, f
         return sum(float(log_p[place, tokens[0, place + 1]]) for place in (3, 4, 5))
 
     size = np.linalg.norm(gradients[1])
-    scores = [second_sentence(0.01 * step * gradients[1] / size) for step in range(-3, 3)]
-    assert np.median(np.diff(scores)) / 0.01 == pytest.approx(size, rel=0.05)  # a top-k choice makes jumps
+    stride = max(0.01, 1e-4 / size)  # or a gentle slope would drown in float32's rounding
+    scores = [second_sentence(stride * step * gradients[1] / size) for step in range(-3, 3)]
+    assert np.median(np.diff(scores)) / stride == pytest.approx(size, rel=0.05)  # a top-k choice makes jumps
 
 
 def test_an_empty_report_has_an_empty_map():

@@ -159,7 +159,7 @@ def test_comments_docstrings_and_line_ends_reach_no_stage(project, package):
         ({"experiments.baseline.model.heads": 5}, "multiple of heads"),
         (
             {"experiments.baseline.method": "bert"},
-            "baseline.method.*Valid: .*constant, grounded, hub_vlm, jima",
+            "baseline.method.*Valid: .*constant, dcl, grounded, hub_vlm, ita, jima",
         ),
         ({"experiments.baseline.trunk.weights": "absent.bin"}, "no file absent.bin"),
         (
