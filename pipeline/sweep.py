@@ -2,6 +2,7 @@
 
 import logging
 import sys
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,6 @@ from prefect.client.schemas import State
 from prefect.states import Completed
 
 from medreport.settings import unknown
-from pipeline.devices import Devices
 from pipeline.pool import Pool
 from pipeline.processes import Processes
 from pipeline.slurm import Slurm
@@ -33,20 +33,22 @@ def sweep(
         project = Workspace(Path.cwd(), processes)
         before, runs, after = parts(project.stages())
         runs = _chosen(runs, experiments)
-        workers = Pool(pool, project, patience) if pool else Slurm(project) if slurm else None
-        if isinstance(workers, Slurm):  # the login node's cards say nothing of the cluster's
-            project.check({"CUDA_VISIBLE_DEVICES": ""})
-            devices, update = Devices({"device": "cpu"}), workers.update
+        update: Callable[..., None]
+        train: Callable[[Stage], None]
+        if slurm:
+            cluster = Slurm(project)
+            project.check({"CUDA_VISIBLE_DEVICES": ""})  # the login node's cards say nothing of the cluster's
+            update, train, where, most = cluster.update, cluster.train, str(cluster), slots
         else:
+            workers = Pool(pool, project, patience) if pool else None
             devices = project.prepare(slots)
-            update = partial(project.update, devices=devices)
+            update, where = partial(project.update, devices=devices), str(workers or devices)
+            train = workers.train if workers else partial(project.train, devices=devices)
+            most = slots if workers else devices.slots
         update(before, "prepare")
         if stale := project.stale(runs):
-            log.info("%d of %d runs are stale. Training %s.", len(stale), len(runs), workers or devices)
-            if workers:
-                train_all(stale, workers.train, slots or len(stale), processes)
-            else:
-                train_all(stale, partial(project.train, devices=devices), devices.slots, processes)
+            log.info("%d of %d runs are stale. Training %s.", len(stale), len(runs), where)
+            train_all(stale, train, most or len(stale), processes)
         if not experiments:
             update(after, "score", out=sys.stdout)
         return Completed(message=f"Runs trained: {len(stale)}. Up to date already: {len(runs) - len(stale)}.")

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Collection, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
@@ -116,19 +116,20 @@ class Workspace:
 
     def check(self, env: Environment | None = None) -> None:
         planning = [stage for stage in self.stages() if stage.name.partition("@")[0] in ("link", "plan")]
-        if names := [stage.name for stage in self.stale(planning)]:
-            self.dvc("plan", "repro", "--single-item", *names, env=env)
+        self.update(planning, "plan", env=env)
 
     def update(
-        self, stages: Collection[Stage], name: str, devices: Devices | None = None, out: IO[str] | None = None
+        self,
+        stages: Collection[Stage],
+        name: str,
+        devices: Devices | None = None,
+        out: IO[str] | None = None,
+        env: Environment | None = None,
     ) -> None:
-        """Runs, in order, those of `stages` that are stale."""
+        """Runs, in order, those of `stages` that are stale: on one of `devices`, or else with `env`."""
         if names := [stage.name for stage in self.stale(stages)]:
-            taken: AbstractContextManager[Environment] = nullcontext({})
-            if devices:
-                taken = devices.take(self.processes.pause, training=False)
-            with taken as env:
-                self.dvc(name, "repro", "--single-item", *names, env=env, out=out)
+            with devices.take(self.processes.pause, training=False) if devices else nullcontext(env) as given:
+                self.dvc(name, "repro", "--single-item", *names, env=given, out=out)
 
     def train(self, stage: Stage, devices: Devices) -> None:
         with devices.take(self.processes.pause, training=True) as env:

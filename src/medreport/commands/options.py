@@ -1,8 +1,28 @@
 """Reading the options that several commands share."""
 
 from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
 
 from medreport.errors import MedreportError
+
+INCOMPLETE = 3  # the exit status of a batch that was written, but with a `problem` in some study
+
+Model = Annotated[
+    str, Argument(help="A model folder, the hub's OWNER/NAME, or an address such as models:/NAME@champion.")
+]
+Device = Annotated[str, Option(metavar="NAME", help="auto, cpu, cuda, cuda:1 or mps.")]
+Trust = Annotated[bool, Option("--trust-remote-code", help="Let a model from the hub run code of its own.")]
+
+
+def folder_of(model: str | Path, trusted: bool = False, beam: int | None = None) -> Path:
+    from medreport.models import locate
+    from medreport.project.searches import warn_of_other_search
+
+    warn_of_other_search(folder := locate(model, trust_remote_code=trusted), beam)
+    return folder
 
 
 def named_values(pairs: Sequence[str] | None, refusal: str) -> dict[str, str]:

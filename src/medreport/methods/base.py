@@ -25,6 +25,7 @@ ONE_VIEW = "one_view"  # in `Parts.assets`: training had no second view, so the 
 Losses = dict[str, Tensor]
 Findings = Callable[[Sequence[str]], np.ndarray]  # reports -> (reports, classes) truth values
 Steps = TypeVar("Steps", bound=Callable[..., Iterator[Losses]])
+Seen = TypeVar("Seen")
 
 
 @dataclass
@@ -182,7 +183,7 @@ class Method(nn.Module):
     @classmethod
     def has_objective(cls) -> bool:
         """Whether the loop trains it."""
-        return cls.writes_word_by_word() or cls.losses is not Method.losses
+        return cls.writes_word_by_word() or (cls.losses, cls.steps) != (Method.losses, Method.steps)
 
     @classmethod
     def takes_rewards(cls, settings: Any) -> bool:
@@ -229,24 +230,28 @@ class Method(nn.Module):
         return ""
 
 
-def best_tokens(
-    model: Method,
-    batch: Batch,
-    search: Search,
-    *,
-    start: Callable[[Batch], State] | None = None,
-    step: Step | None = None,
-    each: int = 1,
-) -> list[list[int]]:
-    """A method of several writers gives one's `start` and `step`, or a `start` with `each` rows a study."""
-    start, step = start or model.start, step or model
-    tokenizer, state, guide = model.vocabulary, start(batch), None
+def best_tokens(model: Method, batch: Batch, search: Search) -> list[list[int]]:
+    return search_from(model, model, looks(model, model.start, batch, search), len(batch.rows), search)
+
+
+def looks(model: Method, look: Callable[[Batch], Seen], batch: Batch, search: Search) -> list[Seen]:
+    """What `look` sees of the studies and then, if the search has an `image_weight`, of no image."""
+    seen = [look(batch)]
     if search.image_weight:
         with model.vision.register_forward_hook(lambda _, images, features: features * 0):
-            state.twin = start(batch)
-        contrast = Contrast(step, search.image_weight, tokenizer.never_written)
+            seen.append(look(batch))
+    return seen
+
+
+def search_from(
+    model: Method, step: Step, states: Sequence[State], rows: int, search: Search
+) -> list[list[int]]:
+    """The best tokens of each row, by any writer of `model`. It has a state for each of `looks`."""
+    tokenizer, state, guide = model.vocabulary, states[0], None
+    if search.image_weight:
+        state.twin, contrast = states[1], Contrast(step, search.image_weight, tokenizer.never_written)
         step, guide = contrast.step, contrast.guide
-    return beam_search(step, state, each * len(batch.rows), search, tokenizer.max_length, guide, tokenizer)
+    return beam_search(step, state, rows, search, tokenizer.max_length, guide, tokenizer)
 
 
 def word_vocabulary(model: Method) -> Vocabulary:

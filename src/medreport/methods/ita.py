@@ -2,21 +2,29 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from medreport.data.devices import send
 from medreport.data.prose import SENTENCE_END
-from medreport.data.ranks import batch_mean
 from medreport.data.samples import Batch
 from medreport.decoding.search import Search
-from medreport.methods.base import Course, Epoch, Losses, Parts, Report, best_tokens, nll, word_vocabulary
+from medreport.methods.base import (
+    Course,
+    Epoch,
+    Losses,
+    Parts,
+    Report,
+    looks,
+    nll,
+    search_from,
+    word_vocabulary,
+)
 from medreport.methods.shared.approximation import Approximation, of_batch
 from medreport.methods.shared.layers import Patches, before
+from medreport.methods.shared.losses import bce
 from medreport.methods.shared.topics import NORMAL, ORGANS, TOPICS
 from medreport.nn.decoders import CrossAttentionDecoder
 from medreport.nn.layers import Dimensions, Encoder
@@ -120,19 +128,15 @@ class Ita(Approximation):
             length = max(2, *map(len, rows))
             tokens = send([row + [pad] * (length - len(row)) for row in rows], c.device)
             each.append(nll(decoder(self.start_of(k, c, v, present), tokens[:, :-1]), tokens, pad))
-        odds, abnormal = self.classifier(c)[:, :, 0].float(), of_batch(self.abnormal, batch).float()
         return {
             "report": torch.stack(each).mean(),
-            "abnormal": batch_mean(F.binary_cross_entropy_with_logits(odds, abnormal, reduction="none")),
+            "abnormal": bce(self.classifier(c)[:, :, 0], of_batch(self.abnormal, batch)),
         }
 
     def write(self, batch: Batch, search: Search) -> list[Report]:
-        def start(k: int, batch: Batch) -> State:
-            return self.start_of(k, *self.look(batch))
-
-        words = self.vocabulary
+        words, seen = self.vocabulary, looks(self, self.look, batch, search)
         parts = [
-            best_tokens(self, batch, search, start=partial(start, k), step=step)
+            search_from(self, step, [self.start_of(k, *each) for each in seen], len(batch.rows), search)
             for k, step in enumerate(self.decoders)
         ]
         said = (

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from medreport.data.samples import Batch
 from medreport.methods.base import Course, Epoch, Losses, Parts, nll
-from medreport.methods.shared.approximation import Approximation, of_batch, once_each, taught
+from medreport.methods.shared.approximation import Approximation, of_batch, once_each
 from medreport.methods.shared.layers import Patches, pool
 from medreport.methods.shared.losses import bce
 from medreport.methods.shared.terms import commonest, made_by, together
@@ -51,8 +51,8 @@ class Kgae(Approximation):
         self.decoder = CrossAttentionDecoder(words, s, pad)
 
     def prepare(self, course: Course) -> None:
-        reports, size = taught(course), self.settings.nodes
-        nodes = self.mined("nodes", lambda: commonest(once_each(course.training.samples), size, denied=True))
+        reports, size = once_each(course.training.samples), self.settings.nodes
+        nodes = self.mined("nodes", lambda: commonest(reports, size, denied=True))
         counts = together(made_by(reports, [(term, affirmed) for term, affirmed in nodes]), size)
         self.edges.copy_(torch.from_numpy(counts / np.maximum(counts.sum(1, keepdims=True), 1)))
         self.truth = self.labels(course)

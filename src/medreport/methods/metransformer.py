@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from medreport.data.ranks import batch_mean
 from medreport.data.samples import Batch
 from medreport.decoding.search import Search
-from medreport.methods.base import Course, Epoch, Losses, Parts, Report, best_tokens, nll
+from medreport.methods.base import Course, Epoch, Losses, Parts, Report, looks, nll, search_from
 from medreport.methods.shared.approximation import Approximation, once_each
 from medreport.methods.shared.layers import Patches, before
 from medreport.metrics.language import Corpus, Frequencies
@@ -181,5 +181,6 @@ class MeTransformer(Approximation):
             )
 
         experts = self.settings.experts
-        reports = [self.report(row) for row in best_tokens(self, batch, search, start=apart, each=experts)]
+        rows = search_from(self, self, looks(self, apart, batch, search), experts * len(batch.rows), search)
+        reports = [self.report(row) for row in rows]
         return [reports[at] for at in vote([report.text for report in reports], experts, self.frequencies)]

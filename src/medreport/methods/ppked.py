@@ -11,7 +11,7 @@ from medreport.data.devices import send
 from medreport.data.samples import Batch
 from medreport.errors import MedreportError
 from medreport.methods.base import Course, Epoch, Losses, Parts, word_vocabulary
-from medreport.methods.shared.approximation import Approximation, of_batch, taught
+from medreport.methods.shared.approximation import Approximation, of_batch, once_each, taught
 from medreport.methods.shared.graph import FindingGraph
 from medreport.methods.shared.layers import Block, Patches, pool
 from medreport.methods.shared.losses import bce
@@ -88,10 +88,9 @@ class Ppked(Approximation):
 
     @torch.no_grad()
     def prepare(self, course: Course) -> None:
-        reports, samples = taught(course), course.training.samples
-        topics = self.topics(samples)
-        self.graph.connect(topics.edges(reports))
-        self.truth = topics.hold(reports)
+        topics = self.topics(samples := course.training.samples)
+        self.graph.connect(topics.edges(once_each(samples)))
+        self.truth = topics.hold(taught(course))
         rarity = (1 + (~self.truth).sum(0)) / (1 + self.truth.sum(0))
         self.rarity = send(rarity.astype(np.float32), course.training.device)
 

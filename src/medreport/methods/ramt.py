@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from medreport.data.ranks import batch_mean
 from medreport.data.samples import Batch
 from medreport.methods.base import Course, Epoch, Losses, Parts, nll
-from medreport.methods.shared.approximation import Approximation, of_batch
+from medreport.methods.shared.approximation import Approximation, of_batch, once_each
 from medreport.methods.shared.graph import FindingGraph
 from medreport.methods.shared.layers import SMALL, Patches, before
 from medreport.methods.shared.losses import bce
@@ -82,7 +82,7 @@ class Ramt(Approximation):
         samples = list(compress(course.training.samples, self.reported))
         topics, reports = self.topics(samples), [sample.references[0] for sample in samples]
         for side in (self.student, self.teacher.copy):
-            side.graph.connect(topics.edges(reports))
+            side.graph.connect(topics.edges(once_each(samples)))
         self.truth = np.zeros((len(patients), COUNT), bool)
         self.truth[self.reported] = topics.hold(reports)
 

@@ -18,7 +18,7 @@ from medreport.data.words import split_words
 from medreport.decoding.search import Search
 from medreport.errors import MedreportError
 from medreport.methods import clinical_bert, ita, metransformer, pure_transformer
-from medreport.methods.base import Course, Epoch, best_tokens, nll
+from medreport.methods.base import Course, Epoch, nll, search_from
 from medreport.methods.dcl.graph import BASE
 from medreport.methods.registry import get_method
 from medreport.methods.shared.topics import TOPICS
@@ -145,12 +145,8 @@ def test_experts_are_pushed_apart_and_each_writes_its_own_report_for_the_vote(mo
     ballots = []
     monkeypatch.setattr(metransformer, "vote", lambda texts, *_: ballots.extend(texts) or range(2, 18, 3))
     written = model.write(batch, Search(2))
-    third = best_tokens(
-        model,
-        batch,
-        Search(2),
-        start=lambda b: State(shared={k: x[:, 2:] for k, x in model.start(b).shared.items()}),
-    )
+    alone = State(shared={k: x[:, 2:] for k, x in model.start(batch).shared.items()})
+    third = search_from(model, model, [alone], len(batch.rows), Search(2))
     assert written == list(map(model.report, third))
     assert ballots[0::3] != ballots[1::3] != ballots[2::3]
 
@@ -398,10 +394,16 @@ def test_each_of_itas_decoders_reads_its_own_token():
 def test_ita_joins_its_decoders_sentences_in_order(monkeypatch):
     model, batch, _ = prepared("ita")
     said = {model.decoders[2]: "right nodule.", model.decoders[0]: "the heart is normal."}
-    monkeypatch.setattr(
-        ita, "best_tokens", lambda *_, step, **__: [WORDS.encode_text(said.get(step, ""))[1:]]
-    )
+    monkeypatch.setattr(ita, "search_from", lambda _, step, *__: [WORDS.encode_text(said.get(step, ""))[1:]])
     assert model.write(batch, Search()) == [("the heart is normal. right nodule.", False)]
+
+
+@pytest.mark.parametrize(("weight", "passes"), [(0, 1), (1, 2)])
+def test_itas_seven_decoders_share_a_look_at_the_images(weight, passes):
+    (model, batch, _), seen = prepared("ita"), []
+    model.encoder.register_forward_hook(lambda *_: seen.append(1))
+    model.eval().write(batch, Search(image_weight=weight))
+    assert len(seen) == passes
 
 
 def test_a_withheld_report_changes_none_of_ramts_losses_but_its_image_does():

@@ -13,7 +13,7 @@ from medreport.data.samples import Batch
 from medreport.data.tokenizer import Tokenizer
 from medreport.methods.base import Course, Epoch, Losses, Parts
 from medreport.methods.dcl.graph import BASE, DynamicGraph, base_edges, mine_pairs
-from medreport.methods.shared.approximation import Approximation, of_batch, taught
+from medreport.methods.shared.approximation import Approximation, of_batch, once_each, taught
 from medreport.methods.shared.layers import Block, Patches, key_mask, pool
 from medreport.methods.shared.losses import info_nce
 from medreport.methods.shared.momentum import Momentum
@@ -97,11 +97,10 @@ class Dcl(Approximation):
 
     def prepare(self, course: Course) -> None:
         course.training.pool = 1  # batches by length would give a report much the same negatives every time
-        reports = taught(course)
         topics = self.topics(samples := course.training.samples)
         for side in (self.encoders, self.slow.copy):
-            side.graph.base.copy_(torch.from_numpy(base_edges(topics, reports)))
-        self.pairs = mine_pairs(reports, self.tags(samples), topics, self.settings.pairs)
+            side.graph.base.copy_(torch.from_numpy(base_edges(topics, once_each(samples))))
+        self.pairs = mine_pairs(taught(course), self.tags(samples), topics, self.settings.pairs)
 
     @torch.no_grad()
     def retrieve(self, features: Tensor, batch: Batch) -> Tensor:

@@ -2,7 +2,7 @@
 
 import re
 import tomllib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache
 from importlib.resources import files
 from itertools import chain
@@ -92,8 +92,8 @@ def mentions_in(sentence: str) -> Iterator[Mention]:
     spans = list(_terms().spans(ratio_in_words(sentence).split()))
     if not any(term and term.finding for term, _ in spans):
         return
-    terms: list[Term] = [Worded.of(term or _WORD, " ".join(words)) for term, words in spans]
-    for clause, at, finding, verdict in chain.from_iterable(map(mentions, statements(placed(terms)))):
+    terms = placed(_worded(spans))
+    for clause, at, finding, verdict in chain.from_iterable(map(mentions, statements(terms))):
         if finding != "heart failure":
             yield from ((clause, at, name, verdict) for name in finding.split(" + "))
             continue
@@ -104,11 +104,12 @@ def mentions_in(sentence: str) -> Iterator[Mention]:
 
 def words_in(sentence: str) -> Iterator[tuple[str, bool]]:
     """Each word, and whether it lies outside every denial. An empty one parts two clauses."""
-    terms: list[Term] = [
-        Worded.of(t or _WORD, " ".join(words)) for t, words in _terms().spans(sentence.split())
-    ]
-    for term, affirmed in affirmations(terms):
+    for term, affirmed in affirmations(_worded(_terms().spans(sentence.split()))):
         yield from ((word, affirmed) for word in words_of(term).split(" "))
+
+
+def _worded(spans: Iterable[tuple[Term | None, Sequence[str]]]) -> list[Term]:
+    return [Worded.of(term or _WORD, " ".join(words)) for term, words in spans]
 
 
 def _without_history(report: list[list[str]]) -> list[str]:
