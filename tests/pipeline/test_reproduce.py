@@ -26,3 +26,20 @@ def test_a_record_is_made_from_raw_files_and_a_changed_score_is_caught(tmp_path,
     output = reproduce(1)
     assert f"1 of {len(scores):,} scores differ" in output
     assert "Runs trained: 0" in output
+
+
+def test_a_group_is_written_and_then_compared(tmp_path, server):
+    record = Project(tmp_path / "record")
+    record.keep("constant", "baseline")
+    groups = {"floors": {"experiments": ["constant"]}, "models": {"experiments": ["baseline"], "seeds": 3}}
+    record.edit({"scoring": QUICK, "record": groups, "page.cases": 0})
+    write_demo(tmp_path / "raw", 40)
+
+    def reproduce(*flags):
+        command = "reproduce", ".", "../raw", "--only", "floors", *flags
+        return pipeline(record.folder, *command, **server.env).finish(0)
+
+    assert "floors: Recorded." in reproduce("--write")
+    scores = read_results(record.folder / "results.csv")
+    assert set(scores["experiment"]) == {"constant"}
+    assert f"floors: All {len(scores)} scores of 1 run equal the record's." in reproduce()
