@@ -166,7 +166,7 @@ groups:
       train: {views: fused, extra_data: true}
     grounded_informed:
       method: grounded
-      title: Grounded, extra data
+      title: Grounded, extra data and indication
       tables: [ours]
       context: [indication]
       trunk: {fine_tune: false}

@@ -7,16 +7,24 @@ from collections.abc import Callable, Sequence
 from contextlib import chdir
 from pathlib import Path
 
-import pandas as pd
 import torch
 
 from medreport.errors import MedreportError
 from medreport.metrics.results import read_results
 from medreport.project.layout import Layout
-from medreport.project.record import KEY, add, groups_of, headline
-from medreport.project.reproduction import compare, make_project, settings_for, write_settings
+from medreport.project.record import CLAIMS, FILES, KEY, RESULTS, add, groups_of, headline
+from medreport.project.reproduction import (
+    compare,
+    compare_claims,
+    copy_files,
+    make_project,
+    settings_for,
+    write_settings,
+)
 from pipeline.server import connected
 from pipeline.state import alone, read_settings
+
+MINE = Path("record")  # in the project: the record, with these runs in place of its own
 
 
 def reproduce(
@@ -29,7 +37,7 @@ def reproduce(
     *,
     write: bool,
 ) -> bool:
-    """Whether every score that the record holds came out the same."""
+    """Whether every score and claim that the record holds came out the same."""
     values, record, into = read_settings(record), record.resolve(), into.resolve()
     if write and KEY not in values:
         raise MedreportError(f"--write needs a `{KEY}` of groups in {record / 'params.yaml'}.")
@@ -40,10 +48,12 @@ def reproduce(
         for name, group in groups.items()
     }
     layout = Layout(values["dataset"])
-    path = record / layout.results.name
-    recorded = read_results(path) if path.exists() else None
+    recorded = read_results(record / RESULTS) if (record / RESULTS).exists() else None
+    held = set() if recorded is None else set(recorded["experiment"])
     if recorded is None and not write:
-        print(f"Warning: {record} has no {path.name} to compare with.", file=sys.stderr)
+        print(f"Warning: {record} has no {RESULTS} to compare with.", file=sys.stderr)
+    elif not write and (new := [n for group in groups.values() for n in group.experiments if n not in held]):
+        print(f"Warning: the record has no scores of {', '.join(new)} to compare with.", file=sys.stderr)
 
     def run_whole() -> tuple[bool, str]:
         write_settings(whole, Path("params.yaml"))
@@ -59,24 +69,27 @@ def reproduce(
         if write:
             add(record, values, layout, groups[name].experiments, _processor())
             return True, "Recorded."
-        return _compare_held(
-            recorded, headline(read_results(layout.results), values, groups[name].experiments)
-        )
+        if recorded is None or not (names := [each for each in groups[name].experiments if each in held]):
+            return True, "Nothing was compared: the record has none of these. --write adds them."
+        results = headline(read_results(layout.results), values, names)
+        equal, message = compare(recorded, results, partial=True)
+        if not {*results["signature"]} <= {*recorded["signature"]} or not (record / CLAIMS).exists():
+            return equal, message
+        add(MINE, values, layout, names, _processor())
+        alike, verdicts = compare_claims(record / CLAIMS, MINE / CLAIMS)
+        return equal and alike, f"{message}\n{verdicts}"
 
     make_project(into)
     same = True
     with chdir(into), alone("reproduction"), connected(temporary=True):  # one server for all groups
+        if groups:
+            copy_files(record, FILES, MINE)
+        copy_files(record, (path.name for path in record.glob("*.py")), Path())  # its own methods and metrics
         for name in groups or [""]:
             equal, message = run_group(name) if name else run_whole()
             print(f"{name}: {message}" if name else message, flush=True)
             same &= equal
     return same
-
-
-def _compare_held(recorded: pd.DataFrame | None, results: pd.DataFrame) -> tuple[bool, str]:
-    if recorded is None or not (held := results["experiment"].isin(recorded["experiment"])).any():
-        return True, "The record has none of these yet. --write adds them."
-    return compare(recorded, results[held], partial=True)
 
 
 def _processor() -> str:

@@ -3,7 +3,7 @@ dataset: iu_xray
 size: small
 
 record:  # each group is run and scored by itself, with seeds from 0
-  floors: {experiments: [constant, nearest_neighbour]}
+  floors: {experiments: [constant, constant_of_all, nearest_neighbour]}
   table4: {seeds: 5, experiments: [text_to_text, baseline, tailored_decoder, alternative_training, token_mixer]}
   ours: {seeds: 3, experiments: [grounded]}
   jima_tasks: {seeds: 3, experiments: [jima, jima_no_task1, jima_no_task2, jima_no_task3]}
@@ -104,6 +104,8 @@ sizes:
 
 experiments:
   constant: {method: constant, title: Constant report, tables: [floors], trunk: {fine_tune: false}}
+  constant_of_all:  # the one entry that is later than the plan. No claim names it.
+    {method: constant, title: "Constant report, of all", tables: [floors], model: {candidates: 2069}, trunk: {fine_tune: false}}
   nearest_neighbour: {method: nearest_neighbour, title: Nearest neighbour, tables: [floors], trunk: {fine_tune: false}}
   text_to_text: {method: token_mixer, title: Text-to-text, tables: [table4], model: {decoder: first_layer, objective: t}}
   baseline: {method: token_mixer, title: Baseline, tables: [table4], model: {decoder: first_layer, objective: v}}

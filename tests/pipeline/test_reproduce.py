@@ -28,18 +28,31 @@ def test_a_record_is_made_from_raw_files_and_a_changed_score_is_caught(tmp_path,
     assert "Runs trained: 0" in output
 
 
-def test_a_group_is_written_and_then_compared(tmp_path, server):
+def test_a_group_is_written_and_then_its_scores_and_claims_are_compared(tmp_path, server):
     record = Project(tmp_path / "record")
     record.keep("constant", "baseline")
-    groups = {"floors": {"experiments": ["constant"]}, "models": {"experiments": ["baseline"], "seeds": 3}}
-    record.edit({"scoring": QUICK, "record": groups, "page.cases": 0})
+    (record.folder / "mine.py").write_text("from medreport.methods.constant import Constant\n")
+    groups = {"floors": {"experiments": ["constant", "mine"]}, "models": {"experiments": ["baseline"]}}
+    record.edit(
+        {
+            "scoring": QUICK | {"resamples": 100},
+            "record": groups,
+            "page.cases": 0,
+            "experiments.mine": {"method": "mine.py:Constant", "model": {"candidates": 1}},
+            "claims": [{"a": "constant", "b": "mine", "metric": "bleu4"}],
+        }
+    )
     write_demo(tmp_path / "raw", 40)
 
-    def reproduce(*flags):
+    def reproduce(status, *flags):
         command = "reproduce", ".", "../raw", "--only", "floors", *flags
-        return pipeline(record.folder, *command, **server.env).finish(0)
+        return pipeline(record.folder, *command, **server.env).finish(status)
 
-    assert "floors: Recorded." in reproduce("--write")
+    assert "floors: Recorded." in reproduce(0, "--write")
     scores = read_results(record.folder / "results.csv")
-    assert set(scores["experiment"]) == {"constant"}
-    assert f"floors: All {len(scores)} scores of 1 run equal the record's." in reproduce()
+    assert set(scores["experiment"]) == {"constant", "mine"}
+    claims = record.folder / "claims.csv"
+    claims.write_text(claims.read_text().replace("undecided", "held"))
+    output = reproduce(1)
+    assert f"floors: All {len(scores)} scores of 2 runs equal the record's." in output
+    assert "0 of 1 gaps differ, and 1 verdicts" in output

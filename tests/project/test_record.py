@@ -6,6 +6,7 @@ from projects import QUICK, Project
 
 from medreport.errors import MedreportError
 from medreport.metrics.results import read_results, write_results
+from medreport.project import record as recording
 from medreport.project.in_process import run_pipeline
 from medreport.project.layout import Layout
 from medreport.project.presets import read_values
@@ -30,17 +31,27 @@ def test_claims_across_groups_get_the_verdicts_of_one_project(tmp_path, monkeypa
     run_pipeline(until="tables")
     values = read_values(project.folder / "params.yaml")
 
-    add(record, values, layout, ["baseline"], "one machine")
-    assert pd.read_csv(record / "claims.csv")["gap"].isna().all()
+    draws = recording._draws
+
+    def while_another_group_finishes(*arguments):
+        monkeypatch.setattr(recording, "_draws", draws)
+        add(record, values, layout, ["baseline"], "one machine")
+        assert pd.read_csv(record / "claims.csv")["gap"].isna().all()
+        return draws(*arguments)
+
+    monkeypatch.setattr(recording, "_draws", while_another_group_finishes)
     for _ in range(2):
         add(record, values, layout, ["constant"], "another")
+        assert set(read_results(record / "results.csv")["experiment"]) == {"baseline", "constant"}
     together = pd.read_csv(layout.reports / "claims.csv")
     assert together["gap"].notna().all()
     pd.testing.assert_frame_equal(pd.read_csv(record / "claims.csv"), together, rtol=1e-3, atol=1e-6)
     assert list(pd.read_csv(record / "runs.csv")["machine"]) == ["one machine"] * 2 + ["another"] * 2
 
-    write_results(read_results(layout.results).assign(signature="other"), layout.results)
     before = (record / "results.csv").read_bytes()
+    with pytest.raises(MedreportError, match="resampled the patients another way"):
+        add(record, values | {"scoring": scoring | {"seed": 1}}, layout, ["constant"], "")
+    write_results(read_results(layout.results).assign(signature="other"), layout.results)
     with pytest.raises(MedreportError, match="other studies, or by other rules"):
         add(record, values, layout, ["constant"], "")
     assert (record / "results.csv").read_bytes() == before

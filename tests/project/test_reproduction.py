@@ -35,7 +35,7 @@ def test_the_plan_is_valid_and_each_recorded_experiment_has_all_its_seeds(tmp_pa
 def test_only_names_groups_or_their_experiments():
     chosen = groups_of(PLAN, ["floors", "baseline"])
     assert {name: (group.experiments, group.seeds) for name, group in chosen.items()} == {
-        "floors": (("constant", "nearest_neighbour"), 1),
+        "floors": (("constant", "constant_of_all", "nearest_neighbour"), 1),
         "table4": (("baseline",), 5),
     }
     with pytest.raises(MedreportError, match="Did you mean 'table4'"):

@@ -30,6 +30,7 @@ def model_card(
     settings = {"method": stored["method"]} | {
         key: recipe.to_dict()[key] for key in ("trunk", "model", "train")
     }
+    trained = recipe.kind.has_objective()  # or fitted in one go, with no checkpoints to choose from
     runs_code = file_of(recipe.method) or getattr(recipe.model, "trust_remote_code", False)
     trust = ", trust_remote_code=True" * bool(runs_code)
     limits = [
@@ -53,7 +54,7 @@ def model_card(
         f'model = medreport.load("OWNER/NAME"{trust})  # or a folder\n'
         'print(model.generate("frontal.dcm"))\n```',
         "## Data",
-        _data(origin),
+        _data(origin, trained=trained),
         "## Scores",
         _scores(scores, origin if own else None) if scores else "None were measured for this card.",
         "## Limits",
@@ -69,12 +70,13 @@ def _name(origin: Origin) -> str:
     return markdown(f"{origin.dataset}{' (synthetic)' * origin.synthetic}")
 
 
-def _data(origin: Origin | None) -> str:
+def _data(origin: Origin | None, *, trained: bool) -> str:
     if not origin:
         return "The model's folder does not say what it learnt from."
     sentences = [
         f"It learnt from {origin.training_studies:,} studies of {_name(origin)}, with seed {origin.seed}.",
-        f"{origin.validation_studies:,} validation studies chose its checkpoint, and no test study did.",
+        f"{origin.validation_studies:,} validation studies chose its checkpoint, and no test study did."
+        * trained,
         f"It was fine-tuned from a model of {markdown(origin.started_from)}." * bool(origin.started_from),
         "These are drawn phantoms: it knows nothing of real X-rays."
         * (origin.synthetic and not origin.started_from),
@@ -93,7 +95,9 @@ def _scores(scores: Scores, origin: Origin | None) -> str:
     )
     opening = f"On {summary['studies']:,} {'synthetic ' * summary['synthetic']}studies {source} "
     opening += f"(split: {summary['split']}), with 95% intervals. Every column but the first is a floor."
-    opening += " A model's own validation studies flatter it." * (summary["split"] == "val")
+    opening += " Studies that chose a model's checkpoint or settings flatter it." * (
+        summary["split"] == "val"
+    )
     notes = "\n".join(f"- {markdown(note)}" for note in notes_of(summary))
     return f"{opening}\n\n{as_frame(summary).to_markdown(disable_numparse=True)}\n\n{notes}"
 

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from filelock import FileLock
 
 from medreport.errors import MedreportError
 from medreport.files import read_json, replacing, write_text
@@ -23,6 +24,7 @@ from medreport.reporting.scores import split_and_protocol
 from medreport.settings import Count, Values, build, unknown
 
 KEY = "record"  # of its params.yaml, which lists the groups
+FILES = RESULTS, CLAIMS, DRAWS, RUNS = "results.csv", "claims.csv", "draws.parquet", "runs.csv"
 _WHERE = ["split", "protocol", "subset", "class", "metric"]
 _WITH_FLOOR = ("bleu4", "cider", "clinical_f1_macro", "finding_f1")  # few, to keep a record small
 _BY_SUBSET = ("bleu4", "studies")
@@ -61,25 +63,35 @@ def headline(results: pd.DataFrame, values: Values, experiments: Collection[str]
 
 def add(record: Path, values: Values, layout: Layout, experiments: Collection[str], machine: str) -> None:
     """Puts a scored project's experiments in the record, in place of any of their names, and judges anew."""
-    results = headline(read_results(layout.results), values, experiments)
-    if (path := record / layout.results.name).exists():
-        results = _merged(read_results(path), results, experiments)
-    if results.groupby(["split", "protocol"])["signature"].nunique().max() > 1:
-        raise MedreportError(f"Nothing was recorded: {path} scored other studies, or by other rules.")
+    scoring, results = _scoring(values), headline(read_results(layout.results), values, experiments)
     where = split_and_protocol(results, layout.dataset, build(Tables, values.get("tables"), "tables"))
     claims = [build(Claim, each, "claims") for each in values.get("claims") or ()]
     asked = [(c.split or where[0], c.protocol or where[1], pair) for c in claims for pair in c.pairs]
+    draws, runs = _draws(layout, scoring, asked, experiments), _runs(layout, experiments, machine)
 
-    draws, runs = _draws(layout, _scoring(values), asked, experiments), _runs(layout, experiments, machine)
-    if (record / "draws.parquet").exists():
-        draws = _merged(pd.read_parquet(record / "draws.parquet"), draws, experiments)
-        runs = _merged(pd.read_csv(record / "runs.csv", dtype={"code": str}), runs, experiments)
-    verdicts = judge(claims, _gaps(draws, asked), directions(_scoring(values).metrics), *where)
-    with replacing(record / "draws.parquet") as scratch:
-        draws.to_parquet(scratch, index=False, compression="zstd")
-    for name, table in {"runs.csv": runs, "claims.csv": verdicts}.items():
-        write_text(record / name, table.to_csv(index=False, float_format="%.6g", lineterminator="\n"))
-    write_results(results.round(7), path)
+    with FileLock(record / ".lock"):  # another group may finish meanwhile
+        if (record / RESULTS).exists():
+            results = _merged(read_results(record / RESULTS), results, experiments)
+        if (record / DRAWS).exists():
+            draws = _merged(pd.read_parquet(record / DRAWS), draws, experiments)
+            runs = _merged(pd.read_csv(record / RUNS, dtype={"code": str}), runs, experiments)
+        for _, each in results.groupby(["split", "protocol"]):
+            _check_alike(record, "scored other studies, or by other rules", each["signature"])
+        _check_alike(record, "resampled the patients another way", draws["resampling"])
+        verdicts = judge(claims, _gaps(draws, asked), directions(scoring.metrics), *where)
+        with replacing(record / DRAWS) as scratch:
+            draws.to_parquet(scratch, index=False, compression="zstd")
+        for name, table in {RUNS: runs, CLAIMS: verdicts}.items():
+            write_text(record / name, table.to_csv(index=False, float_format="%.6g", lineterminator="\n"))
+        write_results(results.round(7), record / RESULTS)
+
+
+def _check_alike(record: Path, how: str, ways: pd.Series) -> None:
+    if ways.nunique() > 1:
+        raise MedreportError(
+            f"Nothing was recorded: the groups in {record} {how}.\n  " + "\n  ".join(ways.dropna().unique())
+            + f"\nTo start the record anew, delete {', '.join(FILES)} there. Finished runs are kept."
+        )  # fmt: skip
 
 
 def _scoring(values: Values) -> Scoring:
@@ -109,7 +121,8 @@ def _draws(
         patients = effective_patients(splits[split].patients(key[1]))
         for seed, draws in splits[split].draws.get(tuple(key), {}).get(name, {}).items():
             rows.append([name, seed, split, *key, patients, draws.astype(np.float32)])
-    return pd.DataFrame(rows, columns=["experiment", "seed", *_WHERE, "patients", "draws"])
+    table = pd.DataFrame(rows, columns=["experiment", "seed", *_WHERE, "patients", "draws"])
+    return table.assign(resampling=f"resamples: {scoring.resamples}, seed: {scoring.seed}")
 
 
 def _gaps(draws: pd.DataFrame, asked: list[tuple[str, str, Pair]]) -> pd.DataFrame:

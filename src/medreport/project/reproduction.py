@@ -1,7 +1,8 @@
 """Makes a project from a record, which is a folder with `params.yaml` and `results.csv`, and compares."""
 
 import io
-from collections.abc import Sequence
+import shutil
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -24,6 +25,7 @@ _READ_BY_DVC: Values = {
     "repeat": {"experiments": [], "seeds": []},
 }
 _KEYS = [name for name in COLUMNS if name not in ("value", "low", "high")]
+_CLAIM = ["a", "b", "metric", "table", "split", "protocol", "subset", "class"]
 _RULES = r"(?<=labeller:)(rules-[\w-]+)"  # they improve from release to release
 _SHOWN = ("bleu4", "cider", "clinical_f1_macro")
 
@@ -71,6 +73,14 @@ def make_project(folder: Path) -> None:
         write_text(folder / MARK, "")
 
 
+def copy_files(record: Path, names: Iterable[str], folder: Path) -> None:
+    """Those of them that the record has."""
+    folder.mkdir(exist_ok=True)
+    for name in names:
+        if (record / name).is_file():
+            shutil.copyfile(record / name, folder / name)
+
+
 def write_settings(values: Values, path: Path) -> None:
     yaml, text = YAML(typ="safe", pure=True), io.StringIO()
     yaml.representer.sort_base_mapping_type_on_output = False  # the experiments' order is the tables'
@@ -108,9 +118,28 @@ def compare(then: pd.DataFrame, now: pd.DataFrame, *, partial: bool = False) -> 
     if not shared.all():
         lines.append(f"{(~shared).sum():,} more are in one table only. METEOR is left out without java.")
     shown = both[shared & ~same & both["metric"].isin(_SHOWN) & (both["subset"] == "all")]
+    shown = shown.drop_duplicates(["experiment", "seed", "split", "metric", "value", "value_now"])
     if len(shown):
         columns = ["experiment", "seed", "split", "protocol", "metric", "value", "low", "high", "value_now"]
         inside = shown["value_now"].between(shown["low"], shown["high"]).sum()
         lines.append(shown[columns].round(3).to_string(index=False))
         lines.append(f"Of these {len(shown)}, {inside} lie within the record's 95% intervals.")
+    return False, "\n".join(lines)
+
+
+def compare_claims(then: Path, now: Path) -> tuple[bool, str]:
+    """Whether two `claims.csv` agree, and if not, which verdicts changed."""
+    old, new = (pd.read_csv(path, dtype=dict.fromkeys(_CLAIM, str)) for path in (then, now))
+    both = old.merge(new, "outer", _CLAIM, suffixes=("", "_now")).dropna(subset=["gap", "gap_now"], how="all")
+    old, new = (both[[f"{name}{side}" for name in ("gap", "low", "high")]] for side in ("", "_now"))
+    changed = both["verdict"] != both["verdict_now"]
+    moved = ~np.isclose(old, new, rtol=1e-4, atol=TOLERANCE, equal_nan=True).all(
+        axis=1
+    )  # six digits are kept
+    if not (changed | moved).any():
+        return True, f"With these runs, the record's {len(both)} gaps and verdicts come out the same."
+    lines = [f"With these runs, {moved.sum()} of {len(both)} gaps differ, and {changed.sum()} verdicts."]
+    if changed.any():
+        columns = ["a", "b", "metric", "gap", "verdict", "gap_now", "verdict_now"]
+        lines.append(both.loc[changed, columns].round(3).to_string(index=False))
     return False, "\n".join(lines)
