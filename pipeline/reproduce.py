@@ -93,5 +93,6 @@ def reproduce(
 
 
 def _processor() -> str:
-    name = getattr(torch.cpu, "get_capabilities", dict)().get("cpu_name")  # older PyTorch has no names
+    named = hasattr(torch.cpu, "get_capabilities")  # older PyTorch has no names
+    name = torch.cpu.get_capabilities().get("cpu_name") if named else None
     return f"{name or platform.machine()}, {torch.backends.cpu.get_cpu_capability()}"
