@@ -82,7 +82,7 @@ def reproduce(
     make_project(into)
     same = True
     with chdir(into), alone("reproduction"), connected(temporary=True):  # one server for all groups
-        if groups:
+        if groups and not write:
             copy_files(record, FILES, MINE)
         copy_files(record, (path.name for path in record.glob("*.py")), Path())  # its own methods and metrics
         for name in groups or [""]:

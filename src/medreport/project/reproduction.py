@@ -133,9 +133,8 @@ def compare_claims(then: Path, now: Path) -> tuple[bool, str]:
     both = old.merge(new, "outer", _CLAIM, suffixes=("", "_now")).dropna(subset=["gap", "gap_now"], how="all")
     old, new = (both[[f"{name}{side}" for name in ("gap", "low", "high")]] for side in ("", "_now"))
     changed = both["verdict"] != both["verdict_now"]
-    moved = ~np.isclose(old, new, rtol=1e-4, atol=TOLERANCE, equal_nan=True).all(
-        axis=1
-    )  # six digits are kept
+    # claims.csv keeps six digits.
+    moved = ~np.isclose(old, new, rtol=1e-4, atol=TOLERANCE, equal_nan=True).all(axis=1)
     if not (changed | moved).any():
         return True, f"With these runs, the record's {len(both)} gaps and verdicts come out the same."
     lines = [f"With these runs, {moved.sum()} of {len(both)} gaps differ, and {changed.sum()} verdicts."]
