@@ -7,11 +7,14 @@ from collections.abc import Callable, Sequence
 from contextlib import chdir
 from pathlib import Path
 
+import pandas as pd
 import torch
 
 from medreport.errors import MedreportError
 from medreport.metrics.results import read_results
+from medreport.project.create import link_package
 from medreport.project.layout import Layout
+from medreport.project.params import read_params
 from medreport.project.record import CLAIMS, FILES, KEY, RESULTS, add, groups_of, headline
 from medreport.project.reproduction import (
     compare,
@@ -21,10 +24,12 @@ from medreport.project.reproduction import (
     settings_for,
     write_settings,
 )
+from medreport.settings import Values
 from pipeline.server import connected
 from pipeline.state import alone, read_settings
 
 MINE = Path("record")  # in the project: the record, with these runs in place of its own
+_PARAMS = Path("params.yaml")
 
 
 def reproduce(
@@ -40,56 +45,72 @@ def reproduce(
     """Whether every score and claim that the record holds came out the same."""
     values, record, into = read_settings(record), record.resolve(), into.resolve()
     if write and KEY not in values:
-        raise MedreportError(f"--write needs a `{KEY}` of groups in {record / 'params.yaml'}.")
+        raise MedreportError(f"--write needs a `{KEY}` of groups in {record / _PARAMS}.")
     groups = groups_of(values, only) if KEY in values else {}
-    whole = settings_for(values, raw, split_file, () if groups else only)
     parts = {
         name: settings_for(values | {"seeds": list(range(group.seeds))}, raw, split_file, group.experiments)
         for name, group in groups.items()
-    }
+    } or {"": settings_for(values, raw, split_file, only)}
     layout = Layout(values["dataset"])
-    recorded = read_results(record / RESULTS) if (record / RESULTS).exists() else None
-    held = set() if recorded is None else set(recorded["experiment"])
-    if recorded is None and not write:
-        print(f"Warning: {record} has no {RESULTS} to compare with.", file=sys.stderr)
-    elif not write and (new := [n for group in groups.values() for n in group.experiments if n not in held]):
-        print(f"Warning: the record has no scores of {', '.join(new)} to compare with.", file=sys.stderr)
-
-    def run_whole() -> tuple[bool, str]:
-        write_settings(whole, Path("params.yaml"))
-        sweep()
-        if recorded is None:
-            return True, f"To record these scores, copy {into / layout.results} to {record}."
-        return compare(recorded, read_results(layout.results), partial=bool(only))
-
-    def run_group(name: str) -> tuple[bool, str]:
-        write_settings(parts[name], Path("params.yaml"))
-        sweep()
-        shutil.copytree(layout.reports, Path("groups", name), dirs_exist_ok=True)  # the next one's go there
-        if write:
-            add(record, values, layout, groups[name].experiments, _processor())
-            return True, "Recorded."
-        if recorded is None or not (names := [each for each in groups[name].experiments if each in held]):
-            return True, "Nothing was compared: the record has none of these. --write adds them."
-        results = headline(read_results(layout.results), values, names)
-        equal, message = compare(recorded, results, partial=True)
-        if not {*results["signature"]} <= {*recorded["signature"]} or not (record / CLAIMS).exists():
-            return equal, message
-        add(MINE, values, layout, names, _processor())
-        alike, verdicts = compare_claims(record / CLAIMS, MINE / CLAIMS)
-        return equal and alike, f"{message}\n{verdicts}"
+    recorded = None if write else _recorded(record, [n for g in groups.values() for n in g.experiments])
 
     make_project(into)
-    same = True
-    with chdir(into), alone("reproduction"), connected(temporary=True):  # one server for all groups
+    with chdir(into), alone("reproduction"):
+        link_package()  # the project may have been made by another clone
+        copy_files(record, (path.name for path in record.glob("*.py")), Path())  # its own methods and metrics
         if groups and not write:
             copy_files(record, FILES, MINE)
-        copy_files(record, (path.name for path in record.glob("*.py")), Path())  # its own methods and metrics
-        for name in groups or [""]:
-            equal, message = run_group(name) if name else run_whole()
-            print(f"{name}: {message}" if name else message, flush=True)
-            same &= equal
+        for settings in parts.values():  # now, and not after hours of the groups before
+            write_settings(settings, _PARAMS)
+            read_params(_PARAMS)
+        same = True
+        with connected(temporary=True):  # one server for all groups
+            for name, settings in parts.items():
+                write_settings(settings, _PARAMS)
+                sweep()
+                if name:  # the next group's reports go where these are
+                    shutil.copytree(layout.reports, Path("groups", name), dirs_exist_ok=True)
+                if write:
+                    add(record, values, layout, groups[name].experiments, _processor())
+                    equal, message = True, "Recorded."
+                elif name:
+                    equal, message = _compare_group(record, recorded, values, groups[name].experiments)
+                elif recorded is None:
+                    equal, message = (
+                        True,
+                        f"To record these scores, copy {into / layout.results} to {record}.",
+                    )
+                else:
+                    equal, message = compare(recorded, read_results(layout.results), partial=bool(only))
+                print(f"{name}: {message}" if name else message, flush=True)
+                same &= equal
     return same
+
+
+def _recorded(record: Path, experiments: Sequence[str]) -> pd.DataFrame | None:
+    """The scores to compare with. Warns of any that the record lacks."""
+    if not (record / RESULTS).exists():
+        print(f"Warning: {record} has no {RESULTS} to compare with.", file=sys.stderr)
+        return None
+    recorded = read_results(record / RESULTS)
+    if new := [name for name in experiments if name not in {*recorded["experiment"]}]:
+        print(f"Warning: the record has no scores of {', '.join(new)} to compare with.", file=sys.stderr)
+    return recorded
+
+
+def _compare_group(
+    record: Path, recorded: pd.DataFrame | None, values: Values, experiments: Sequence[str]
+) -> tuple[bool, str]:
+    if recorded is None or not (names := [each for each in experiments if each in {*recorded["experiment"]}]):
+        return True, "Nothing was compared: the record has none of these. --write adds them."
+    layout = Layout(values["dataset"])
+    results = headline(read_results(layout.results), values, names)
+    equal, message = compare(recorded, results, partial=True)
+    if not {*results["signature"]} <= {*recorded["signature"]} or not (record / CLAIMS).exists():
+        return equal, message
+    add(MINE, values, layout, names, _processor())
+    alike, verdicts = compare_claims(record / CLAIMS, MINE / CLAIMS)
+    return equal and alike, f"{message}\n{verdicts}"
 
 
 def _processor() -> str:

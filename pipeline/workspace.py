@@ -62,6 +62,11 @@ class Workspace:
                 try:
                     changed = {each.name for each in asked if each.status(check_updates=False)}
                     return [stage for stage in stages if changed & {stage.name, *stage.after}]
+                except FileNotFoundError as error:  # DVC follows links, and lets this through
+                    raise MedreportError(
+                        f"DVC cannot read {error.filename}, which links to something that is gone. "
+                        "If the environment has moved, delete data/.installed."
+                    ) from None
                 except LockError as error:
                     if time.monotonic() > deadline:
                         raise MedreportError(f"Another DVC command is at work here: {error}") from None

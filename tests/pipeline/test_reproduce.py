@@ -3,7 +3,10 @@ from flows import pipeline
 from projects import QUICK, Project
 
 from medreport.data.demo.write import write_demo
+from medreport.errors import MedreportError
 from medreport.metrics.results import read_results, write_results
+from pipeline.processes import Processes
+from pipeline.workspace import Workspace
 
 pytestmark = [pytest.mark.integration, pytest.mark.xdist_group("flows")]
 
@@ -53,6 +56,29 @@ def test_a_group_is_written_and_then_its_scores_and_claims_are_compared(tmp_path
     assert set(scores["experiment"]) == {"constant", "mine"}
     claims = record.folder / "claims.csv"
     claims.write_text(claims.read_text().replace("undecided", "held"))
+    link = record.folder / "data/reproduction/data/.installed/medreport"
+    link.unlink()
+    link.symlink_to(tmp_path / "another clone")
     output = reproduce(1)
     assert f"floors: All {len(scores)} scores of 2 runs equal the record's." in output
     assert "0 of 1 gaps differ, and 1 verdicts" in output
+
+
+def test_a_mistake_in_a_later_group_is_refused_before_the_first_runs(tmp_path):
+    record = Project(tmp_path / "record")
+    record.keep("constant", "baseline")
+    groups = {"floors": {"experiments": ["constant"]}, "models": {"experiments": ["baseline"]}}
+    record.edit({"record": groups, "experiments.baseline.train": {"epoks": 1}})
+    assert "Did you mean 'epochs'" in pipeline(record.folder, "reproduce", ".", "..").finish(2)
+    assert not (record.folder / "data/reproduction/data/demo").exists()
+
+
+def test_a_link_to_an_environment_that_has_moved_is_named(tmp_path):
+    project = Project(tmp_path / "project")
+    link = project.folder / "data/.installed/medreport"
+    workspace = Workspace(project.folder, Processes())
+    workspace.check()
+    link.unlink()
+    link.symlink_to(tmp_path / "another clone")
+    with pytest.raises(MedreportError, match=r"installed/medreport, which links.*delete data/\.installed"):
+        workspace.check()
