@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from filelock import FileLock
 
+from medreport.data.tables import read_table
 from medreport.errors import MedreportError
 from medreport.files import read_json, replacing, write_text
 from medreport.metrics.claims import Claim, judge
@@ -74,7 +75,8 @@ def add(record: Path, values: Values, layout: Layout, experiments: Collection[st
             results = _merged(read_results(record / RESULTS), results, experiments)
         if (record / DRAWS).exists():
             draws = _merged(pd.read_parquet(record / DRAWS), draws, experiments)
-            runs = _merged(pd.read_csv(record / RUNS, dtype={"code": str}), runs, experiments)
+            earlier = read_table(record / RUNS, expect=[["experiment"], ["seed"]]).astype({"seed": int})
+            runs = _merged(earlier, runs, experiments)
         for _, each in results.groupby(["split", "protocol"]):
             _check_alike(record, "scored other studies, or by other rules", each["signature"])
         _check_alike(record, "resampled the patients another way", draws["resampling"])

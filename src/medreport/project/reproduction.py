@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 from ruamel.yaml import YAML
 
+from medreport.data.tables import read_table
 from medreport.errors import MedreportError
 from medreport.files import write_text
 from medreport.metrics.results import COLUMNS
@@ -26,6 +27,7 @@ _READ_BY_DVC: Values = {
 }
 _KEYS = [name for name in COLUMNS if name not in ("value", "low", "high")]
 _CLAIM = ["a", "b", "metric", "table", "split", "protocol", "subset", "class"]
+_GAP = ["gap", "low", "high"]
 _RULES = r"(?<=labeller:)(rules-[\w-]+)"  # they improve from release to release
 _SHOWN = ("bleu4", "cider", "clinical_f1_macro")
 
@@ -107,9 +109,8 @@ def compare(then: pd.DataFrame, now: pd.DataFrame, *, partial: bool = False) -> 
         return False, f"Other studies or rules were scored:\n  {min(unlike)}\nThe record has:\n  {recorded}"
 
     both = then.merge(now, "outer", _KEYS, suffixes=("", "_now"), indicator="where")
-    old, new = (both[[f"{name}{side}" for name in ("value", "low", "high")]] for side in ("", "_now"))
     shared = both["where"] == "both"
-    same = shared & np.isclose(old, new, rtol=0, atol=TOLERANCE, equal_nan=True).all(axis=1)
+    same = shared & _unmoved(both, ["value", "low", "high"])
     if same.all():
         runs = len(now[["experiment", "seed"]].drop_duplicates())
         return True, f"All {len(both):,} scores of {runs} run{'s' * (runs > 1)} equal the record's."
@@ -129,12 +130,10 @@ def compare(then: pd.DataFrame, now: pd.DataFrame, *, partial: bool = False) -> 
 
 def compare_claims(then: Path, now: Path) -> tuple[bool, str]:
     """Whether two `claims.csv` agree, and if not, which verdicts changed."""
-    old, new = (pd.read_csv(path, dtype=dict.fromkeys(_CLAIM, str)) for path in (then, now))
-    both = old.merge(new, "outer", _CLAIM, suffixes=("", "_now")).dropna(subset=["gap", "gap_now"], how="all")
-    old, new = (both[[f"{name}{side}" for name in ("gap", "low", "high")]] for side in ("", "_now"))
+    both = _read_claims(then).merge(_read_claims(now), "outer", _CLAIM, suffixes=("", "_now"))
+    both = both.dropna(subset=["gap", "gap_now"], how="all")
     changed = both["verdict"] != both["verdict_now"]
-    # claims.csv keeps six digits.
-    moved = ~np.isclose(old, new, rtol=1e-4, atol=TOLERANCE, equal_nan=True).all(axis=1)
+    moved = ~_unmoved(both, _GAP, rtol=1e-4)  # claims.csv keeps six digits
     if not (changed | moved).any():
         return True, f"With these runs, the record's {len(both)} gaps and verdicts come out the same."
     lines = [f"With these runs, {moved.sum()} of {len(both)} gaps differ, and {changed.sum()} verdicts."]
@@ -142,3 +141,18 @@ def compare_claims(then: Path, now: Path) -> tuple[bool, str]:
         columns = ["a", "b", "metric", "gap", "verdict", "gap_now", "verdict_now"]
         lines.append(both.loc[changed, columns].round(3).to_string(index=False))
     return False, "\n".join(lines)
+
+
+def _read_claims(path: Path) -> pd.DataFrame:
+    columns = [*_CLAIM, *_GAP, "verdict"]
+    table = read_table(path, expect=[[name] for name in columns])
+    try:
+        return table[columns].assign(**table[_GAP].replace("", "nan").astype(float))
+    except (KeyError, ValueError) as error:
+        raise MedreportError(f"{path} is not as medreport wrote it ({error}).") from None
+
+
+def _unmoved(both: pd.DataFrame, columns: list[str], rtol: float = 0) -> np.ndarray:
+    """For each row, whether those columns equal their twins that end in `_now`."""
+    now = both[[f"{name}_now" for name in columns]]
+    return np.asarray(np.isclose(both[columns], now, rtol, TOLERANCE, equal_nan=True).all(axis=1))
