@@ -44,7 +44,7 @@ def reproduce(
 ) -> bool:
     """Whether every score and claim that the record holds came out the same."""
     values, record, into = read_settings(record), record.resolve(), into.resolve()
-    if write and KEY not in values:
+    if write and not values.get(KEY):
         raise MedreportError(f"--write needs a `{KEY}` of groups in {record / _PARAMS}.")
     groups = groups_of(values, only) if KEY in values else {}
     parts = {
@@ -60,7 +60,8 @@ def reproduce(
         copy_files(record, (path.name for path in record.glob("*.py")), Path())  # its own methods and metrics
         if groups and not write:
             copy_files(record, FILES, MINE)
-        for settings in parts.values():  # now, and not after hours of the groups before
+        whole = [settings_for(values, raw, split_file, ())] if groups else []  # with claims across groups
+        for settings in (*whole, *parts.values()):  # now, and not after hours of the groups before
             write_settings(settings, _PARAMS)
             read_params(_PARAMS)
         same = True

@@ -64,7 +64,7 @@ class Workspace:
                     return [stage for stage in stages if changed & {stage.name, *stage.after}]
                 except FileNotFoundError as error:  # DVC follows links, and lets this through
                     raise MedreportError(
-                        f"DVC cannot read {error.filename}, which links to something that is gone. "
+                        f"DVC cannot read {error.filename}: it is gone, or what it links to is. "
                         "If the environment has moved, delete data/.installed."
                     ) from None
                 except LockError as error:

@@ -80,5 +80,5 @@ def test_a_link_to_an_environment_that_has_moved_is_named(tmp_path):
     workspace.check()
     link.unlink()
     link.symlink_to(tmp_path / "another clone")
-    with pytest.raises(MedreportError, match=r"installed/medreport, which links.*delete data/\.installed"):
+    with pytest.raises(MedreportError, match=r"installed/medreport: .*links.*delete data/\.installed"):
         workspace.check()

@@ -61,6 +61,17 @@ def test_the_readme_repeats_the_recorded_scores():
         assert cells.replace("|", "").split() == expected
 
 
+@pytest.mark.parametrize(
+    ("name", "table", "method"),
+    [("baseline", "IV", "baseline"), ("token_mixer", "IV", "Token-Mixer"), ("jima", "2", "JIMA")],
+)
+def test_the_readme_repeats_the_published_scores(name, table, method):
+    published = pd.read_csv(ROOT / "src/medreport/reporting/published.csv", dtype={"table": str})
+    values = published.set_index(["table", "dataset", "method", "subset", "metric"])["value"].to_dict()
+    (shown,) = re.findall(rf"^\| `{name}` .* ([\d.]+) \|$", (ROOT / "README.md").read_text(), re.M)
+    assert shown == f"{values[table, 'iu_xray', method, 'all', 'bleu4']:.3f}"
+
+
 def test_only_keeps_what_an_experiment_starts_from_and_its_seeds(tmp_path):
     values = VALUES | {
         "experiments": VALUES["experiments"] | {"r2gen": {"method": "r2gen"}},

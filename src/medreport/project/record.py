@@ -75,8 +75,7 @@ def add(record: Path, values: Values, layout: Layout, experiments: Collection[st
             results = _merged(read_results(record / RESULTS), results, experiments)
         if (record / DRAWS).exists():
             draws = _merged(pd.read_parquet(record / DRAWS), draws, experiments)
-            earlier = read_table(record / RUNS, expect=[["experiment"], ["seed"]]).astype({"seed": int})
-            runs = _merged(earlier, runs, experiments)
+            runs = _merged(read_table(record / RUNS, expect=[["experiment"]]), runs, experiments)
         for _, each in results.groupby(["split", "protocol"]):
             _check_alike(record, "scored other studies, or by other rules", each["signature"])
         _check_alike(record, "resampled the patients another way", draws["resampling"])
@@ -102,7 +101,7 @@ def _scoring(values: Values) -> Scoring:
 
 def _merged(old: pd.DataFrame, new: pd.DataFrame, experiments: Collection[str]) -> pd.DataFrame:
     both = pd.concat([old[~old["experiment"].isin(experiments)], new])
-    return both.sort_values(["experiment", "seed"], kind="stable", ignore_index=True)
+    return both.sort_values("experiment", kind="stable", ignore_index=True)
 
 
 def _draws(
