@@ -47,10 +47,11 @@ def reproduce(
     if write and not values.get(KEY):
         raise MedreportError(f"--write needs a `{KEY}` of groups in {record / _PARAMS}.")
     groups = groups_of(values, only) if KEY in values else {}
+    whole = settings_for(values, raw, split_file, () if groups else only)  # with the claims across groups
     parts = {
         name: settings_for(values | {"seeds": list(range(group.seeds))}, raw, split_file, group.experiments)
         for name, group in groups.items()
-    } or {"": settings_for(values, raw, split_file, only)}
+    } or {"": whole}
     layout = Layout(values["dataset"])
     recorded = None if write else _recorded(record, [n for g in groups.values() for n in g.experiments])
 
@@ -60,8 +61,7 @@ def reproduce(
         copy_files(record, (path.name for path in record.glob("*.py")), Path())  # its own methods and metrics
         if groups and not write:
             copy_files(record, FILES, MINE)
-        whole = [settings_for(values, raw, split_file, ())] if groups else []  # with claims across groups
-        for settings in (*whole, *parts.values()):  # now, and not after hours of the groups before
+        for settings in (whole, *parts.values()):  # now, and not after hours of the groups before
             write_settings(settings, _PARAMS)
             read_params(_PARAMS)
         same = True
