@@ -76,13 +76,8 @@ def reproduce(
                     equal, message = True, "Recorded."
                 elif name:
                     equal, message = _compare_group(record, recorded, values, groups[name].experiments)
-                elif recorded is None:
-                    equal, message = (
-                        True,
-                        f"To record these scores, copy {into / layout.results} to {record}.",
-                    )
                 else:
-                    equal, message = compare(recorded, read_results(layout.results), partial=bool(only))
+                    equal, message = _compare_whole(record, recorded, into / layout.results, only)
                 print(f"{name}: {message}" if name else message, flush=True)
                 same &= equal
     return same
@@ -97,6 +92,14 @@ def _recorded(record: Path, experiments: Sequence[str]) -> pd.DataFrame | None:
     if new := [name for name in experiments if name not in {*recorded["experiment"]}]:
         print(f"Warning: the record has no scores of {', '.join(new)} to compare with.", file=sys.stderr)
     return recorded
+
+
+def _compare_whole(
+    record: Path, recorded: pd.DataFrame | None, results: Path, only: Sequence[str]
+) -> tuple[bool, str]:
+    if recorded is None:
+        return True, f"To record these scores, copy {results} to {record}."
+    return compare(recorded, read_results(results), partial=bool(only))
 
 
 def _compare_group(
