@@ -20,7 +20,7 @@ from medreport.decoding.draws import Sampler, draw_tokens
 from medreport.decoding.search import Step, beam_search
 from medreport.errors import MedreportError
 from medreport.metrics.labelling.base import majority_vote
-from medreport.nn.layers import Dimensions
+from medreport.nn.layers import DecoderLayer, Dimensions, EncoderLayer, WordEmbedding
 from medreport.nn.state import State
 from medreport.nn.trunks import TrunkSettings
 from medreport.nn.vision import Vision
@@ -28,7 +28,7 @@ from medreport.nn.vision import Vision
 # This key of `Parts.assets` is true if no training study had a second view, so that the model ignores one.
 ONE_VIEW = "one_view"
 # These keys of `train` reach a method through its `TrainingData`. Only the training loop reads the others.
-TRAINING_DATA_KEYS = ("views", "extra_data", "batch_size", "select", "search")
+TRAINING_DATA_KEYS = ("views", "extra_data", "batch_size", "batches", "select", "select_protocol", "search")
 
 Losses = dict[str, Tensor]  # Named scalar losses. Their sum is minimised.
 Findings = Callable[[Sequence[str]], np.ndarray]  # It labels reports, as (reports, classes) truth values.
@@ -191,6 +191,11 @@ class Method(nn.Module):
     def learning_rates(self) -> dict[nn.Module, float]:
         """Returns the learning rates of the modules that do not take `train.lr`."""
         return {}
+
+    def transformer_modules(self) -> list[nn.Module]:
+        """Returns the modules whose matrices `train.init: xavier` draws. No pretrained one may be listed."""
+        kinds = (EncoderLayer, DecoderLayer, WordEmbedding)
+        return [module for module in self.modules() if isinstance(module, kinds)]
 
     @property
     def pretraining_epochs(self) -> int:

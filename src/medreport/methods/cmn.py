@@ -100,3 +100,7 @@ class Cmn(Method):
         present = (tokens != self.vocabulary.pad) & (tokens != self.vocabulary.end)
         x = x + self.memory(self.query("text", x, present), state.memory)
         return self.decoder.head(self.decoder.read(state, x))
+
+    def transformer_modules(self) -> list[nn.Module]:
+        """Returns the usual modules, with the maps that read the memory. Its matrix keeps its own scale."""
+        return [*super().transformer_modules(), self.memory]

@@ -64,6 +64,7 @@ class LanguageModelSettings(Dimensions):
     objective: Literal["v", "algorithm_1", "v_or_t", "v_plus_t", "mixed_only"] = "v"
     round_gap: Annotated[int, Range(2)] = 4
     mixing_ratio: Share | None = None
+    mixing_rounds: Annotated[int, Range(2)] | None = None
     prompt_dropout: Share = 0.0
 
     def __post_init__(self) -> None:

@@ -142,6 +142,10 @@ class R2Gen(Method):
             x = layer(x, m, state)
         return self.norm(x)
 
+    def transformer_modules(self) -> list[nn.Module]:
+        """Returns the usual modules, with the memory and the decoder's layers."""
+        return [*super().transformer_modules(), self.memory, self.layers]
+
     @classmethod
     def check(cls, settings: R2GenSettings, trunk: TrunkSettings) -> None:
         """Raises `MedreportError` unless `norm` is `pre`."""

@@ -5,7 +5,7 @@ Equation numbers are the paper's. Eq. 6-9, attention and the feed-forward block,
 
 import math
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Annotated, Any, Literal
 
 import numpy as np
@@ -32,7 +32,7 @@ from medreport.nn.state import State
 from medreport.nn.text_encoders import HubEncoder, WordEncoder
 from medreport.nn.trunks import TrunkSettings
 from medreport.nn.vision import Vision
-from medreport.settings import Count, Range, Share
+from medreport.settings import Count, NonNegative, Range, Share
 
 KERNEL_SIZE = 5  # A 7×7 grid becomes 3×3, so a prompt has N = 9 tokens.
 BUILT_IN_TEXT_ENCODERS = ("scratch", "training_reports")
@@ -48,9 +48,13 @@ class MixerSettings(Dimensions):
     objective: Literal["algorithm_1", "v", "t", "v_or_t", "v_plus_t", "mixed_only"] = "algorithm_1"
     round_gap: Annotated[int, Range(2)] = 4  # A round of Algorithm 1 has this many epochs.
     mixing_ratio: Share | None = None  # It is λ. With null, λ rises from round to round.
+    # A rising λ reaches 1 in this round, and stays there. With null, that is the last round.
+    mixing_rounds: Annotated[int, Range(2)] | None = None
+    convolution_lr: NonNegative | None = None  # The 5 × 5 convolution's rate. With null it is `train.lr`.
     # It is `scratch`, `training_reports` (pretrained on them by masking words) or a hub model's name.
     text_encoder: str = "scratch"
     text_pretraining_epochs: Count = 3  # Only `training_reports` is pretrained here.
+    text_norm: Literal["pre", "post"] | None = None  # The text encoder's `norm`. Null takes the decoder's.
     prompt_dropout: Share = 0.5
     context: tuple[ContextKind, ...] = ()  # The paper has no context. See `ContextEncoder`.
     context_dropout: Share = 0.25
@@ -176,7 +180,8 @@ def mixing_ratio(epoch: int, epochs: int, positions: int, settings: MixerSetting
     if settings.mixing_ratio is not None:
         return settings.mixing_ratio
     gap = settings.round_gap
-    rounds = (epochs + 1) // gap  # Only the rounds that reach an epoch with mixed tokens count.
+    # Only the rounds that reach an epoch with mixed tokens count.
+    rounds = settings.mixing_rounds or (epochs + 1) // gap
     if rounds <= 1:
         return 0.5
     progress = min((epoch - 1) // gap, rounds - 1) / (rounds - 1)
@@ -271,6 +276,16 @@ class TokenMixer(Method):
             return False
         return prompts_of(epoch.number, self.settings) != ("t",) or "prior" in self.settings.context
 
+    def learning_rates(self) -> dict[nn.Module, float]:
+        """Returns the rate of the 5 × 5 convolution, if it has its own."""
+        lr = self.settings.convolution_lr
+        encoders = [module for module in self.modules() if isinstance(module, ImageEncoder)]
+        return {} if lr is None else {encoder.convolution: lr for encoder in encoders}
+
+    def transformer_modules(self) -> list[nn.Module]:
+        """Returns the decoder's layers and its embedding. The authors leave the encoders to PyTorch."""
+        return [self.decoder.embedding, self.decoder.layers]
+
     @property
     def pretraining_epochs(self) -> int:
         """The number of epochs in which the text encoder learns to fill in masked words."""
@@ -312,7 +327,7 @@ class TokenMixer(Method):
 
     def _make_word_encoder(self) -> WordEncoder | HubEncoder:
         """Builds the encoder that `text_encoder` names, which gives a vector for each word of a report."""
-        settings = self.settings
+        settings = replace(self.settings, norm=self.settings.text_norm or self.settings.norm)
         if settings.text_encoder == "scratch":
             return WordEncoder(len(self.vocabulary), settings, self.vocabulary.pad)
         words = word_vocabulary(self)

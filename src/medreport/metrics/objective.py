@@ -1,4 +1,4 @@
-"""Computes one score under the `strict` protocol, with no interval, for selection, curricula and rewards."""
+"""Computes one score with no interval, for selection, curricula and rewards."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -9,7 +9,7 @@ from medreport.data.sentences import sentence_case
 from medreport.errors import MedreportError
 from medreport.metrics.base import References
 from medreport.metrics.overlap import Bleu, Cider, RougeL
-from medreport.metrics.protocols import StrictProtocol
+from medreport.metrics.protocols import RawProtocol, StrictProtocol
 from medreport.metrics.registry import get_metric, score_name
 
 # These scores are quick, and need nothing but the texts.
@@ -20,9 +20,13 @@ class Objective:
     """One score that training aims at.
 
     `name` is a score's name or `my_file.py:Name`. `device` and `labels` are passed to the `Metric`.
+    The protocol is `strict` unless another is given.
     """
 
-    def __init__(self, name: str, device: Any = "cpu", labels: Any = None) -> None:
+    def __init__(
+        self, name: str, device: Any = "cpu", labels: Any = None, protocol: RawProtocol | None = None
+    ) -> None:
+        self.protocol = protocol or StrictProtocol()
         self.name = score_name(name)
         metric = get_metric(name)
         if metric.needs_labeller and labels is None:
@@ -58,9 +62,8 @@ class Objective:
         if self.metric.as_written:
             predictions = list(map(sentence_case, predictions))  # They would be stored in this form.
         else:
-            strict = StrictProtocol()
-            predictions = [strict.prediction(text) for text in predictions]
-            references = [[strict.reference(text) for text in texts] for texts in references]
+            predictions = [self.protocol.prediction(text) for text in predictions]
+            references = [[self.protocol.reference(text) for text in texts] for texts in references]
         return predictions, References(references, predictions)
 
 

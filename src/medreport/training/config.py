@@ -22,16 +22,21 @@ class TrainingConfig:
     batch_size: Count = 64
     lr: NonNegative = 1e-4
     trunk_lr: NonNegative = 2e-5  # for pretrained parts, where they are fine-tuned
+    optimizer: Literal["adamw", "adam"] = "adamw"  # `adam` adds the weight decay to the gradient.
     weight_decay: NonNegative = 5e-5
     beta2: Annotated[float, Range(0, 0.999999)] = 0.999
     amsgrad: bool = True
     clip: NonNegative = 0.0  # the largest gradient norm; 0 leaves gradients alone
+    clip_value: NonNegative = 0.0  # the largest size of each value of a gradient; 0 leaves them alone
+    init: Literal["pytorch", "xavier"] = "pytorch"  # how a new model's Transformer layers are initialised
+    batches: Literal["by_length", "random"] = "by_length"  # Reports of similar length need less padding.
     schedule: Literal["step", "cosine", "constant", "noam"] = "step"
     warmup: NonNegative = 0.0  # epochs over which the rates rise from 0; `noam` then lets them fall as 1/√t
     decay: Share = 0.1  # `step` multiplies the rates by this between its stages
     decay_stages: Count | None = 3  # the number of equal stages; null makes every epoch one
     patience: Share = 1 / 3  # stop after this share of the epochs without a better validation score
-    select: str = "bleu4"  # a score, on the validation split and under the strict protocol, or `reward`
+    select: str = "bleu4"  # a score on the validation split, or `reward`
+    select_protocol: Literal["strict", "r2gen"] = "strict"  # the protocol under which `select` is scored
     search: Search = field(default_factory=Search)  # for validation, and the saved model's default
     views: Views = "first"
     precision: Literal["auto", "float32", "bfloat16", "float16"] = "auto"

@@ -50,7 +50,7 @@ class Updater:
         for group in self.optimizer.param_groups:
             group["lr"] = group["initial_lr"] * lr_scale
         if not self.accumulated:
-            # Gradients become None, so AdamW leaves alone the parameters that this step does not reach.
+            # Gradients become None, so Adam leaves alone the parameters that this step does not reach.
             self.optimizer.zero_grad()
         self.scaler.scale(loss).backward()
         self.accumulated += 1
@@ -66,8 +66,11 @@ class Updater:
             for parameter in self.model.parameters():
                 if parameter.grad is not None:
                     parameter.grad /= count
-        if self.config.clip:
+        if self.config.clip or self.config.clip_value:
             self.scaler.unscale_(self.optimizer)
+        if self.config.clip_value:
+            torch.nn.utils.clip_grad_value_(self.model.parameters(), self.config.clip_value)
+        if self.config.clip:
             torch.nn.utils.clip_grad_norm_(self.model.parameters(), self.config.clip)
         self.scaler.step(self.optimizer)
         self.scaler.update()
@@ -85,7 +88,7 @@ class Updater:
 
 
 def make_optimizer(model: Method, config: TrainingConfig) -> torch.optim.Optimizer:
-    """Returns AdamW for the trainable parameters, with one group for each learning rate.
+    """Returns Adam or AdamW for the trainable parameters, with one group for each learning rate.
 
     The method's `learning_rates` come first. Otherwise pretrained parts, which by convention are modules
     named `trunk`, take `trunk_lr`. LoRA's weights lie inside those but are new, so they take `lr`.
@@ -99,10 +102,11 @@ def make_optimizer(model: Method, config: TrainingConfig) -> torch.optim.Optimiz
             is_pretrained = "trunk" in name.split(".") and ".lora_" not in name
             lr = overrides.get(parameter, config.trunk_lr if is_pretrained else config.lr)
             groups[lr].append(parameter)
-    return AdamW(
+    return Adam(
         [{"params": parameters, "lr": lr, "initial_lr": lr} for lr, parameters in groups.items()],
         betas=(0.9, config.beta2),
         weight_decay=config.weight_decay,
+        decoupled_weight_decay=config.optimizer == "adamw",
         amsgrad=config.amsgrad,
         fused=True,
     )
@@ -125,17 +129,17 @@ def lr_factor(epoch: int, epochs: int, config: TrainingConfig, share_done: float
     return factor * min(1, warmup_progress)
 
 
-class AdamW(torch.optim.AdamW):
-    """PyTorch's AdamW without the wrappers that import its compiler, which costs every run two seconds.
+class Adam(torch.optim.Adam):
+    """PyTorch's Adam without the wrappers that import its compiler, which costs every run two seconds.
 
     The wrappers matter only to an optimizer that is itself compiled or differentiated.
     """
 
-    add_param_group = unwrap(torch.optim.AdamW.add_param_group)
-    zero_grad = unwrap(torch.optim.AdamW.zero_grad)
-    state_dict = unwrap(torch.optim.AdamW.state_dict)
-    load_state_dict = unwrap(torch.optim.AdamW.load_state_dict)
-    step = torch.no_grad()(unwrap(torch.optim.AdamW.step))
+    add_param_group = unwrap(torch.optim.Adam.add_param_group)
+    zero_grad = unwrap(torch.optim.Adam.zero_grad)
+    state_dict = unwrap(torch.optim.Adam.state_dict)
+    load_state_dict = unwrap(torch.optim.Adam.load_state_dict)
+    step = torch.no_grad()(unwrap(torch.optim.Adam.step))
 
 
 class _StepModule(nn.Module):

@@ -22,6 +22,8 @@ from medreport.files import digest
 from medreport.methods.base import Findings, Method, Parts, TrainingData
 from medreport.metrics.diversity import collapse_warning
 from medreport.metrics.objective import Objective
+from medreport.metrics.protocols import R2GenProtocol, RawProtocol, StrictProtocol
+from medreport.nn.initialisation import init_xavier
 from medreport.nn.ood import OodDetector, image_descriptors
 from medreport.nn.speed import speed_up
 from medreport.training.checkpoints import History, TrainingState
@@ -105,7 +107,11 @@ def initial_model(config: RunConfig, vocabulary: Vocabulary, start: Path | None)
     """Returns the model that a run begins with: a new one, or one with the weights in the folder `start`."""
     if start is not None:
         return load_for_fine_tuning(config, vocabulary, start)
-    return speed_up(config.method_class(config.model, Parts(vocabulary, config.trunk)))
+    model = config.method_class(config.model, Parts(vocabulary, config.trunk))
+    if config.train.init == "xavier":
+        for module in model.transformer_modules():
+            init_xavier(module)
+    return speed_up(model)
 
 
 def make_training_data(
@@ -127,6 +133,8 @@ def make_training_data(
         )
 
     training = split_loader(["train", EXTRA_SPLIT] if config.extra_data else ["train"], training=True)
+    if config.batches == "random":
+        training.pool = 1
     validation = split_loader(["val"], training=False)
     references = [sample.references for sample in validation.samples]
     if config.select == "nll":
@@ -135,7 +143,8 @@ def make_training_data(
 
     @cache
     def objective() -> Objective:  # It is built on first use, since `select: reward` names no metric.
-        return Objective(config.select, training.device, findings)
+        protocol = _selection_protocol(config, model.parts.vocabulary, references)
+        return Objective(config.select, training.device, findings, protocol)
 
     def score(reports: Sequence[str]) -> float:
         return objective().corpus_score(*objective().prepare(reports, references))
@@ -154,6 +163,20 @@ def make_training_data(
 def checkpoint_path(config: RunConfig, seed: int, environment: RunEnvironment) -> Path:
     """Returns the path of a run's checkpoint, which is named by a digest of all that decides its weights."""
     return environment.checkpoints / f"{digest([environment.inputs, config.to_dict(), seed])}.pt"
+
+
+def _selection_protocol(
+    config: TrainingConfig, vocabulary: Vocabulary, references: Sequence[Sequence[str]]
+) -> RawProtocol:
+    """Returns the protocol that scores validation reports. `r2gen` gives way where it would destroy them."""
+    if config.select_protocol == "strict":
+        return StrictProtocol()
+    # The search never writes the unknown word, so closing the references' vocabulary would change no match.
+    protocol = R2GenProtocol(vocabulary.max_length, vocabulary=None)
+    if reason := protocol.why_unfit([text for texts in references for text in texts]):
+        log.warning("The epoch is selected under the protocol strict, and not r2gen: %s.", reason)
+        return StrictProtocol()
+    return protocol
 
 
 def _pretraining_path(config: RunConfig, seed: int, environment: RunEnvironment) -> Path:

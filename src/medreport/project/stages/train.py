@@ -62,6 +62,21 @@ def experiments_of_stage(layout: Layout, name: str) -> list[str]:
     return list(layout.read_plan(f"train/{name}", GridPlan).get("points", [name]))
 
 
+def planned_job(layout: Layout, experiment: str, seed: int, hardware: HardwareConfig) -> TrainingJob:
+    """Returns the job that this stage runs for an experiment and a seed."""
+    manifest = layout.manifests / f"{experiment}.json"
+    return prepare_job(
+        layout,
+        experiment,
+        seed,
+        layout.read_plan(f"train/{experiment}", TrainPlan),
+        hardware=hardware,
+        dataset=layout.dataset,
+        marked_restricted=read_dataset_plan(layout)["marked_restricted"],
+        other_inputs=[file_digest(manifest), linked_digest(layout.links / "train" / experiment)],
+    )
+
+
 def _check_inputs(layout: Layout, experiment: str) -> None:
     """Refuses to start before the earlier stages have written what a run reads."""
     for path in (*layout.training_data, layout.manifests / f"{experiment}.json"):
@@ -76,17 +91,7 @@ def _train_experiment(
 ) -> None:
     """Trains one run and its folds, and writes the run's folder whole or not at all."""
     plan = layout.read_plan(f"train/{experiment}", TrainPlan)
-    manifest = layout.manifests / f"{experiment}.json"
-    job = prepare_job(
-        layout,
-        experiment,
-        seed,
-        plan,
-        hardware=hardware,
-        dataset=layout.dataset,
-        marked_restricted=read_dataset_plan(layout)["marked_restricted"],
-        other_inputs=[file_digest(manifest), linked_digest(layout.links / "train" / experiment)],
-    )
+    job = planned_job(layout, experiment, seed, hardware)
     folds = [_fold_job(job, plan, number) for number in range(plan["folds"])]
     out = layout.run(experiment, seed)
     if ranks.rank() > 0:  # Only the first process writes and logs.
