@@ -55,35 +55,44 @@ sizes:
   paper:
     trunk: {name: timm/resnet50.a1_in1k, fine_tune: true}
     model: {width: 512, heads: 8, layers: 12, feed_forward: 512, encoder_layers: 3, encoder_feed_forward: 2048, dropout: 0.1}
-    train: {epochs: 60, batch_size: 64, lr: 1.0e-4, trunk_lr: 2.0e-5, schedule: step, decay: 0.1, decay_stages: 3}
+    train: {epochs: 60, batch_size: 64, lr: 1.0e-4, trunk_lr: 2.0e-5, schedule: step, decay: 0.1, decay_stages: 3,
+            batches: random, select_protocol: r2gen}
     methods:
-      jima:
-        trunk: {name: timm/resnet101.tv_in1k}
-        model: {pretraining_epochs: 30, layers: 3, encoder_feed_forward: 512}
-        train: {epochs: 70, batch_size: 16, trunk_lr: 5.0e-5}
+      token_mixer:
+        model: {convolution_lr: 2.0e-5, mixing_rounds: 9, text_norm: post}
+        train: {init: xavier, clip_value: 0.1}
       grounded: {trunk: {name: dinov2-half}}
-      # The peers' schedules are those for IU X-Ray. docs/peers.md gives MIMIC-CXR's.
+      # From here on, the views and schedules are those for IU X-Ray. docs/peers.md gives MIMIC-CXR's.
       r2gen:
         trunk: {name: timm/resnet101.tv_in1k}
         model: {layers: 3, encoder_feed_forward: 512}
-        train: {epochs: 100, batch_size: 16, trunk_lr: 5.0e-5, decay_stages: 2, patience: 0.5}
-      wcl: {train: {epochs: 30, batch_size: 16, trunk_lr: 5.0e-5, decay: 0.8, decay_stages: null}}
-      timer: {train: {epochs: 30, batch_size: 16, trunk_lr: 5.0e-5, decay: 0.8, decay_stages: null}}
+        train:
+          <<: &r2gen_code {batch_size: 16, views: fused, init: xavier, optimizer: adam, clip_value: 0.1, trunk_lr: 5.0e-5}
+          epochs: 100
+          decay_stages: 2
+          patience: 0.5
+      jima:
+        trunk: {name: timm/resnet101.tv_in1k}
+        model: {pretraining_epochs: 30, layers: 3, encoder_feed_forward: 512, alpha: 4.0e-4}
+        train: {<<: *r2gen_code, epochs: 70, lr: 1.0e-5, trunk_lr: 4.0e-4, decay: 0.8, decay_stages: null}
+      wcl: {train: {<<: *r2gen_code, epochs: 30, decay: 0.8, decay_stages: null}}
+      timer: {train: {<<: *r2gen_code, epochs: 30, decay: 0.8, decay_stages: null}}
       cmn:
         trunk: {name: timm/resnet101.tv_in1k}
         model: {layers: 3, encoder_feed_forward: 512}
-        train: {epochs: 100, batch_size: 16, lr: 5.0e-4, trunk_lr: 1.0e-4, beta2: 0.98, decay: 0.8, decay_stages: 10, patience: 0.5}
+        train: &cmn_code
+          {<<: *r2gen_code, clip_value: 0.0, epochs: 100, lr: 5.0e-4, trunk_lr: 1.0e-4, beta2: 0.98, decay: 0.8, decay_stages: 10, patience: 0.5}
       cmm_rl:
         trunk: {name: timm/resnet101.tv_in1k}
         model: {layers: 3, encoder_feed_forward: 512}
-        train: {epochs: 100, batch_size: 16, lr: 5.0e-4, trunk_lr: 1.0e-4, beta2: 0.98, schedule: noam, warmup: 5, patience: 0.5}
+        train: {<<: *cmn_code, schedule: noam, warmup: 5}
       rrg:
         trunk: {name: timm/densenet121.tv_in1k}
         model: {width: 768, heads: 12, layers: 1, feed_forward: 3072}
-        train: {batch_size: 16, search: {beam: 2}}
+        train: {batch_size: 16, views: fused, search: {beam: 2}}
       language_model:
         trunk: {fine_tune: false}
-        train: {epochs: 15, batch_size: 8, lr: 2.0e-4, clip: 1.0, schedule: cosine, warmup: 0.1, select: nll}
+        train: {epochs: 15, batch_size: 8, lr: 2.0e-4, clip: 1.0, schedule: cosine, warmup: 0.1, batches: by_length, select: nll}
       ratchet:
         trunk: {name: timm/densenet121.tv_in1k}
         model: {layers: 6, feed_forward: 2048, dropout: 0.2}
@@ -192,13 +201,19 @@ groups:
     image_to_text: {method: token_mixer, title: Image-to-text, tables: [table8], model: {decoder: cross_attention, objective: v}}
     text_to_text_cross: {method: token_mixer, title: Text-to-text, tables: [table8], model: {decoder: cross_attention, objective: t}}
 
-  - # printed_rates
+  - # jima_rates: at `paper` size, `jima` itself has the printed ones
     jima_printed_rates:
       method: jima
       title: JIMA, printed rates
       tables: [jima]
       model: {alpha: 4.0e-4}
       train: {lr: 1.0e-5, trunk_lr: 4.0e-4, schedule: step, decay: 0.8, decay_stages: null}
+    jima_code_rates:
+      method: jima
+      title: JIMA, its code's rates
+      tables: [jima]
+      model: {alpha: 4.0e-4}
+      train: {lr: 1.0e-4, trunk_lr: 5.0e-5, schedule: step, decay: 0.1, decay_stages: 2}
 
   - # peers: with those under continued_groups
     r2gen: {method: r2gen, title: R2Gen, tables: [peers]}

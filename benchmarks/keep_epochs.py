@@ -11,6 +11,7 @@ import argparse
 import logging
 from pathlib import Path
 
+import pandas as pd
 import torch
 from safetensors.torch import save_file
 
@@ -24,16 +25,16 @@ from medreport.project.train_run import TrainingJob, train_run
 
 
 def train_keeping_epochs(job: TrainingJob, folder: Path) -> None:
-    """Trains the job, and writes each epoch's weights and the selected model into `folder`."""
+    """Trains the job, and writes each epoch's weights, the selected model and the history into `folder`."""
 
     def keep(history: list[dict[str, float]]) -> None:
         state = torch.load(job.checkpoint, mmap=True, weights_only=True)
         if not state["under_way"]:  # A run that resumes in mid-epoch has moved past its last whole one.
             with atomic_write(folder / f"{len(history)}.safetensors") as scratch:
                 save_file(state["weights"], scratch)
-        print(history[-1:], flush=True)
 
-    train_run(job, folder / "model", keep)
+    history = train_run(job, folder / "model", keep).history
+    pd.DataFrame(history).to_csv(folder / "history.csv", index=False)
 
 
 def main() -> None:

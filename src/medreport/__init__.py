@@ -4,7 +4,18 @@ Nothing heavy is imported until a function is called. docs/api.md lists the publ
 """
 
 from medreport import errors
-from medreport.api import Scores, compare, ingest, label, load, score, train
+from medreport.api import Scores, compare, import_model, ingest, label, load, score, train
 
-__all__ = ["Scores", "__version__", "compare", "errors", "ingest", "label", "load", "score", "train"]
+__all__ = [
+    "Scores",
+    "__version__",
+    "compare",
+    "errors",
+    "import_model",
+    "ingest",
+    "label",
+    "load",
+    "score",
+    "train",
+]
 __version__ = "0.1.0"

@@ -167,6 +167,22 @@ def train(
     return load(folder, device=device, trust_remote_code=True)
 
 
+def import_model(
+    file: StrPath, out: StrPath, *, method: str, annotation: StrPath, device: str = "auto", **options: Any
+) -> ReportGenerator:
+    """Makes the new model folder `out` from a checkpoint of the authors' code, and returns the model.
+
+    `method` is r2gen, cmn or token_mixer, and `annotation` the annotation.json that it was trained on. The
+    other keywords are the options of `medreport import`.
+    """
+    from medreport.importing.checkpoint import ImportOptions, import_checkpoint
+    from medreport.settings import build
+
+    file, annotation, out = (Path(path).expanduser() for path in (file, annotation, out))
+    import_checkpoint(file, method, annotation, out, build(ImportOptions, options, "import"))
+    return load(out, device=device)
+
+
 def load(
     model: StrPath,
     *,

@@ -132,7 +132,7 @@ def test_no_bonus_is_chosen_that_runs_reports_into_the_length_limit(fit, phantom
         model, studies.assign(tokens=endless), "first", tmp_path / "cache", 32, training=False
     )
     with torch.no_grad():
-        bonus = decode_fitting._fit_length_bonus(model, loader, Search(**decode))
+        bonus = decode_fitting.fit_length_bonus(model, loader, Search(**decode))
     assert cut_off(bonus) <= cut_off(0.0) + 0.02 < cut_off(3.9)
 
 

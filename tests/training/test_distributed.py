@@ -36,10 +36,10 @@ BY_CHANCE = {
 
 # Adam divides a gradient by its size plus eps. At the default of 1e-8, a gradient that is all rounding moves
 # its weight by a whole step, differently on each processor. Here an error of d moves it by about 3 d a step.
-STEADY_ADAM = partialmethod(torch.optim.AdamW.__init__, eps=1e-3)
+STEADY_ADAM = partialmethod(torch.optim.Adam.__init__, eps=1e-3)
 
 
-@mock.patch.object(torch.optim.AdamW, "__init__", STEADY_ADAM)
+@mock.patch.object(torch.optim.Adam, "__init__", STEADY_ADAM)
 def train_all(configs, data, folder):
     hardware, results = HardwareConfig("cpu", decode_batch=3), {}
     environment = RunEnvironment(folder / "cache", folder / "checkpoints", "", hardware)

@@ -168,6 +168,42 @@ def export(
     print(printable(f"Wrote {out}. Read its README.md, and share it with `hf upload OWNER/NAME {out}`."))
 
 
+@app.command("import")
+def import_model(
+    file: Annotated[Path, Argument(help="The authors' checkpoint, such as model_iu_xray.pth.")],
+    method: Annotated[str, Option(metavar="NAME", help="r2gen, cmn or token_mixer.")],
+    annotation: Annotated[Path, Option(help="The annotation.json that it was trained on, for its words.")],
+    out: Annotated[Path, Option(metavar="DIR", help="A new or empty folder for the model.")],
+    min_count: Annotated[
+        int | None, Option(help="The word threshold. Default: 3 or 10, whichever fits the checkpoint.")
+    ] = None,
+    max_length: Annotated[
+        int | None, Option(help="The most tokens in a report. Default: 60, or 100 at a threshold of 10.")
+    ] = None,
+    heads: Annotated[int, Option(help="The heads of each attention.")] = 8,
+    top_k: Annotated[
+        int | None, Option(help="The rows of CMN's memory that a head reads. Default: 32.")
+    ] = None,
+    trunk: Annotated[str | None, Option(metavar="NAME", help="The trunk, if the file holds none.")] = None,
+) -> None:
+    """Make a model folder from a checkpoint of R2Gen's, CMN's or Token-Mixer's own code.
+
+    No code in the file is run. This has been tested only on random weights in the authors' layout.
+    """
+    from medreport.importing.checkpoint import ImportOptions, import_checkpoint
+    from medreport.settings import build
+
+    options = {
+        "min_count": min_count,
+        "max_length": max_length,
+        "heads": heads,
+        "top_k": top_k,
+        "trunk": trunk,
+    }
+    import_checkpoint(file, method, annotation, out, build(ImportOptions, options, "import"))
+    print(printable(f"Wrote {out}."))
+
+
 @app.command()
 def register(
     model: Annotated[Path, Argument(help="A model folder.")],

@@ -58,18 +58,20 @@ def model_card(
         "## Limits",
         _limits_section(folder, config, text_held),
         "## Settings",
-        _settings_section({"method": method} | _settings_to_show(folder, config)),
+        _settings_section({"method": method} | _settings_to_show(folder, config, origin)),
     ]
     return "\n\n".join(parts) + "\n"
 
 
-def _settings_to_show(folder: Path, config: RunConfig) -> dict[str, Values]:
+def _settings_to_show(folder: Path, config: RunConfig, origin: Origin | None) -> dict[str, Values]:
     """Returns the settings in use. `train.search` is shown as `decode`, with only what its strategy reads."""
     settings = config.settings_in_use()
     if settings["train"].pop("search", None):
         settings["decode"] = config.train.search.in_use()
         if (models := len(source_folders(folder))) > 1:
             settings["decode"]["pooled_models"] = models
+    if origin and origin.imported and not origin.started_from:  # How it was trained is unknown.
+        settings["train"] = {"views": config.train.views}
     return settings
 
 
@@ -82,15 +84,20 @@ def _data_section(origin: Origin | None, *, has_checkpoints: bool) -> str:
     if not origin:
         return "The model's folder does not say what it learnt from."
     name = _dataset_name(origin)
-    sentences = [f"It learnt from {origin.training_studies:,} studies of {name}, with seed {origin.seed}."]
-    if has_checkpoints:
-        sentences.append(
-            f"{origin.validation_studies:,} validation studies chose its checkpoint, and no test study did."
-        )
+    learnt = f"It learnt from {origin.training_studies:,} studies of {name}"
+    if origin.imported and not origin.started_from:
+        sentences = [f"{learnt}, by the annotation file that it was imported with."]
+    else:
+        sentences = [f"{learnt}, with seed {origin.seed}."]
+        if has_checkpoints:
+            count = origin.validation_studies
+            sentences.append(f"{count:,} validation studies chose its checkpoint, and no test study did.")
     if origin.started_from:
         sentences.append(f"It was fine-tuned from a model of {markdown(origin.started_from)}.")
     elif origin.synthetic:
         sentences.append("These are drawn phantoms: it knows nothing of real X-rays.")
+    if origin.imported:
+        sentences.append("Other code trained the imported weights, and may have chosen them on a test split.")
     if not origin.public:
         sentences.append("Some of that data is restricted, or not known to be open.")
     if licence := _LICENCES.get(origin.dataset if origin.unverified else origin.recognised):

@@ -4,7 +4,6 @@ The first build fetches one and fills its note. Later builds need only the note,
 frozen weights in place of holding a copy.
 """
 
-import pickle
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -12,8 +11,8 @@ from pathlib import Path
 from typing import Any
 from urllib.error import URLError
 
+import numpy as np
 import torch
-from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
@@ -23,6 +22,13 @@ from medreport.files import digest, file_digest
 from medreport.nn.checkpoint_names import from_stored, to_stored
 
 # In a pretrained model's folder, these files decide what it computes.
+# A training checkpoint may hold its best score as a NumPy number, which NumPy 1 pickled under another name.
+_NUMPY_SCALARS: list[Any] = [
+    *((np.float64(0).__reduce__()[0], f"numpy.{core}.multiarray.scalar") for core in ("core", "_core")),
+    np.dtype,
+    np.dtypes.Float32DType,
+    np.dtypes.Float64DType,
+]
 _MODEL_FILE_SUFFIXES = (".safetensors", ".bin", ".json", ".py", ".jinja")
 
 
@@ -175,7 +181,7 @@ def transformers_model(name: str, note: dict[str, Any], *, pretrained: bool = Tr
 
 def load_local_weights(module: nn.Module, path: Path) -> None:
     """Loads `module`'s weights from a file that may add a prefix, such as `vision_model.model.`."""
-    stored = _read_state_dict(path)
+    stored = read_state_dict(path)
     weights = {
         key: value for key, value in module.state_dict().items() if not key.endswith("num_batches_tracked")
     }
@@ -270,16 +276,20 @@ def _tokenizer_note(name: str, options: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def _read_state_dict(path: Path) -> dict[str, Any]:
+def read_state_dict(path: Path) -> dict[str, Tensor]:
     """Returns the tensors of a safetensors or PyTorch file, out of a training checkpoint if it is one."""
+    if not path.is_file():
+        raise MedreportError(f"There is no file {path}.")
     try:
         if path.suffix == ".safetensors":
-            stored: dict[str, Any] = load_file(path)
-        else:
+            return load_file(path)
+        with torch.serialization.safe_globals(_NUMPY_SCALARS):
             stored = torch.load(path, "cpu", weights_only=True)
-    except (OSError, RuntimeError, EOFError, pickle.UnpicklingError, SafetensorError) as error:
+    except Exception as error:  # A file of another kind can fail in the unpickler with nearly any error.
         raise MedreportError(f"Cannot read {path} as plain weights (code in it is never run).") from error
+    if not isinstance(stored, dict):
+        raise MedreportError(f"{path} holds no weights by name, as a state dict does.")
     for wrapper in ("state_dict", "model_state_dict", "model"):
         if isinstance(stored.get(wrapper), dict):
             stored = stored[wrapper]
-    return stored
+    return {str(name): value for name, value in stored.items() if isinstance(value, Tensor)}

@@ -4,6 +4,7 @@ import hashlib
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
 from functools import reduce
+from itertools import chain
 from pathlib import Path
 from typing import Self
 
@@ -12,6 +13,8 @@ from pandas.api.types import is_list_like
 
 from medreport.data.demo import all_sentences
 from medreport.data.public_data import is_restricted_dataset, recognise
+from medreport.data.public_data.iu_xray import fingerprint
+from medreport.data.readers.iu_xray import study_id
 from medreport.data.studies import EXTRA_SPLIT, PIXEL_DIGESTS
 from medreport.data.vocabulary import SPECIALS, Vocabulary, split_words
 from medreport.errors import MedreportError
@@ -23,7 +26,8 @@ from medreport.training.config import RunConfig
 ORIGIN_FILE = "origin.json"
 IMAGES_FILE = "training_images.bin"
 # Format 1 stored no version, listed no images, and judged a data set to be public by its name or its ids.
-FORMAT = 2
+# Format 2 had no `imported`.
+FORMAT = 3
 _FINGERPRINT_BYTES = 8
 
 
@@ -31,7 +35,7 @@ _FINGERPRINT_BYTES = 8
 class Origin:
     """The data that a model was trained on, and whether that data is restricted.
 
-    `restricted`, `unverified` and `images` also cover any model that this one was fine-tuned from.
+    `restricted`, `unverified`, `imported` and `images` also cover any model that it was fine-tuned from.
     """
 
     dataset: str
@@ -44,6 +48,8 @@ class Origin:
     recognised: str = ""  # the public data set that its studies belong to
     unverified: bool = False  # A record of format 1 called the data public without looking at it.
     lists_all_images: bool = False  # whether `images` is complete
+    # Other code trained it on unknown images, so `images` lists those studies by id and report.
+    imported: bool = False
     images: bytes = field(default=b"", repr=False)  # the training images' fingerprints, sorted and joined
 
     @property
@@ -77,6 +83,24 @@ class Origin:
         )
         return origin.fine_tuned_from(cls.load(start)) if start else origin
 
+    @classmethod
+    def of_imported(cls, studies: pd.DataFrame) -> Self:
+        """Returns the origin of a model that other code trained, given `id`, `split` and `reports`."""
+        training = studies[studies["split"] == "train"]
+        recognised = recognise(studies)
+        identities = chain.from_iterable(_report_identities(training))
+        return cls(
+            dataset=recognised or "unknown data",
+            synthetic=recognised == "demo",
+            restricted=recognised is None,
+            training_studies=training["id"].nunique(),
+            validation_studies=studies.loc[studies["split"] == "val", "id"].nunique(),
+            seed=0,
+            recognised=recognised or "",
+            imported=True,
+            images=b"".join(sorted(set(map(_fingerprint, identities)))),
+        )
+
     def fine_tuned_from(self, parent: "Origin | None") -> Self:
         """Returns this origin joined with that of the starting model, which is None if it is unknown."""
         if parent is None:
@@ -109,12 +133,16 @@ class Origin:
 
     def with_images_of(self, other: "Origin") -> Self:
         """Returns a copy that also lists the training images of `other`."""
-        return replace(self, images=b"".join(sorted(self._fingerprints() | other._fingerprints())))
+        images = b"".join(sorted(self._fingerprints() | other._fingerprints()))
+        return replace(self, images=images, imported=self.imported or other.imported)
 
     def trained_on(self, studies: pd.DataFrame) -> pd.Series:
-        """Returns, for each study, whether one of its images is among the training images."""
+        """Returns, for each study, whether it or one of its images is among those of training."""
         known = self._fingerprints()
-        return image_identities(studies).map(lambda digests: not known.isdisjoint(map(_fingerprint, digests)))
+        identities = image_identities(studies)
+        if self.imported:
+            identities += _report_identities(studies)
+        return identities.map(lambda digests: not known.isdisjoint(map(_fingerprint, digests)))
 
     def save(self, folder: Path) -> None:
         """Writes the origin's two files into a model folder."""
@@ -160,6 +188,15 @@ def image_identities(studies: pd.DataFrame) -> pd.Series:
         for file_digests, pixel_digests in zip(studies["image_digests"], pixel_column, strict=True)
     ]
     return pd.Series(digests, index=studies.index, dtype=object)
+
+
+def _report_identities(studies: pd.DataFrame) -> pd.Series:
+    """Returns what each study is known by without its images: its id, joined to each report's hash."""
+    identities = [
+        [f"{study_id(study)} {fingerprint(report)}" for report in reports]
+        for study, reports in zip(studies["id"], studies["reports"], strict=True)
+    ]
+    return pd.Series(identities, index=studies.index, dtype=object)
 
 
 def _fingerprint(image_digest: str) -> bytes:

@@ -69,7 +69,7 @@ def _fit(model: Method, validation: Loader, search: Search, labeller: str) -> Va
     """Returns a number for `length_bonus: auto`, and a consensus's `calibration`, where they apply."""
     fitted: Values = {}
     if search.length_bonus == "auto":
-        fitted["length_bonus"] = _fit_length_bonus(model, validation, search)
+        fitted["length_bonus"] = fit_length_bonus(model, validation, search)
         search = replace(search, **fitted)
     if search.strategy == "consensus" and (
         calibration := _fit_calibration(model, validation, search, labeller)
@@ -78,7 +78,7 @@ def _fit(model: Method, validation: Loader, search: Search, labeller: str) -> Va
     return fitted
 
 
-def _fit_length_bonus(model: Method, validation: Loader, search: Search) -> float:
+def fit_length_bonus(model: Method, validation: Loader, search: Search) -> float:
     """Returns the bonus with which the reports have as many words as the references.
 
     Of a reference, only as much counts as the model could write within its length limit. A bonus counts as
