@@ -12,6 +12,7 @@ nav:
       - Test an idea: experiments.md
       - Add a method: new-method.md
       - Fine-tune: fine-tuning.md
+      - Import a checkpoint: importing.md
       - Use a model: using.md
       - Share a model: sharing.md
       - Serve a model: serving.md
@@ -41,6 +42,7 @@ nav:
       - api.md
   - Results:
       - reproduction.md
+      - published-scores.md
       - ablations.md
       - results.md
       - labeller-agreement.md

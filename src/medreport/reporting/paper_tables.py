@@ -104,7 +104,7 @@ _CURRICULUM_NOTE = (
     "nearly every study, and dropping its curriculum tests nothing."
 )
 _CE_F1_NOTE = (
-    "JIMA's published CE F1 is not shown: the paper does not define it as any of our clinical scores."
+    "JIMA's published CE F1 is not shown: it seems to judge only normal against abnormal."
 )
 _BOARD_NOTE = (
     "Sorted by BERTScore. Published rows are copied from the ReXrank board (Rajpurkar Lab, 2025-09-05), "
