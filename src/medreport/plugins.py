@@ -1,4 +1,4 @@
-"""Loads a user's own class, addressed as `my_file.py:Name`, with the user's files that it imports.
+"""Loads a user's class or function, addressed as `my_file.py:Name`, with the user's files that it imports.
 
 Those files decide what a method, a metric or a labeller does, as the addressed file does. So they are
 watched, fingerprinted and saved with it. Installed libraries are not.
@@ -8,7 +8,7 @@ import builtins
 import importlib
 import importlib.metadata
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 from importlib.abc import Loader
 from importlib.machinery import ModuleSpec
@@ -34,17 +34,19 @@ def file_of(address: str) -> Path | None:
     return Path(file) if file.endswith(".py") else None
 
 
+def load_function(address: str) -> Callable[..., Any]:
+    """Imports the file in `my_file.py:name`, and returns the function."""
+    file, module = _load_module(address)
+    functions = {key: value for key, value in vars(module).items() if callable(value)}
+    wanted = address.rpartition(":")[2]
+    if wanted not in functions:
+        raise unknown(f"function in {file}:", wanted, functions)
+    return functions[wanted]
+
+
 def load_class(address: str) -> type:
     """Imports the file in `my_file.py:Name`, and returns the class."""
-    file = file_of(address)
-    if file is None:
-        raise MedreportError(f"{address!r} is not of the form my_file.py:Name.")
-    if not file.is_file():
-        raise MedreportError(f"Cannot load {address}: there is no file {file}.")
-    try:
-        module = _UserPackage(file).load()
-    except Exception as error:
-        raise MedreportError(f"Cannot load {file}: {type(error).__name__}: {error}") from error
+    file, module = _load_module(address)
     classes = {key: value for key, value in vars(module).items() if isinstance(value, type)}
     wanted = address.rpartition(":")[2]
     if wanted not in classes:
@@ -91,6 +93,19 @@ def user_code_digest(file: Path) -> str:
     if imports := own_imports(file):
         return digest([content_digest(file), {name: content_digest(path) for name, path in imports.items()}])
     return content_digest(file)
+
+
+def _load_module(address: str) -> tuple[Path, ModuleType]:
+    """Imports the file in `my_file.py:Name`, and returns its path and its module."""
+    file = file_of(address)
+    if file is None:
+        raise MedreportError(f"{address!r} is not of the form my_file.py:Name.")
+    if not file.is_file():
+        raise MedreportError(f"Cannot load {address}: there is no file {file}.")
+    try:
+        return file, _UserPackage(file).load()
+    except Exception as error:
+        raise MedreportError(f"Cannot load {file}: {type(error).__name__}: {error}") from error
 
 
 def _search_folders(file: Path) -> list[Path]:

@@ -1,7 +1,7 @@
 import pandas as pd
 import pytest
 
-from medreport.data.vocabulary import END, START, UNK, Vocabulary
+from medreport.data.vocabulary import END, START, UNK, Vocabulary, frequent_words
 from medreport.data.vocabulary_builder import build_vocabulary, tokenise
 from medreport.errors import MedreportError
 
@@ -25,7 +25,7 @@ def test_tokens(report, tokens):
 
 @pytest.mark.parametrize("text", ["a 1.5 cm nodule. no left-sided effusion.", "心影正常."])
 def test_decoding_gives_the_sentences_back(text):
-    vocabulary = Vocabulary.from_reports([tokenise(text)], 1, 60)
+    vocabulary = Vocabulary(frequent_words([tokenise(text)], 1), 60)
     assert vocabulary.decode(vocabulary.encode(tokenise(text))) == text
 
 

@@ -25,6 +25,7 @@ from medreport.commands.options import (
     Strategy,
     Trust,
     Uncertain,
+    Words,
     locate_model,
 )
 from medreport.errors import MedreportError, printable
@@ -60,6 +61,7 @@ def evaluate(
     seed: Seed = 0,
     r2gen_max_length: MaxLength = 60,
     r2gen_min_count: MinCount = 3,
+    words: Words = "auto",
     device: Device = "auto",
     trust_remote_code: Trust = False,
 ) -> None:
@@ -81,6 +83,7 @@ def evaluate(
         labeller=labeller,
         r2gen_max_length=r2gen_max_length,
         r2gen_min_count=r2gen_min_count,
+        words=words,
         uncertain=uncertain,
         resamples=resamples,
         seed=seed,

@@ -45,6 +45,9 @@ Resamples = Annotated[int, Option(help="Draws behind each interval and test.")]
 Seed = Annotated[int, Option(help="Seeds the resamples and shuffles.")]
 MaxLength = Annotated[int, Option(help="R2Gen's sequence length: 60 for IU X-Ray, 100 for MIMIC-CXR.")]
 MinCount = Annotated[int, Option(help="R2Gen's word threshold: 3 for IU X-Ray, 10 for MIMIC-CXR.")]
+Words = Annotated[
+    str, Option(metavar="NAME", help="Split text into words with jieba or FILE.py:name, for word overlap.")
+]
 ResultsFile = Annotated[Path | None, Option(help="Write every score, per class too, to this CSV file.")]
 Encoding = Annotated[
     str | None, Option(metavar="NAME", help="Of text files, as in cp1252. Default: detected.")

@@ -44,6 +44,7 @@ def display_values(pixels: np.ndarray, dataset: Any) -> np.ndarray:
     """
     from pydicom.pixels import apply_windowing
 
+    _lift_functional_groups(dataset)
     pixels = _clip_padding(pixels, dataset.get("PixelPaddingValue"))
     if table := _first_lookup_table(dataset, "ModalityLUTSequence"):
         pixels = _apply_lookup_table(pixels, table, dataset)
@@ -62,6 +63,15 @@ def display_values(pixels: np.ndarray, dataset: Any) -> np.ndarray:
     if windowed.min() < windowed.max():  # A window that leaves the image blank is stale.
         pixels = windowed
     return -pixels.astype(np.float32) if dataset.PhotometricInterpretation == "MONOCHROME1" else pixels
+
+
+def _lift_functional_groups(dataset: Any) -> None:
+    """Copies the rescaling and the window of an enhanced image's one frame to the top of its header."""
+    for groups in ("SharedFunctionalGroupsSequence", "PerFrameFunctionalGroupsSequence"):
+        for group in (dataset.get(groups) or ())[:1]:
+            for macro in ("PixelValueTransformationSequence", "FrameVOILUTSequence"):
+                for item in (group.get(macro) or ())[:1]:
+                    dataset.update(item)
 
 
 def _clip_padding(pixels: np.ndarray, padding: object) -> np.ndarray:

@@ -11,9 +11,11 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from medreport.data import dicom
+from medreport.data.deep_images import DeepImage, decode_deep_image, find_deep_image
+from medreport.data.dicom_documents import Kind, kind_of
 from medreport.errors import MedreportError
 
 MAX_IMAGE_BYTES = 256 * 2**20
@@ -59,6 +61,8 @@ def load_image(path: Path | str, content: bytes | None = None, *, draft: bool = 
         data = _read_file(Path(path)) if content is None else content
         if is_dicom(data):
             return _to_eight_bit(_dicom_pixels(_open_dicom(data)))
+        if deep := find_deep_image(data):
+            return _load_deep_image(data, deep)
         image = _open_image(data)
         if draft:
             image.draft(None, _MIN_DRAFT_SIZE)
@@ -82,6 +86,8 @@ def check_image(path: Path | str, content: bytes | None = None) -> bytes:
         data = content or _read_file(Path(path))
         if is_dicom(data):
             _check_dicom(_open_dicom(data))
+        elif deep := find_deep_image(data):
+            _load_deep_image(data, deep)
         elif (image := _open_image(data)).format == "PNG":
             image.verify()
         elif image.format != "JPEG" or not data.endswith(b"\xff\xd9"):
@@ -96,6 +102,16 @@ def read_dicom(path: Path | str, content: bytes | None = None) -> Any:
     """
     with _as_image_error(path):
         return _open_dicom(_read_file(Path(path)) if content is None else content)
+
+
+def read_dicom_header(file: Path | bytes) -> Any:
+    """Returns a DICOM file of any kind without its pixels, or None for another file or a damaged one."""
+    with suppress(ImageError), _as_image_error(""):
+        if is_dicom(file) if isinstance(file, bytes) else is_dicom_file(file):
+            return _parse_dicom(
+                file if isinstance(file, bytes) else _read_file(file), stop_before_pixels=True
+            )
+    return None
 
 
 def is_dicom(data: bytes) -> bool:
@@ -159,6 +175,14 @@ def _open_image(data: bytes, formats: tuple[str, ...] = _FORMATS) -> Image.Image
     return image
 
 
+def _load_deep_image(data: bytes, header: DeepImage) -> Image.Image:
+    """Returns an image whose bits Pillow would not keep, upright and in 8 bits."""
+    _check_size(header.width, header.height)
+    image = _to_eight_bit(decode_deep_image(data, header))
+    image.getexif()[ExifTags.Base.Orientation] = header.orientation
+    return ImageOps.exif_transpose(image)
+
+
 def _check_size(width: int, height: int) -> None:
     if width * height > MAX_PIXELS or max(width, height) > MAX_SIDE:
         raise _UnusableError(TOO_LARGE)
@@ -201,26 +225,44 @@ def _to_eight_bit(pixels: np.ndarray) -> Image.Image:
     low, high = float(pixels.min()), float(pixels.max())
     if not np.isfinite(high - low):
         raise _UnusableError(_DAMAGED)
-    if pixels.dtype.kind == "u" and high > 255 and not high % _WIDENING and not (pixels % _WIDENING).any():
-        return _to_eight_bit(pixels // _WIDENING)  # It is then rounded exactly as its 8-bit original is.
+    if (
+        pixels.dtype.kind == "u"
+        and 255 < high < 2**16
+        and not high % _WIDENING
+        and not (pixels % _WIDENING).any()
+    ):
+        return _to_eight_bit((pixels // _WIDENING).astype(np.uint8))  # This is its 8-bit original.
+    if pixels.ndim == 3 and pixels.dtype == np.uint16 and high >= 2**15:
+        return _to_eight_bit(
+            (pixels >> 8).astype(np.uint8)
+        )  # Colour that fills its 16 bits is not stretched.
     is_ready = pixels.dtype == np.uint8 and (pixels.ndim == 3 or high - low in (0, 255))
     if not is_ready:
         pixels = np.rint((pixels.astype(np.float32) - low) * (255 / (high - low or 1))).astype(np.uint8)
     return Image.fromarray(pixels)
 
 
-def _open_dicom(data: bytes) -> Any:
-    """Parses a DICOM file. Raises unless it holds exactly one image, of a size within the limits."""
+def _parse_dicom(data: bytes, *, stop_before_pixels: bool = False) -> Any:
     import pydicom
 
     # pydicom's warnings quote header values, which identify patients.
     warnings.filterwarnings("ignore", module="pydicom")
     _check_deflated(data)
-    dataset = pydicom.dcmread(io.BytesIO(data), force=True)
+    dataset = pydicom.dcmread(io.BytesIO(data), force=True, stop_before_pixels=stop_before_pixels)
     if "TransferSyntaxUID" not in dataset.file_meta:
         dataset.file_meta.TransferSyntaxUID = pydicom.uid.ImplicitVRLittleEndian
+    return dataset
+
+
+def _open_dicom(data: bytes) -> Any:
+    """Parses a DICOM file. Raises unless it holds exactly one image, of a size within the limits."""
+    dataset = _parse_dicom(data)
     if "PixelData" not in dataset:
-        raise _UnusableError("DICOM file truncated or without a picture")
+        reasons = {
+            Kind.REPORT: "a DICOM Structured Report, not an image",
+            Kind.DOCUMENT: "a DICOM document or directory, not an image",
+        }
+        raise _UnusableError(reasons.get(kind_of(dataset), "DICOM file truncated or without a picture"))
     if int(dataset.get("NumberOfFrames") or 1) > 1:
         raise _UnusableError(_SEVERAL_FRAMES)
     _check_size(dataset.Columns, dataset.Rows)

@@ -16,6 +16,7 @@ from medreport.data.image_facts import ImageFacts
 from medreport.data.image_files import check_images, choose_views
 from medreport.data.outputs import check_output
 from medreport.data.patients import canonical_patient, group_patients
+from medreport.data.plain_text.unwrapper import Unwrapper
 from medreport.data.priors import link_priors
 from medreport.data.problem_lists import Problem, ProblemLists
 from medreport.data.public_data import is_papers_split
@@ -53,6 +54,8 @@ class Summary:
     # This counts the kept studies that have an indication, and those that have a prior.
     context: dict[str, int] = dataclasses.field(default_factory=dict)
     notes: Sequence[str] = ()  # These sentences stand under every table of scores.
+    removed: str = ""  # This says what wrapping was removed from the reports.
+    several_reports: int = 0  # This counts the kept studies that have more than one report.
 
     @property
     def read(self) -> int:
@@ -70,6 +73,13 @@ class Summary:
             *(f"{count:>9,}  {reason}" for reason, count in self.skipped.items()),
             *self.notes,
         ]
+        if self.removed:
+            lines.append(f"Removed {self.removed}.")
+        if self.several_reports:
+            lines.append(
+                f"Studies with several reports, each of which counts as a whole reference: "
+                f"{self.several_reports:,}. If they are one report's lines, number them in a column `line`."
+            )
         return printable("\n".join(lines))
 
 
@@ -82,6 +92,7 @@ def ingest(source: Source, out: Path, *, restricted: bool = True) -> Summary:
     source = _check_paths(source, out)
     lists = ProblemLists(out, restricted)
     format_name, reading = read_source(source, out.with_suffix(".unpacked"))
+    unwrapper = reading.unwrapper or _unwrap_reports(reading)
     try:
         impression_only = (
             _fall_back_on_impressions(reading) if source.extra_data and source.split_file else []
@@ -116,6 +127,8 @@ def ingest(source: Source, out: Path, *, restricted: bool = True) -> Summary:
         "published_split": reading.published,
         "patients_known": any(study.given_patient for study in kept),
     }
+    if unwrapper.kinds:
+        frame.attrs["unwrapped"] = unwrapper.kinds
     write_studies(frame, out)
     sizes = _split_sizes(kept, source)
     if empty := [split for split in SPLITS if not sizes[split]]:
@@ -132,6 +145,8 @@ def ingest(source: Source, out: Path, *, restricted: bool = True) -> Summary:
         skipped_file=lists.skipped_file,
         context={column: sum(map(bool, frame[column])) for column in _CONTEXT_COLUMNS if column in frame},
         notes=notes,
+        removed=unwrapper.describe(),
+        several_reports=sum(len(study.reports) > 1 for study in kept),
     )
 
 
@@ -157,6 +172,14 @@ def _check_paths(source: Source, out: Path) -> Source:
                 raise MedreportError(f"The output would overwrite {path}. Choose another name for it.")
             source = dataclasses.replace(source, **{key: str(path)})  # type: ignore[arg-type]
     return source
+
+
+def _unwrap_reports(reading: Reading) -> Unwrapper:
+    """Makes every study's reports plain text, and returns what that removed."""
+    unwrapper = Unwrapper()
+    for study in reading.studies:
+        study.reports = unwrapper.cell(study.reports, study.row)
+    return unwrapper
 
 
 def _fall_back_on_impressions(reading: Reading) -> list[Study]:

@@ -8,6 +8,7 @@ from typing import Any
 
 import pandas as pd
 
+from medreport.data.conversations import assistant_turns
 from medreport.data.headers import (
     HEADER_SEARCH_ROWS,
     ExpectedColumns,
@@ -38,7 +39,8 @@ def table_from_records(records: NumberedRecords, options: ReadOptions, source: o
     check_empty_cells(sum(len(names) - len(record) for _, record in records), source)
 
     for name in (name for accepted in options.expected for name in accepted if "." in name):
-        is_nested = (name.lower() in map(str.lower, _dotted_names(record)) for _, record in records)
+        without_positions = re.sub(r"\.\d+(?=\.|$)", "", name.lower())
+        is_nested = (without_positions in map(str.lower, _dotted_names(record)) for _, record in records)
         if name not in names and any(is_nested):
             names = {name: None} | names
             records = [(number, record | {name: _nested_value(record, name)}) for number, record in records]
@@ -46,6 +48,11 @@ def table_from_records(records: NumberedRecords, options: ReadOptions, source: o
     require_columns(names, options.required, source, field_names=dict.fromkeys(field_names))
     for accepted in options.expected:
         if column := find_column(names, accepted):
+            is_required = accepted in options.required
+            records = [
+                (number, _with_answer(record, column, is_required, number, source))
+                for number, record in records
+            ]
             _check_holds_no_object(records, column, source)
 
     columns = {name.strip(): [cell_text(record.get(name)) for _, record in records] for name in names}
@@ -107,8 +114,15 @@ def _records_in_object(members: _Members, expected: ExpectedColumns, path: Path)
     is_json_lines = path.suffix.lower() == ".jsonl"
 
     record_lists = [
-        value for value in outer.values() if isinstance(value, list) and value and isinstance(value[0], dict)
+        value
+        for value in outer.values()
+        if isinstance(value, list) and value and isinstance(value[0], dict) and assistant_turns(value) is None
     ]
+    splits = {key: value for key, value in outer.items() if isinstance(value, list)}
+    if record_lists and len(splits) > 1 and "train" in map(str.lower, splits):  # R2Gen has {split: [record]}.
+        return [
+            item | {"split": key} for key, items in splits.items() for item in items if isinstance(item, dict)
+        ]
     if record_lists:
         # pycocoevalcap takes {id: [record]}.
         if len(record_lists) == len(outer) and any(map(str.isdigit, "".join(outer))):
@@ -142,6 +156,22 @@ def _is_text(value: Any) -> bool:
     return all(isinstance(item, str | None) or item != item for item in items)
 
 
+def _with_answer(
+    record: dict[str, Any], name: str, is_required: bool, row: int, source: object
+) -> dict[str, Any]:
+    """Returns a record with the assistant's turn in place of any conversation under `name`."""
+    answers = assistant_turns(record.get(name))
+    if answers is None:
+        return record
+    if len(answers) > 1 and is_required:
+        key = "value" if "value" in record[name][-1] else "content"
+        raise MedreportError(
+            f"{source}, row {row}: the assistant has {len(answers)} turns. Name the one that is the report, "
+            f"counting all turns from 0, as in --column report={name}.1.{key}."
+        )
+    return record | {name: "\n".join(answers)}
+
+
 def _check_holds_no_object(records: NumberedRecords, name: str, source: object) -> None:
     for number, record in records:
         cell = record.get(name)
@@ -154,12 +184,19 @@ def _check_holds_no_object(records: NumberedRecords, name: str, source: object) 
 
 
 def _nested_value(value: Any, dotted_name: str) -> Any:
-    """Returns the value at a dotted name, whatever its case. A list of objects gives a list of values."""
+    """Returns the value at a dotted name, whatever its case. A list of objects gives a list of values.
+
+    A number picks one item of a list. Without one, a conversation gives itself, for `_with_answer`.
+    """
+    key, _, rest = dotted_name.partition(".")
+    if isinstance(value, list) and key.isdecimal():
+        item = value[int(key)] if int(key) < len(value) else None
+        return _nested_value(item, rest) if rest else item
     if isinstance(value, list):
-        return [_nested_value(item, dotted_name) for item in value]
+        is_conversation = assistant_turns(value) is not None
+        return value if is_conversation else [_nested_value(item, dotted_name) for item in value]
     if not isinstance(value, dict):
         return None
-    key, _, rest = dotted_name.partition(".")
     if key not in value:
         key = next((other for other in value if str(other).lower() == key.lower()), key)
     return _nested_value(value.get(key), rest) if rest else value.get(key)

@@ -5,6 +5,8 @@ import functools
 import re
 from itertools import takewhile
 
+from medreport.data.plain_text.hospitals import without_html
+
 _ALIASES = {
     "findings": ("FINDINGS", "FINDING", "REPORT"),
     "impression": ("IMPRESSION", "IMPRESSIONS", "CONCLUSION", "CONCLUSIONS", "OPINION"),
@@ -80,8 +82,7 @@ _SIGNED_OFF = re.compile(  # A name and a title end the report, after a whole se
     r"(?<=\.)[ \r]*\n\s*+(?:[A-Z][\w.-]* ){1,3}[A-Z][\w-]*[,\r\n]\s*+"
     r"(?:M\.?D\.?|(?:\w+ )?Radiologist)\s*(?:GMC.*\s*)?\Z"
 )
-_BREAK = re.compile(r"(?i)<br ?/?>|</?(?:p|div|h\d|li)>")
-_BOLD = re.compile(r"(?i)(?<!\[)\*\*(?!\])|</?(?:b|strong|u)>|(?<!\w)__(?=[a-z])|(?<=[a-z:])__(?!\w)")
+_BOLD = re.compile(r"(?i)(?<!\[)\*\*(?!\])|(?<!\w)__(?=[a-z])|(?<=[a-z:])__(?!\w)")
 # A blank line, a heading or a field such as "Date:" ends a paragraph.
 _PARAGRAPH_END = rf"\n\s*\n|\n[ \t]*(?:#|(?:[-*•] )?[A-Za-z][\w ]{{0,30}}:)|\b(?i:{_MAIN_HEADER}) ?:"
 _SENTENCE_END = r"(?<=\w[.?])\s|\n\s*(?=[A-Z#*•-][^A-Z])"
@@ -160,7 +161,7 @@ def _split_sections(report: str) -> list[tuple[str, str]]:
 def _plain_lines(report: str) -> list[str]:
     """Returns the lines of the final report without markup, and with a mark before each signature."""
     final = _FINAL_REPORT.split(report)[-1]  # Any addenda come before it.
-    without_markup = _BOLD.sub("", _BREAK.sub("\n", final))
+    without_markup = _BOLD.sub("", without_html(final))
     text = "\n".join(_SIGNED_OFF.sub("", without_markup).splitlines())
     lines = []
     for line in _SIGNATURE_START.sub(f"\n{_SIGNATURE_MARK} ", text).splitlines():

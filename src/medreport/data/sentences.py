@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 
-SENTENCE_END = re.compile(r"(?<=[.!?])\s+|(?<=。)")
+SENTENCE_END = re.compile(r"(?<=[.!?])\s+|(?<=[。！？])\s*")
 
 
 def split_sentences(report: str) -> list[str]:
@@ -17,7 +17,12 @@ def sentence_case(text: str) -> str:
 
     No word is changed, and a report that was cut off gets no full stop.
     """
-    return " ".join(split_sentences(text))
+    return join_sentences(split_sentences(text))
+
+
+def join_sentences(sentences: Iterable[str]) -> str:
+    """Returns sentences as one text, with a space between them unless their script has none."""
+    return re.sub("(?<=[。！？]) ", "", " ".join(sentences))
 
 
 def join_with_and(items: Iterable[str]) -> str:

@@ -11,12 +11,12 @@ from medreport.settings import Share
 # Each format except "auto" is a key of `READERS` in readers/registry.py, which says how to add one.
 Format = Literal[
     "auto", "table", "iu_kaggle", "iu_openi", "r2gen", "mimic", "bladder",
-    "chexpert_plus", "rexgradient", "padchest_gr", "hub_parquet",
+    "chexpert_plus", "rexgradient", "padchest_gr", "hub_parquet", "dicom_reports",
 ]  # fmt: skip
 # A role is what a column of a user's table means.
 Role = Literal[
     "id", "patient", "image", "report", "findings", "impression", "view", "split", "date", "normal", "labels",
-    "indication", "prior", "time", "order",
+    "indication", "prior", "time", "order", "line",
 ]  # fmt: skip
 
 

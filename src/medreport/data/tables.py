@@ -1,4 +1,4 @@
-"""Reads a table as people save it: delimited text, Excel, JSON, JSON Lines or Parquet.
+"""Reads a table as people save it: delimited text, Excel, JSON, JSON Lines, Parquet or a DICOM report.
 
 `read_table` picks the reader. Those are in delimited.py, records.py and sheets.py.
 """
@@ -18,7 +18,9 @@ import numpy as np
 import pandas as pd
 
 from medreport.data.delimited import table_from_text
+from medreport.data.dicom_documents import Kind, kind_of, report_text, study_id
 from medreport.data.headers import ExpectedColumns, find_column
+from medreport.data.plain_text.hospitals import is_hl7_message
 from medreport.data.records import PANDAS_INDEX, NumberedRecords, is_json, json_records, table_from_records
 from medreport.data.rows import ReadOptions
 from medreport.data.sheets import table_from_sheets
@@ -34,6 +36,11 @@ BOOLEAN_WORDS = dict.fromkeys(("1", "1.0", "true", "yes"), True) | dict.fromkeys
 _PLACEHOLDER = re.compile(r"nan|null|<na>|\\N|#?n/a|#(name\?|(value|ref|null|num|div/0)!)", re.IGNORECASE)
 # It does not match 12e45678, which is a hexadecimal id.
 _ROUNDED_NUMBER = re.compile(r"\d(?:[.,]\d+e\+?|e\+)\d{1,3}", re.IGNORECASE)
+_FHIR = re.compile(
+    r'"resourceType"\s*:\s*"(?:Bundle|DiagnosticReport|DocumentReference|Observation)"|xmlns="http://hl7.org/fhir"'
+)
+_FHIR_SEARCH_CHARACTERS = 2**16
+_EXPORT_ADVICE = "Export them as a table with a row for each study, and the columns `id` and `report`."
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,7 +88,10 @@ def read_table(
         )
     if data.startswith(b"PK\x03\x04"):
         return table_from_sheets(_workbook_sheets(data, source), options, source)
+    if data[128:132] == b"DICM" or source.suffix.lower() == ".dcm":
+        return table_from_records(_structured_report_records(data, source), options, source)
     text = decode_text(data, str(source), encoding)
+    _refuse_messages(text, source)
     if is_json(text, source):
         return table_from_records(json_records(text, options.expected, source), options, source)
     return table_from_text(text, options, source)
@@ -146,6 +156,30 @@ def clean_id(cell: str, source: object, row: int) -> str:
             "different ids look alike. Export the table again with that column formatted as text."
         )
     return "" if text.lower() == "none" else text
+
+
+def _refuse_messages(text: str, path: Path) -> None:
+    """Raises if a file holds HL7 or FHIR, in which what looks like the report may be only its title."""
+    if is_hl7_message(text):
+        raise MedreportError(
+            f"{path} holds HL7 version 2 messages. {_EXPORT_ADVICE} A report may be the text of its "
+            "OBX-5 fields, with their escapes, or the whole message."
+        )
+    if _FHIR.search(text[:_FHIR_SEARCH_CHARACTERS]):
+        raise MedreportError(
+            f"{path} holds FHIR resources. {_EXPORT_ADVICE} A DiagnosticReport's text is in "
+            "`presentedForm.data`, as base64, or in `conclusion`."
+        )
+
+
+def _structured_report_records(data: bytes, path: Path) -> NumberedRecords:
+    """Returns a DICOM Structured Report as the one row of a table."""
+    from medreport.data.images import read_dicom_header  # Reading a table of text needs no Pillow.
+
+    dataset = read_dicom_header(data)
+    if dataset is None or kind_of(dataset) != Kind.REPORT:
+        raise MedreportError(f"{path} is not a table, nor a DICOM Structured Report with a report's text.")
+    return [(1, {"id": study_id(dataset) or path.stem, "report": report_text(dataset)})]
 
 
 def _check_size(size: int, path: Path) -> None:

@@ -1,5 +1,7 @@
 """Builds a vocabulary from a studies table, and encodes every report with it. This needs NLTK."""
 
+from functools import partial
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +11,9 @@ import pyarrow.parquet as pq
 from nltk.tokenize import RegexpTokenizer
 from tqdm import tqdm
 
-from medreport.data.vocabulary import WORD, Vocabulary, split_words
+from medreport.data.languages import are_english
+from medreport.data.vocabulary import WORD, Vocabulary, WrittenVocabulary, frequent_words, split_words
+from medreport.data.words import get_splitter, written_tokens
 from medreport.files import atomic_write
 
 # A fitted length limit leaves this share of the training reports uncut, and lies between these bounds.
@@ -21,24 +25,36 @@ _TOKENIZER = RegexpTokenizer(WORD.pattern)  # Unlike most of NLTK's tokenizers, 
 
 
 def build_vocabulary(
-    table: pd.DataFrame, out: Path, *, min_count: int, max_length: int | None = None
+    table: pd.DataFrame, out: Path, *, min_count: int, max_length: int | None = None, words: str = "auto"
 ) -> Vocabulary:
     """Writes `vocabulary.json`, from the training split alone, and `tokens.parquet` into the folder `out`.
 
     Without `max_length`, the length limit is fitted to the training reports.
+    `words` is the data set's setting of that name.
     """
+    if words == "auto":
+        training_reports = list(chain(*table.loc[table["split"] == "train", "reports"]))
+        words = "papers" if are_english(training_reports) else "written"
+    splitter = get_splitter(words)
+    split = tokenise if words == "papers" else partial(written_tokens, splitter=splitter)
     interned: dict[str, str] = {}  # Keeping one string for each word saves memory.
     tokenised = [
-        [[interned.setdefault(token, token) for token in tokenise(report)] for report in reports]
+        [[interned.setdefault(token, token) for token in split(report)] for report in reports]
         for reports in tqdm(table["reports"], desc="Tokenising", unit="study", disable=None)
     ]
     training = [
         report
-        for reports, split in zip(tokenised, table["split"], strict=True)
-        if split == "train"
+        for reports, is_training in zip(tokenised, table["split"] == "train", strict=True)
+        if is_training
         for report in reports
     ]
-    vocabulary = Vocabulary.from_reports(training, min_count, max_length or _fitted_length(training))
+    known = frequent_words(training, min_count)
+    max_length = max_length or _fitted_length(training)
+    vocabulary = (
+        Vocabulary(known, max_length)
+        if words == "papers"
+        else WrittenVocabulary(known, max_length, words, splitter)
+    )
     token_ids = [[vocabulary.encode(report) for report in reports] for reports in tokenised]
     columns = {"id": list(table["id"]), "tokens": pa.array(token_ids, pa.list_(pa.list_(pa.int32())))}
     with atomic_write(out) as folder:

@@ -7,6 +7,7 @@ finding that enough of the draws state, in whatever words, is one that the model
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from medreport.data.sentences import join_sentences
 from medreport.decoding.config import Search
 from medreport.decoding.editing import Editor
 from medreport.decoding.sentences import INCIDENTAL, Agreement, Sentence, count_members, read_report, union
@@ -33,7 +34,7 @@ class _Candidate(NamedTuple):
 
     @property
     def text(self) -> str:
-        return " ".join(sentence.text for sentence in self.sentences)
+        return join_sentences(sentence.text for sentence in self.sentences)
 
     @property
     def is_sound(self) -> bool:

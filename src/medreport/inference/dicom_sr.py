@@ -11,6 +11,7 @@ from pydicom.sr.coding import Code
 from pydicom.uid import generate_uid
 from pydicom.valuerep import DA, TM
 
+from medreport.data.dicom_documents import GENERATED_BY
 from medreport.data.images import is_dicom_file, read_dicom
 from medreport.data.outputs import check_writable
 from medreport.data.sentences import split_sentences
@@ -19,8 +20,6 @@ from medreport.inference.batch_generation import StudyResult
 from medreport.inference.notices import NOTICE, UNFAMILIAR
 from medreport.inference.study import check_headers, read_header
 from medreport.privacy import private_output
-
-MANUFACTURER = "medreport"
 
 _REPORT = Code("18748-4", "LN", "Diagnostic Imaging Report")
 _FINDINGS = Code("59776-5", "LN", "Findings")
@@ -46,7 +45,7 @@ def check_structured_report(images: list[Path], out: Path) -> None:
     headers = [_read_source_header(image) for image in images]
     if out.is_file() and out.stat().st_size:
         existing: Any = dcmread(out, stop_before_pixels=True, force=True) if is_dicom_file(out) else {}
-        is_ours = existing.get("Modality") == "SR" and existing.get("Manufacturer") == MANUFACTURER
+        is_ours = existing.get("Modality") == "SR" and existing.get("Manufacturer") == GENERATED_BY
         if not is_ours or existing.get("VerificationFlag") == "VERIFIED":
             raise MedreportError(
                 f"This command did not write {out}, so it will not overwrite it. Choose another name."
@@ -70,7 +69,7 @@ def save_structured_report(result: StudyResult, out: Path) -> None:
             series_number=9001,
             sop_instance_uid=hd.UID(),
             instance_number=1,
-            manufacturer=MANUFACTURER,
+            manufacturer=GENERATED_BY,
             software_versions=version("medreport"),
             series_description="Research report. No diagnosis.",
             specific_character_set="ISO_IR 192",
@@ -100,8 +99,8 @@ def _content_tree(result: StudyResult, evidence: list[Dataset]) -> Dataset:
         hd.sr.ImageContentItem(_SOURCE, image.SOPClassUID, image.SOPInstanceUID, relationship_type=_CONTAINS)
         for image in evidence
     ]
-    device_uid = generate_uid(entropy_srcs=[MANUFACTURER, version("medreport")])
-    device = hd.sr.DeviceObserverIdentifyingAttributes(device_uid, name=MANUFACTURER)
+    device_uid = generate_uid(entropy_srcs=[GENERATED_BY, version("medreport")])
+    device = hd.sr.DeviceObserverIdentifyingAttributes(device_uid, name=GENERATED_BY)
     items = [
         *hd.sr.ObserverContext(_DEVICE, device),
         *(hd.sr.TextContentItem(_COMMENT, text, _CONTAINS) for text in comments),

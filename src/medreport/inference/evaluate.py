@@ -15,11 +15,10 @@ import pandas as pd
 from medreport.data.context import OTHER_IMAGES, PRIOR_COPY, source_columns
 from medreport.data.ingest import ingest
 from medreport.data.public_data import recognise
-from medreport.data.sentences import sentence_case
 from medreport.data.source import Source
 from medreport.data.studies import is_studies_table, read_studies
-from medreport.data.vocabulary import Vocabulary
-from medreport.data.vocabulary_builder import tokenise
+from medreport.data.vocabulary import SPECIALS, Vocabulary, WrittenVocabulary
+from medreport.data.words import Splitter, get_splitter
 from medreport.decoding.config import STRATEGY_TITLES
 from medreport.errors import MedreportError
 from medreport.inference.search_options import with_options
@@ -33,6 +32,7 @@ from medreport.metrics.evaluation.results import check_protocols, score_runs
 from medreport.metrics.objective import SELECTION_METRICS, language_score
 from medreport.metrics.registry import DEFAULT_METRICS, shown_scores
 from medreport.metrics.standalone import Options
+from medreport.plugins import file_of
 from medreport.settings import unknown
 from medreport.training.config import HardwareConfig, RunConfig
 from medreport.training.data_origin import Origin
@@ -95,6 +95,7 @@ def evaluate_model(
     torch_device = select_device(HardwareConfig(device))
     model, config = load_model(folder)
     search = with_options(config.train.search, model, strategy)
+    splitter = _choose_splitter(model.parts.vocabulary, options)
 
     with tempfile.TemporaryDirectory(prefix="medreport-") as scratch:
         cache = cache or Path(scratch)
@@ -108,7 +109,7 @@ def evaluate_model(
         unscored = studies[studies["split"] != scored_split]
 
         # These are checked before any image is read, since predicting can take long.
-        check_protocols(studies, scoring.protocols, scoring.splits, options.r2gen_min_count)
+        check_protocols(studies, scoring.protocols, scoring.splits, options.r2gen_min_count, splitter)
         only_clinical = scoring.metrics == ("clinical",)
         labeller = options.load_labeller(
             list(chain(*scored["reports"])), required=only_clinical, device=device
@@ -129,7 +130,7 @@ def evaluate_model(
         if warning := collapse_warning(list(predictions["prediction"]), list(predictions["reference"])):
             log.warning("%s", warning)
 
-        report, constant_note = _choose_constant_report(scored, unscored, config)
+        report, constant_note = _choose_constant_report(scored, unscored, config, splitter)
         constant = predictions[["id", "reference"]].assign(prediction=report, cut_off=False)
         runs = {"model": predictions, "constant": constant}
         train = studies[studies["split"] == "train"]
@@ -141,7 +142,8 @@ def evaluate_model(
         notes += [constant_note, neighbour_note]
 
     runs = {
-        name: table.assign(prediction=table["prediction"].map(sentence_case)) for name, table in runs.items()
+        name: table.assign(prediction=table["prediction"].map(model.vocabulary.for_reading))
+        for name, table in runs.items()
     }
     results = score_runs(
         {(name, 0, scored_split): table for name, table in runs.items()},
@@ -150,6 +152,7 @@ def evaluate_model(
         labeller=(options.labeller or "rules") if labeller else "none",
         r2gen_max_length=options.r2gen_max_length,
         r2gen_min_count=options.r2gen_min_count,
+        splitter=splitter,
     )
     return Evaluation(
         results=results.assign(split=split),
@@ -236,6 +239,23 @@ def _load_studies(source: Path, scratch: Path) -> pd.DataFrame:
     return read_studies(scratch / "studies.parquet")
 
 
+def _choose_splitter(vocabulary: Vocabulary, options: Options) -> Splitter | None:
+    """Returns the splitter of the scores. By default that is the model's, which it is then given back."""
+    if not isinstance(vocabulary, WrittenVocabulary) or vocabulary.splitting == "written":
+        return options.splitter
+    if options.words == "auto" and file_of(vocabulary.splitting):
+        raise MedreportError(
+            "This model's words were split by a function of its author's, which its folder does not hold. "
+            "Name it with --words FILE.py:name, or score by the protocol's own words with --words written."
+        )
+    if options.words == "auto":
+        vocabulary.splitter = get_splitter(vocabulary.splitting)
+        return vocabulary.splitter
+    if options.words.rpartition(":")[2] == vocabulary.splitting.rpartition(":")[2]:
+        vocabulary.splitter = options.splitter
+    return options.splitter
+
+
 def _drop_trained_on(
     studies: pd.DataFrame, split: str, training: TrainingSet
 ) -> tuple[pd.DataFrame, list[str]]:
@@ -252,8 +272,11 @@ def _model_notes(model: Method, config: RunConfig, studies: pd.DataFrame) -> lis
     """Returns what a reader must know about the model to weigh its scores on these studies."""
     notes = []
     if isinstance(model.vocabulary, Vocabulary) and model.is_autoregressive():
-        words = pd.Series([word for report in chain(*studies["reports"]) for word in tokenise(report)])
-        coverage = words[words != "."].isin(model.parts.vocabulary.tokens).mean()
+        vocabulary = model.vocabulary
+        words = pd.Series(
+            [word for report in chain(*studies["reports"]) for word in vocabulary.split(report)]
+        )
+        coverage = words[words != "."].isin(vocabulary.tokens[len(SPECIALS) :]).mean()
         notes.append(f"model: its vocabulary covers {coverage:.1%} of the references' words.")
     if config.context:
         notes.append(f"model: it also reads {', '.join(source_columns(config.context))}.")
@@ -263,7 +286,7 @@ def _model_notes(model: Method, config: RunConfig, studies: pd.DataFrame) -> lis
 
 
 def _choose_constant_report(
-    scored: pd.DataFrame, unscored: pd.DataFrame, config: RunConfig
+    scored: pd.DataFrame, unscored: pd.DataFrame, config: RunConfig, splitter: Splitter | None
 ) -> tuple[str, str]:
     """Returns the best of the commonest reports, and a note that says where it was chosen.
 
@@ -278,7 +301,7 @@ def _choose_constant_report(
     best = best_of_commonest(
         chain(*candidates["reports"]),
         ConstantSettings().candidates,
-        lambda report: language_score(metric, references, [report] * len(references)),
+        lambda report: language_score(metric, references, [report] * len(references), splitter),
     )
     if selection is scored:
         chosen_on = "the scored studies themselves, which flatters it"

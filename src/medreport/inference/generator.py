@@ -13,7 +13,6 @@ from medreport.data.cache import input_digest
 from medreport.data.context import PRIOR_IMAGE
 from medreport.data.images import Picture, load_picture
 from medreport.data.loader import choose_images
-from medreport.data.sentences import sentence_case
 from medreport.data.studies import Context
 from medreport.data.transforms import to_square
 from medreport.errors import MedreportError
@@ -189,7 +188,7 @@ class ReportGenerator:
                 unfamiliar.append(index)
         if problems and not study.force:
             return Withheld("; ".join(problems))
-        return report._replace(text=sentence_case(report.text), unfamiliar=unfamiliar)
+        return report._replace(text=self.model.vocabulary.for_reading(report.text), unfamiliar=unfamiliar)
 
 
 def _flatten_images(arguments: Sequence[Any]) -> list[Picture]:

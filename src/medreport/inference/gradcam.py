@@ -13,7 +13,7 @@ from torch import Tensor
 
 from medreport.data.burned_in import ShareablePicture
 from medreport.data.loader import Batch
-from medreport.data.sentences import SENTENCE_END, split_sentences
+from medreport.data.sentences import SENTENCE_END
 from medreport.data.studies import Context
 from medreport.data.transforms import Fit, to_square, visible_box
 from medreport.decoding.config import Search
@@ -50,10 +50,9 @@ def explain(
     peaks = maps.max((1, 2), keepdims=True)
     maps = maps / np.where(peaks > 0, peaks, 1)
     maps = maps.reshape(len(maps), len(images), model.vision.grid, model.vision.grid)
-    captions = split_sentences(text)
-    return Explanation(
-        " ".join(captions), captions, whole=maps[0], by_sentence=maps[1:], fit=model.vision.settings.fit
-    )
+    report = model.vocabulary.for_reading(text)
+    captions = list(filter(None, SENTENCE_END.split(report)))
+    return Explanation(report, captions, whole=maps[0], by_sentence=maps[1:], fit=model.vision.settings.fit)
 
 
 def can_explain(model: Method) -> bool:

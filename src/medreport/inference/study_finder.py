@@ -7,8 +7,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from medreport.data.context import PRIOR_IMAGE
+from medreport.data.dicom_documents import choose_images
 from medreport.data.image_files import IMAGE_SUFFIXES, ImageFinder, without_suffix
-from medreport.data.images import IMAGE_MISSING, is_dicom_file
+from medreport.data.images import IMAGE_MISSING, is_dicom_file, read_dicom_header
 from medreport.data.readers.table import TABLE_SUFFIXES, read_images
 from medreport.data.source import Source
 from medreport.data.studies import is_studies_table, read_studies, study_contexts
@@ -24,7 +25,7 @@ log = logging.getLogger(__name__)
 
 def is_table_or_folder(path: Path) -> bool:
     """Returns whether a path lists studies, and so is not a single image."""
-    return path.is_dir() or path.suffix.lower() in (*TABLE_SUFFIXES, ".txt")
+    return path.is_dir() or _is_dicom_directory(path) or path.suffix.lower() in (*TABLE_SUFFIXES, ".txt")
 
 
 def find_studies(
@@ -35,6 +36,8 @@ def find_studies(
     The images of a user's table lie beside it, or in the folder `images`. `columns` maps roles, such as
     `image`, to that table's column names. `context` names the further columns that the model reads.
     """
+    if _is_dicom_directory(path):
+        path = path.parent
     if path.is_dir() or is_studies_table(path):
         if images or columns:
             raise MedreportError(f"--images and --column are for a table of your own, which {path} is not.")
@@ -98,9 +101,9 @@ def _read_folder(root: Path) -> list[StudyFiles]:
     """Returns the studies under a folder. A group of images too large for one study is a study per image."""
     root = root.resolve()
     files = [Path(file) for file in ImageFinder([root], ()).files]
-    images = [file for file in files if _is_image(file)]
+    images = _choose_images(files)
     if len(images) < len(files):
-        log.info("Files that are not images, and so are passed over: %d.", len(files) - len(images))
+        log.info("Files that are not a study's images, and so are passed over: %d.", len(files) - len(images))
     groups = []
     for group in _group_by_study(images, root):
         if len(group) <= MAX_VIEWS:
@@ -156,8 +159,24 @@ def _study_ids(groups: list[list[Path]], root: Path) -> list[str]:
     ]
 
 
-def _is_image(file: Path) -> bool:
-    """Returns whether a file is an image by its suffix or content, and no Grad-CAM figure or DICOMDIR."""
-    if file.name.endswith(OVERLAY_SUFFIX) or file.name.upper() == "DICOMDIR" or not file.is_file():
-        return False
-    return file.suffix.lower() in IMAGE_SUFFIXES or is_dicom_file(file)
+def _choose_images(files: list[Path]) -> list[Path]:
+    """Returns the images among a folder's files. On a CD, any that are not DICOM belong to its viewer."""
+    headers = {file: header for file in files if (header := read_dicom_header(file)) is not None}
+    chosen = set(choose_images(headers))
+    discs = {file.parent for file in files if _is_dicom_directory(file)}
+
+    def is_image(file: Path) -> bool:
+        if file in headers:
+            return file in chosen
+        if file.name.endswith(OVERLAY_SUFFIX) or _is_dicom_directory(file) or not file.is_file():
+            return False
+        if is_dicom_file(file):  # It is damaged, which its study will say.
+            return True
+        return file.suffix.lower() in IMAGE_SUFFIXES and discs.isdisjoint(file.parents)
+
+    return list(filter(is_image, files))
+
+
+def _is_dicom_directory(path: Path) -> bool:
+    """Returns whether a file is the index of a CD."""
+    return path.name.upper() == "DICOMDIR" and path.is_file()

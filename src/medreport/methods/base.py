@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from medreport.data.loader import Batch, Loader, Sample
 from medreport.data.ranks import batch_mean
 from medreport.data.vocabulary import PAD, Tokenizer, Vocabulary
+from medreport.data.words import Splitter
 from medreport.decoding.calibration import probabilities
 from medreport.decoding.config import Search
 from medreport.decoding.consensus import Draw, find_consensus
@@ -56,6 +57,9 @@ class TrainingData:
     score: Callable[[Sequence[str]], float]  # The selection metric, given one report per validation study.
     findings: Findings | None  # It is None if the data set has no labeller.
     direction: int = 1  # It is -1 if a lower `score` is better.
+    splitter: Splitter | None = (
+        None  # It splits words for the scores of word overlap, if the data set has one.
+    )
     _label_cache: dict[str, np.ndarray] = field(default_factory=dict, init=False)
 
     def truth(self, samples: Sequence[Sample]) -> np.ndarray:

@@ -217,7 +217,7 @@ class Jima(Method):
             true_words = self.bag_of_words(batch.tokens).bool()
             scores = [
                 example_f1(true_words.cpu().numpy(), predicted_words.cpu().numpy()),
-                study_scores("bleu4", [sample.references for sample in samples], generated),
+                study_scores("bleu4", [sample.references for sample in samples], generated, course.splitter),
             ]
             if course.findings:
                 scores.append(example_f1(course.truth(samples), course.findings(generated)))

@@ -29,10 +29,10 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from medreport.data.languages import are_english, is_in_another_script
 from medreport.errors import MedreportError
 from medreport.metrics.labelling.base import Labeller, why_unfit_references, why_unpunctuated
 from medreport.metrics.ngrams import Corpus
-from medreport.metrics.protocols import is_in_another_script
 from medreport.stats.bootstrap import Formula, ResampledScores
 
 _MAX_FOREIGN_SHARE = 0.1  # A metric for English accepts this share of references in another script.
@@ -80,7 +80,7 @@ class Metric:
     needs_device: ClassVar[bool] = False  # The metric runs a PyTorch model on `self.device`.
     prefetches: ClassVar[bool] = False  # The metric works in the background: see `prefetch`.
     case_sensitive: ClassVar[bool] = False  # As a reward, the metric needs references in lower case.
-    english_only: ClassVar[bool] = False  # Its model or its tokenizer knows only the Latin script.
+    english_only: ClassVar[bool] = False  # Its model or its tokenizer knows only English.
     # The shuffled floor may average the shuffles' statistics, which is quicker than averaging their scores.
     additive: ClassVar[bool] = True
     # The metric scores these columns of the predictions in place of their text. `source` says what has them.
@@ -123,6 +123,8 @@ class Metric:
         texts = list(chain(*references))
         if self.english_only and sum(map(is_in_another_script, texts)) > _MAX_FOREIGN_SHARE * len(texts):
             return "the references are in a script that metrics for English cannot read"
+        if self.english_only and not are_english(texts):
+            return "the references are not in English, the only language that this metric knows"
         labeller = self.labeller_used()
         return why_unfit_references(labeller, texts) if labeller else ""
 

@@ -47,6 +47,7 @@ class MeteorScore(Metric):
     """METEOR 1.5. Unless `prefetch` has been told the texts, each call of `statistics` starts Java."""
 
     prefetches = True
+    english_only = True  # Its stems, synonyms and paraphrases are English.
     aligner: "MeteorAligner | None" = None
 
     @classmethod

@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 
 from medreport.data.sentences import sentence_case
+from medreport.data.words import Splitter
 from medreport.errors import MedreportError
 from medreport.metrics.base import References
 from medreport.metrics.overlap import Bleu, Cider, RougeL
-from medreport.metrics.protocols import RawProtocol, StrictProtocol
+from medreport.metrics.protocols import RawProtocol, StrictProtocol, with_splitter
 from medreport.metrics.registry import get_metric, score_name
 
 # These scores are quick, and need nothing but the texts.
@@ -67,13 +68,23 @@ class Objective:
         return predictions, References(references, predictions)
 
 
-def language_score(metric: str, references: Sequence[Sequence[str]], predictions: Sequence[str]) -> float:
+def language_score(
+    metric: str,
+    references: Sequence[Sequence[str]],
+    predictions: Sequence[str],
+    splitter: Splitter | None = None,
+) -> float:
     """Returns the score of all the studies together. Each has one prediction and a list of references."""
-    objective = Objective(metric)
+    objective = Objective(metric, protocol=with_splitter(StrictProtocol(), splitter))
     return objective.corpus_score(*objective.prepare(predictions, references))
 
 
-def study_scores(metric: str, references: Sequence[Sequence[str]], predictions: Sequence[str]) -> np.ndarray:
+def study_scores(
+    metric: str,
+    references: Sequence[Sequence[str]],
+    predictions: Sequence[str],
+    splitter: Splitter | None = None,
+) -> np.ndarray:
     """Returns each study's own score. CIDEr's document frequencies come from these references."""
-    objective = Objective(metric)
+    objective = Objective(metric, protocol=with_splitter(StrictProtocol(), splitter))
     return objective.study_scores(*objective.prepare(predictions, references))

@@ -6,7 +6,8 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-UNKNOWN = "<unk>"
+from medreport.data.languages import is_in_another_script
+from medreport.data.words import UNKNOWN, Splitter
 
 # Under `strict`, `<unk>` takes up a word and matches nothing, so each side spells it its own way.
 # The spellings are plain letters and digits because METEOR would split `<unk>` into three tokens.
@@ -26,9 +27,12 @@ _UNKNOWN_PLACEHOLDER = "\ue000"  # R2Gen's cleaning leaves this private-use char
 class _WordCharacterTable(dict[int, str]):
     """A table for `str.translate` that keeps the characters of words, and turns others into spaces.
 
-    In a script without spaces, each character becomes a word. A regular expression for word characters would
+    In the `unspaced_scripts`, each character becomes a word. A regular expression for word characters would
     cut Hindi or Arabic words at their vowel marks.
     """
+
+    def __init__(self, unspaced_scripts: tuple[str, ...]) -> None:
+        self._unspaced_scripts = unspaced_scripts
 
     def __missing__(self, code: int) -> str:
         character = chr(code)
@@ -37,7 +41,7 @@ class _WordCharacterTable(dict[int, str]):
             replacement = ""
         elif category[0] not in "LMN" and character not in ".,":  # It is no letter, mark or number.
             replacement = " "
-        elif unicodedata.name(character, "").startswith(_UNSPACED_SCRIPTS):
+        elif unicodedata.name(character, "").startswith(self._unspaced_scripts):
             replacement = f" {character} "
         else:
             replacement = character
@@ -45,21 +49,18 @@ class _WordCharacterTable(dict[int, str]):
         return replacement
 
 
-_WORD_CHARACTERS = _WordCharacterTable()
+_WORD_CHARACTERS = _WordCharacterTable(_UNSPACED_SCRIPTS)
+_WORD_CHARACTERS_OF_SPLIT_TEXT = _WordCharacterTable(())
 
 
-def strict_words(text: str, unknown: str = _UNKNOWN_PREDICTED) -> list[str]:
-    """Returns the lower-cased words of any script, without punctuation. A number such as 1.5 is one word."""
+def strict_words(text: str, unknown: str = _UNKNOWN_PREDICTED, *, is_split: bool = False) -> list[str]:
+    """Returns the lower-cased words of any script, without punctuation. A number such as 1.5 is one word.
+
+    In a script without spaces each character is a word, unless the text `is_split` into words already.
+    """
     text = unicodedata.normalize("NFKC", text).lower().replace(UNKNOWN, f" {unknown} ")
-    return _STOP_OUTSIDE_NUMBER.sub(" ", text.translate(_WORD_CHARACTERS)).split()
-
-
-def is_in_another_script(text: str) -> bool:
-    """Returns whether most of a text's letters are not Latin."""
-    if text.isascii():
-        return False
-    names = [unicodedata.name(character, "") for character in text if character.isalpha()]
-    return 2 * sum(name.startswith("LATIN") for name in names) < len(names)
+    table = _WORD_CHARACTERS_OF_SPLIT_TEXT if is_split else _WORD_CHARACTERS
+    return _STOP_OUTSIDE_NUMBER.sub(" ", text.translate(table)).split()
 
 
 def r2gen_words(text: str) -> list[str]:
@@ -105,18 +106,20 @@ class RawProtocol:
         return ""
 
 
+@dataclass(frozen=True)
 class StrictProtocol(RawProtocol):
     """The `strict` protocol, which scores lower-cased words without punctuation against whole references."""
 
+    is_split: bool = False  # The texts have been split into words.
     name = "strict"
 
     def prediction(self, text: str) -> str:
         """Returns a prediction's words."""
-        return " ".join(strict_words(text))
+        return " ".join(strict_words(text, is_split=self.is_split))
 
     def reference(self, text: str) -> str:
         """Returns a reference's words, among which `<unk>` matches no prediction's."""
-        return " ".join(strict_words(text, _UNKNOWN_IN_REFERENCE))
+        return " ".join(strict_words(text, _UNKNOWN_IN_REFERENCE, is_split=self.is_split))
 
 
 @dataclass(frozen=True)
@@ -169,3 +172,35 @@ class R2GenProtocol(RawProtocol):
         if self.vocabulary is None:
             return words
         return [word if word in self.vocabulary else UNKNOWN for word in words]
+
+
+class _SplitProtocol(RawProtocol):
+    """A protocol that is applied after a splitter has put spaces between a text's words."""
+
+    def __init__(self, protocol: RawProtocol, splitter: Splitter) -> None:
+        self.name = protocol.name
+        self._protocol = protocol
+        self._splitter = splitter
+
+    def prediction(self, text: str) -> str:
+        """Returns a prediction's words."""
+        return self._protocol.prediction(" ".join(self._splitter(text)))
+
+    def reference(self, text: str) -> str:
+        """Returns a reference's words."""
+        return self._protocol.reference(" ".join(self._splitter(text)))
+
+    def signature(self) -> dict[str, object]:
+        """Returns the protocol's signature, and the splitter's."""
+        return self._protocol.signature() | {"words": self._splitter.signature}
+
+    def why_unfit(self, references: Sequence[str]) -> str:
+        """Returns the reason why the protocol would destroy these texts even once they are split, or ""."""
+        return self._protocol.why_unfit([" ".join(self._splitter(text)) for text in references])
+
+
+def with_splitter(protocol: RawProtocol, splitter: Splitter | None) -> RawProtocol:
+    """Returns the protocol, with the splitter's words in place of its own if there is one."""
+    if splitter is None:
+        return protocol
+    return _SplitProtocol(StrictProtocol(is_split=True) if protocol.name == "strict" else protocol, splitter)

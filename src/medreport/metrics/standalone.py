@@ -2,7 +2,6 @@
 
 import inspect
 import logging
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import chain
@@ -12,6 +11,7 @@ from typing import Any, get_args
 import pandas as pd
 
 from medreport.data.tables import NamedFrame, TableSource
+from medreport.data.words import get_splitter
 from medreport.errors import MedreportError
 from medreport.metrics.clinical import CLASS_COUNT
 from medreport.metrics.diversity import collapse_warning
@@ -38,10 +38,6 @@ log = logging.getLogger(__name__)
 
 _RUN_A, _RUN_B = ("A", 0), ("B", 0)
 _SCORING_OPTIONS = ("uncertain", "resamples", "seed")  # These fields of `ScoringConfig` are options too.
-_SPECIAL_TOKEN = re.compile(
-    r"</?(?:s|bos|eos|sos|pad|start|end|(?:start|end)_of_turn)>|<\|\w{1,20}\|>|\[(?:CLS|SEP|PAD|BOS|EOS)\]",
-    re.IGNORECASE,
-)
 
 
 class Options:
@@ -50,6 +46,7 @@ class Options:
     `metrics` names metrics or single scores, in a list or separated by commas. Empty means the default ones.
     `labeller=None` means `rules`, if it recognises the references. The keywords `uncertain`, `resamples` and
     `seed` go to the `ScoringConfig`, which is kept as `scoring`.
+    `words` says how text is split, as a data set's setting of that name does.
     """
 
     def __init__(
@@ -63,6 +60,7 @@ class Options:
         sections: str = "unstated",
         r2gen_max_length: int = 60,
         r2gen_min_count: int = 3,
+        words: str = "auto",
         **scoring: Any,
     ) -> None:
         for name in scoring:
@@ -80,6 +78,8 @@ class Options:
         self.sections = sections
         self.r2gen_max_length = r2gen_max_length
         self.r2gen_min_count = r2gen_min_count
+        self.words = words
+        self.splitter = get_splitter(words)
 
         self.requested_names = _parse_metric_names(metrics)
         names = [
@@ -89,6 +89,10 @@ class Options:
         ]
         scoring["metrics"] = list(dict.fromkeys(names)) or ["bleu"]  # The scorer needs at least one.
         self.scoring = build(ScoringConfig, scoring | {"protocols": [protocol], "baseline": None}, "options")
+
+    def training_reports(self, reports: Sequence[str] | None) -> TrainingReports:
+        """Returns these reports with the settings that the protocols need."""
+        return TrainingReports(reports, self.r2gen_max_length, self.r2gen_min_count, self.splitter)
 
     def load_labeller(
         self, references: Sequence[str], *, required: bool, device: str = "auto"
@@ -205,53 +209,19 @@ def _parse_metric_names(metrics: str | Sequence[str]) -> list[str]:
 
 def _read_studies(sources: Sequence[TableSource], options: Options, **keywords: Any) -> list[pd.DataFrame]:
     """Returns each table's studies, ready to be scored. The keywords go to `read_paired_predictions`."""
-    frames = read_paired_predictions(sources, references=options.references, **keywords)
-    if options.protocol != "raw":  # That one scores the text exactly as given.
-        frames = list(map(_remove_special_tokens, frames, sources))
+    plain = options.protocol != "raw"  # That one scores the text exactly as given.
+    frames = read_paired_predictions(sources, references=options.references, plain=plain, **keywords)
     for source, frame in zip(sources, frames, strict=True):
         if warning := collapse_warning(list(frame["prediction"]), list(frame["reference"])):
             log.warning("%s: %s", source, warning)
-        if _special_tokens(frame):
-            log.warning(
-                "%s: the raw protocol scores special tokens as words. The others remove them.", source
-            )
     return frames
-
-
-def _special_tokens(studies: pd.DataFrame) -> set[str]:
-    """Returns the tokenizer's marks, such as `</s>` and `<pad>`, in the predictions and the references."""
-    texts = chain(studies["prediction"], *studies["reference"])
-    return {token for text in texts for token in _SPECIAL_TOKEN.findall(text)}
-
-
-def _remove_special_tokens(studies: pd.DataFrame, source: TableSource) -> pd.DataFrame:
-    tokens = _special_tokens(studies)
-    if not tokens:
-        return studies
-    log.info("%s: these special tokens are not scored: %s.", source, ", ".join(sorted(tokens)[:10]))
-
-    def clean(text: str) -> str:
-        return _SPECIAL_TOKEN.sub(" ", text).strip()
-
-    references = studies["reference"].map(lambda reports: list(filter(None, map(clean, reports))))
-    empty_rows = studies.loc[references.map(len) == 0, "file row"]
-    if len(empty_rows):
-        raise MedreportError(
-            f"{source}, row {empty_rows.min()}: the reference holds nothing but special tokens. "
-            "Fill it in or remove the study."
-        )
-    generated = {
-        name: studies[name].map(clean) for name in ("prediction", "teacher_forced") if name in studies
-    }
-    return studies.assign(reference=references, **generated)
 
 
 def _check_same_references(
     first: pd.DataFrame, second: pd.DataFrame, sources: Sequence[TableSource], options: Options
 ) -> None:
     """Refuses two tables whose references for a study differ even after the protocol."""
-    training = TrainingReports(None, options.r2gen_max_length, options.r2gen_min_count)
-    normalise = training.protocol(options.protocol).reference
+    normalise = options.training_reports(None).protocol(options.protocol).reference
     for row, a, b in zip(first["file row"], first["reference"], second["reference"], strict=True):
         if a != b and set(map(normalise, a)) != set(map(normalise, b)):
             raise MedreportError(
@@ -266,7 +236,8 @@ def _make_scorer(
     """Returns the scorer of runs that hold their own references, and warns of texts that will score badly."""
     studies = next(iter(runs.values()))
     references = list(chain(*studies["reference"]))
-    training_reports = read_training_reports(options.train, encoding) if options.train else None
+    plain = options.protocol != "raw"
+    training_reports = read_training_reports(options.train, encoding, plain=plain) if options.train else None
     labeller = options.load_labeller(references, required=bool(options.requested_names))
     _warn_of_tokenised_text(references, "references", scoring.metrics)
     for frame in runs.values():
@@ -276,8 +247,9 @@ def _make_scorer(
         runs,
         scoring,
         labeller=labeller,
-        training=TrainingReports(training_reports, options.r2gen_max_length, options.r2gen_min_count),
+        training=options.training_reports(training_reports),
         sections=options.sections,
+        unwrapped=studies.attrs["unwrapped"],
     )
     if scorer.labeller:
         for (experiment, _), frame in runs.items():

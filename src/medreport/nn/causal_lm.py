@@ -178,7 +178,7 @@ def tiny_llama_notes(vocabulary: Vocabulary, dims: Dimensions) -> tuple[dict[str
     from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
     byte_level = pre_tokenizers.ByteLevel(add_prefix_space=False)
-    words = vocabulary.tokens[UNK + 1 :]
+    words = [token.strip() for token in vocabulary.tokens[UNK + 1 :]]
     forms = (form for word in words for form in (f" {word}", f" {word.title()}", word.title()))
     word_pieces = (piece for form in forms for piece, _ in byte_level.pre_tokenize_str(form))
     pieces = dict.fromkeys([*SPECIALS, *sorted(byte_level.alphabet()), *word_pieces])

@@ -78,7 +78,7 @@ def _word_pieces(name: str, vocabulary: Vocabulary) -> list[list[int]]:
     from transformers import AutoTokenizer
 
     tokenizer: Any = AutoTokenizer.from_pretrained(name, trust_remote_code=False)
-    words = tokenizer([f" {word}" for word in vocabulary.tokens[UNK + 1 :]], add_special_tokens=False)
+    words = tokenizer([f" {word.strip()}" for word in vocabulary.tokens[UNK + 1 :]], add_special_tokens=False)
     # Our special tokens are padding, the start, the end and the unknown word, in that order.
     specials = [[], [tokenizer.cls_token_id], [tokenizer.sep_token_id], [tokenizer.unk_token_id]]
     return [*specials, *words.input_ids]

@@ -34,6 +34,7 @@ class DatasetSettings(Source):
     restricted: bool | None = None  # null: true unless the content is the demo's or IU X-Ray's
     max_length: ReportLength | None = None  # the most tokens in a report; null fits the data
     min_count: Count = 3  # Rarer training words become the unknown token.
+    words: str = "auto"  # how text is split: papers, written, jieba or my_file.py:name
     watch: bool = True  # If false, DVC does not hash the raw files, and so misses changes to them.
     studies: Count = 1000  # how many the demo set has
 

@@ -121,8 +121,9 @@ def _watched_raw_paths(params: Params) -> Targets:
 
 
 def _scoring_files(params: Params) -> Targets:
-    """Returns the files of the user's own labeller and metrics."""
-    return {"labeller": labeller_file(params.data.labeller)} | _metric_files(params.scoring.metrics)
+    """Returns the files of the user's own labeller, metrics and function that splits words."""
+    files = {"labeller": labeller_file(params.data.labeller)} | _metric_files(params.scoring.metrics)
+    return files | {"words": file} if (file := file_of(params.data.words)) else files
 
 
 def _metric_files(names: Iterable[str]) -> Targets:

@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from dataclasses import asdict
 from typing import TYPE_CHECKING
 
+from medreport.data.words import get_splitter
 from medreport.files import atomic_write, digest, write_json
 from medreport.fingerprint import code_digest, module_file
 from medreport.methods.registry import get_method
@@ -184,6 +185,7 @@ def _check_plan(params: Params) -> CheckPlan:
     return {
         "splits": list(params.scoring.splits),
         "protocols": list(params.scoring.protocols),
+        "words": params.data.words,
         "by": list(params.scoring.by),
         "context": sorted({column for config in configs.values() for column in config.context}),
         "extra_data": [name for name, config in configs.items() if config.train.extra_data],
@@ -192,7 +194,13 @@ def _check_plan(params: Params) -> CheckPlan:
 
 
 def _vocab_plan(params: Params) -> VocabPlan:
-    return {"min_count": params.data.min_count, "max_length": params.data.max_length}
+    splitter = get_splitter(params.data.words)  # This also refuses one that cannot be loaded.
+    return {
+        "min_count": params.data.min_count,
+        "max_length": params.data.max_length,
+        "words": params.data.words,
+        "splitter": splitter.signature if splitter else "",
+    }
 
 
 def _features_plan(params: Params) -> FeaturesPlan:
@@ -222,6 +230,7 @@ def _score_plan(params: Params) -> ScorePlan:
         "seeds": _seeds(params),
         "splits_of": _splits(params),
         "max_length": params.data.max_length,
+        "words": params.data.words,
         "scoring": asdict(params.scoring),
         "claims": _claims(params),
         "grids": [(rank_by(params, points[0]), points) for points in params.grids.values()],

@@ -52,7 +52,11 @@ def train_single_model(
         layout = Layout(params.dataset, Path(scratch), cache=cache, checkpoints=cache / "checkpoints")
         write_studies(table, layout.studies)
         build_vocabulary(
-            table, layout.text, min_count=params.data.min_count, max_length=params.data.max_length
+            table,
+            layout.text,
+            min_count=params.data.min_count,
+            max_length=params.data.max_length,
+            words=params.data.words,
         )
         job = prepare_job(
             layout,

@@ -99,7 +99,7 @@ def prepare_job(
         config=config,
         seed=seed,
         studies=studies,
-        vocabulary=Vocabulary.load(layout.vocabulary),
+        vocabulary=Vocabulary.load(layout.vocabulary, with_splitter=True),
         data_digest=data_digest,
         findings=findings,
         start=start,

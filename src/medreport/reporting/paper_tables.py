@@ -103,9 +103,7 @@ _CURRICULUM_NOTE = (
     f"shown. Where it stayed above {_INACTIVE_ABOVE}, the curriculum was inactive: that task trained on "
     "nearly every study, and dropping its curriculum tests nothing."
 )
-_CE_F1_NOTE = (
-    "JIMA's published CE F1 is not shown: it seems to judge only normal against abnormal."
-)
+_CE_F1_NOTE = "JIMA's published CE F1 is not shown: it seems to judge only normal against abnormal."
 _BOARD_NOTE = (
     "Sorted by BERTScore. Published rows are copied from the ReXrank board (Rajpurkar Lab, 2025-09-05), "
     "which prints 1 over RadCliQ-v1. They were not measured here, and bold marks the best of our rows alone."

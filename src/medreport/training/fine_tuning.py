@@ -21,9 +21,10 @@ def load_for_fine_tuning(config: RunConfig, vocabulary: Vocabulary, folder: Path
     the trained model knows. Words that are new to the model keep their freshly initialised weights.
     """
     source, _ = load_model(folder)
-    source_tokens = source.parts.vocabulary.tokens
+    source_vocabulary = source.parts.vocabulary
+    source_tokens = [vocabulary.respell(token, source_vocabulary) for token in source_vocabulary.tokens]
     tokens = list(dict.fromkeys([*vocabulary.tokens, *source_tokens]))
-    merged = Vocabulary(tokens[len(SPECIALS) :], vocabulary.max_length)
+    merged = vocabulary.with_words(tokens[len(SPECIALS) :])
     model = speed_up(
         config.method_class(config.model, Parts(merged, config.trunk, deepcopy(source.parts.assets)))
     )
@@ -57,7 +58,7 @@ def _growth_per_word(model: Method) -> dict[str, list[int]]:
     wide as the vocabulary. It is measured by building the model again with one more word.
     """
     vocabulary = model.parts.vocabulary
-    larger = Vocabulary([*vocabulary.tokens[len(SPECIALS) :], ""], vocabulary.max_length)
+    larger = vocabulary.with_words([*vocabulary.tokens[len(SPECIALS) :], ""])
     grown = type(model)(model.settings, Parts(larger, model.parts.trunk, model.parts.assets)).state_dict()
     return {
         name: [after - before for after, before in zip(grown[name].shape, weight.shape, strict=True)]

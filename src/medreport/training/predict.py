@@ -11,7 +11,6 @@ from tqdm import tqdm
 
 from medreport.data.context import OTHER_IMAGES, PRIOR_COPY, PRIOR_REPORT, with_priors
 from medreport.data.loader import Loader, Views
-from medreport.data.sentences import sentence_case
 from medreport.data.vocabulary import Tokenizer
 from medreport.decoding.config import Search
 from medreport.methods.base import Method, Report
@@ -62,7 +61,7 @@ def predict(
     if model.reads_context(model.settings) and not model.reads_report(model.settings):
         _, shuffled = next(shuffle_images(loader, ids, count=1))
         reports, _ = _generate_timed(model, shuffled, search, "With other images")
-        table[OTHER_IMAGES] = [sentence_case(report.text) for report in reports]
+        table[OTHER_IMAGES] = [model.vocabulary.for_reading(report.text) for report in reports]
         prior_reports = with_priors(studies)[PRIOR_REPORT]
         if prior_reports.any():
             table[PRIOR_COPY] = list(prior_reports)

@@ -22,7 +22,7 @@ from medreport.methods.base import Epoch, Losses, Method, Report, TrainingData, 
 from medreport.metrics.base import References, direction
 from medreport.metrics.ngrams import Corpus
 from medreport.metrics.objective import Objective
-from medreport.metrics.protocols import strict_words
+from medreport.metrics.protocols import StrictProtocol, with_splitter
 from medreport.metrics.registry import get_metric
 
 Reward = Callable[[Sequence[Report], Sequence[Sample]], np.ndarray]  # It gives one value for each report.
@@ -84,7 +84,9 @@ def check_metrics_available(names: Collection[str]) -> None:
 
 def _metric_reward(name: str, tokenizer: Tokenizer, data: TrainingData) -> Reward:
     """Returns the reward that is one metric's score of each report."""
-    objective = Objective(name, data.training.device, data.findings)
+    objective = Objective(
+        name, data.training.device, data.findings, with_splitter(StrictProtocol(), data.splitter)
+    )
     if objective.metric.as_written:
         return _text_reward(objective)
     return _word_overlap_reward(objective, tokenizer, data.training.samples)
@@ -110,7 +112,11 @@ def _word_overlap_reward(objective: Objective, tokenizer: Tokenizer, corpus: Seq
 
     def references_of(samples: Sequence[Sample]) -> list[list[str]]:
         return [
-            [_mark_ends(tokenizer.decode(example.tokens), cut_off=example.tokens[-1] != tokenizer.end)]
+            [
+                _mark_ends(
+                    objective, tokenizer.decode(example.tokens), cut_off=example.tokens[-1] != tokenizer.end
+                )
+            ]
             for example in samples
         ]
 
@@ -118,18 +124,18 @@ def _word_overlap_reward(objective: Objective, tokenizer: Tokenizer, corpus: Seq
     documents = Corpus(references_of(corpus), ())
 
     def reward(reports: Sequence[Report], samples: Sequence[Sample]) -> np.ndarray:
-        texts = [_mark_ends(report.text, cut_off=report.cut_off) for report in reports]
+        texts = [_mark_ends(objective, report.text, cut_off=report.cut_off) for report in reports]
         return objective.study_scores(texts, References(references_of(samples), texts, documents=documents))
 
     return reward
 
 
-def _mark_ends(text: str, *, cut_off: bool) -> str:
+def _mark_ends(objective: Objective, text: str, *, cut_off: bool) -> str:
     """Returns a report's words, with one more for each full stop and for the report's end.
 
     Ends that earned no reward would be unlearnt.
     """
-    words = strict_words(re.sub(r"\.(?!\d)", " fullstop ", text))
+    words = objective.protocol.prediction(re.sub(r"\.(?!\d)|。", " fullstop ", text)).split()
     return " ".join(words if cut_off else [*words, "theend"])
 
 

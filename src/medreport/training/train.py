@@ -22,7 +22,7 @@ from medreport.files import digest
 from medreport.methods.base import Findings, Method, Parts, TrainingData
 from medreport.metrics.diversity import collapse_warning
 from medreport.metrics.objective import Objective
-from medreport.metrics.protocols import R2GenProtocol, RawProtocol, StrictProtocol
+from medreport.metrics.protocols import R2GenProtocol, RawProtocol, StrictProtocol, with_splitter
 from medreport.nn.initialisation import init_xavier
 from medreport.nn.ood import OodDetector, image_descriptors
 from medreport.nn.speed import speed_up
@@ -157,6 +157,7 @@ def make_training_data(
         score=score,
         findings=findings,
         direction=config.direction,
+        splitter=model.parts.vocabulary.splitter,
     )
 
 
@@ -169,14 +170,15 @@ def _selection_protocol(
     config: TrainingConfig, vocabulary: Vocabulary, references: Sequence[Sequence[str]]
 ) -> RawProtocol:
     """Returns the protocol that scores validation reports. `r2gen` gives way where it would destroy them."""
+    strict = with_splitter(StrictProtocol(), vocabulary.splitter)
     if config.select_protocol == "strict":
-        return StrictProtocol()
+        return strict
     # The search never writes the unknown word, so closing the references' vocabulary would change no match.
-    protocol = R2GenProtocol(vocabulary.max_length, vocabulary=None)
-    if reason := protocol.why_unfit([text for texts in references for text in texts]):
+    r2gen = with_splitter(R2GenProtocol(vocabulary.max_length, vocabulary=None), vocabulary.splitter)
+    if reason := r2gen.why_unfit([text for texts in references for text in texts]):
         log.warning("The epoch is selected under the protocol strict, and not r2gen: %s.", reason)
-        return StrictProtocol()
-    return protocol
+        return strict
+    return r2gen
 
 
 def _pretraining_path(config: RunConfig, seed: int, environment: RunEnvironment) -> Path:

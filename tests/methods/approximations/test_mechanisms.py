@@ -13,7 +13,7 @@ from torch.testing import assert_close
 
 from medreport.data.loader import Loader, Sample
 from medreport.data.transforms import Variant
-from medreport.data.vocabulary import END, PAD, START, Vocabulary, split_words
+from medreport.data.vocabulary import END, PAD, START, Vocabulary, frequent_words, split_words
 from medreport.decoding.search import Search
 from medreport.errors import MedreportError
 from medreport.methods import clinical_bert, ita, metransformer, pure_transformer
@@ -34,7 +34,7 @@ REPORTS = [
     "The heart is normal. The lungs are clear.",
     "The lungs are clear. The heart is normal. A left pacemaker.",
 ]
-WORDS = Vocabulary.from_reports(map(split_words, REPORTS), 1, 20)
+WORDS = Vocabulary(frequent_words(map(split_words, REPORTS), 1), 20)
 FEATURES = np.random.default_rng(0).normal(size=(len(REPORTS), 49, 32)).astype(np.float16)
 NINE = "metransformer dcl align_transformer pure_transformer ppked kgae clinical_bert ita ramt"
 

@@ -15,6 +15,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Generic, TypeVar
 
+from medreport.data.plain_text.unwrapper import Unwrapper
 from medreport.data.source import Source
 from medreport.errors import MedreportError
 
@@ -69,6 +70,8 @@ class Reading:
     states_priors: bool = False  # If it does not, the priors follow from the dates.
     names_patients: bool = True  # If it does not, each study's `patient` is only the study's id.
     published: bool = False  # Papers report on a published split, so it must stay whole.
+    # A reader that cuts reports into sections must first make them plain text. Ingest does so for the others.
+    unwrapper: Unwrapper | None = None
 
     @property
     def kept(self) -> list[Study]:

@@ -34,7 +34,10 @@ def read(path: Path, source: Source, unpack_folder: Path) -> Reading:
     any_patient = False
     for row, (split, study_id, entry) in enumerate(entries(path, source.encoding), 1):
         if not {"report", "image_path"} <= entry.keys():
-            raise MedreportError(f"{path}, entry {row}: R2Gen's entries need `report` and `image_path`.")
+            raise MedreportError(
+                f"{path}, entry {row}: R2Gen's entries need `report` and `image_path`. Name other keys as in "
+                "--column report=NAME --column image=NAME, or with `columns` in params.yaml."
+            )
         if _IU_ID.match(study_id):
             study_id = iu_xray.study_id(study_id)
         patient = entry.get("subject_id") or next((entry[key] for key in entry if names_patient(key)), None)

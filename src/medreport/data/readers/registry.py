@@ -15,7 +15,16 @@ from pathlib import Path
 from typing import Any
 
 from medreport.data.archives import is_archive, unpack
-from medreport.data.readers import bladder, hub_parquet, iu_xray, mimic, r2gen, table, table_datasets
+from medreport.data.readers import (
+    bladder,
+    dicom_reports,
+    hub_parquet,
+    iu_xray,
+    mimic,
+    r2gen,
+    table,
+    table_datasets,
+)
 from medreport.data.readers.base import Reader, Reading, files_by_depth
 from medreport.data.source import Source
 from medreport.errors import MedreportError
@@ -31,6 +40,7 @@ READERS: dict[str, Reader[Any]] = {
     "mimic": Reader(mimic.locate, mimic.read, has_published_split=True),
     "r2gen": Reader(r2gen.locate, r2gen.read),
     "bladder": Reader(bladder.locate, bladder.read, has_published_split=True),
+    "dicom_reports": Reader(dicom_reports.locate, dicom_reports.read),
     "table": Reader(table.locate, table.read, reads_any_file=True),
 }
 

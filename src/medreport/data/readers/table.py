@@ -18,6 +18,7 @@ import pandas as pd
 from medreport.data.cells import parse_list
 from medreport.data.headers import MissingColumnError, find_column
 from medreport.data.image_files import IMAGE_SUFFIXES, without_suffix
+from medreport.data.plain_text.unwrapper import Unwrapper
 from medreport.data.readers.base import Reading, Study, join_sections, parse_view
 from medreport.data.readers.patient_column import (
     NO_COLUMN,
@@ -26,6 +27,7 @@ from medreport.data.readers.patient_column import (
     find_patient_columns,
     refuse_doubtful_columns,
 )
+from medreport.data.report_lines import LINE_NAMES, join_lines
 from medreport.data.sections import parse_indication, parse_sections
 from medreport.data.sheets import SHEETS
 from medreport.data.source import Role, Source
@@ -42,7 +44,7 @@ _NAMES_TEXT = {
     "patient": " ".join(USUAL_NAMES + SLIDE_NAMES),
     "image": "image_path image_paths image_file image_name file_path filename path image images img img_path "
     "file dicom_path image_id dicom_id",
-    "report": "report reports report_text text caption captions",
+    "report": "report reports report_text text caption captions conversations conversation messages",
     "findings": "findings finding section_findings",
     "impression": "impression impressions conclusion section_impression",
     "view": "view views view_position projection",
@@ -55,6 +57,7 @@ _NAMES_TEXT = {
     "prior": "prior_study_id previous_study_id",  # A column called just `prior` may hold anything.
     "time": "study_time exam_time",
     "order": "patient_report_date_order",
+    "line": " ".join(LINE_NAMES),
 }
 COLUMN_NAMES = {role: names.split() for role, names in _NAMES_TEXT.items()}
 TEXT_ROLES = ("report", "findings", "impression")
@@ -105,7 +108,10 @@ def read_frame(path: Path, frame: pd.DataFrame, source: Source) -> Reading:
         found = ", ".join(map(repr, frame.columns))
         raise MedreportError(f"{path} has no column named {missing[0][0]!r}, only {found}. {_COLUMNS_ADVICE}")
     parser = _TableParser(path, frame, source)
+    parser.join_lines(is_required="line" in source.columns)
+    unwrapper = parser.unwrap()
     reading = parser.parse()
+    reading.unwrapper = unwrapper
     if "patient" not in source.columns:
         refuse_doubtful_columns(path, reading.kept, parser.columns.get("patient"))
     return reading
@@ -184,6 +190,27 @@ class _TableParser:
             )
         self.extra_columns = self._find_extra_columns(named, text_roles)
         self.read_indication = _indication_reader(frame, source)
+
+    def join_lines(self, *, is_required: bool) -> None:
+        """Joins each report that has a row for every line, if a column numbers them."""
+        if not (column := self.columns.get("line")):
+            return
+        id_column = self.columns.get("id") or self.image_columns[0]
+        texts = [self.columns[role] for role in TEXT_ROLES if role in self.columns]
+        if (joined := join_lines(self.frame, id_column, column, texts, self.path)) is not None:
+            self.frame = joined
+            del self.extra_columns[column]
+        elif is_required:
+            raise MedreportError(f"{self.path}: {column!r} does not number the lines of any study's report.")
+
+    def unwrap(self) -> Unwrapper:
+        """Makes the reports and the indications plain text, and returns what that removed."""
+        unwrapper = Unwrapper()
+        studies = list(map(str, self.frame[self.columns.get("id") or self.image_columns[0]]))
+        for column in filter(None, map(self.columns.get, (*TEXT_ROLES, "indication"))):
+            cells = list(map(unwrapper.cell, self.frame[column], studies))
+            self.frame = self.frame.assign(**{column: pd.Series(cells, self.frame.index, object)})
+        return unwrapper
 
     def parse(self) -> Reading:
         """Returns the table's studies. Rows that share a study id become one study."""

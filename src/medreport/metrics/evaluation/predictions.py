@@ -13,6 +13,7 @@ import pandas as pd
 from medreport.data.cells import parse_list
 from medreport.data.headers import find_column
 from medreport.data.patients import canonical_patient
+from medreport.data.plain_text.unwrapper import Unwrapper
 from medreport.data.readers import r2gen
 from medreport.data.readers.patient_column import find_patient_column
 from medreport.data.tables import BOOLEAN_WORDS, TableSource, clean_text, read_table
@@ -49,7 +50,10 @@ _RARER_PREDICTION_NAMES = (
     "model_prediction", "pred", "preds", "hyp", "hyps", "hypotheses", "candidate", "predicted",
     "predicted_report", "pred_report", "generated_report", "generated_text",
 )  # fmt: skip
-_EITHER_SIDE_NAMES = (*_REPORT_NAMES, "report_text", "text", "caption", "answer", "findings", "impression")
+_EITHER_SIDE_NAMES = (
+    *_REPORT_NAMES, "report_text", "text", "caption", "answer", "findings", "impression", "conversations",
+    "messages",
+)  # fmt: skip
 _REXRANK_SECTIONS = ("section_findings", "section_impression")
 
 # A name that could mean either side counts only in a file that holds just one side.
@@ -59,6 +63,13 @@ _PREDICTION_ONLY = Role("prediction", _PREDICTION_NAMES, [*_PREDICTION.fallbacks
 _REFERENCE_ONLY = Role(
     "reference", _REFERENCE_NAMES + _REPORT_NAMES, [*_REFERENCE.fallbacks, _EITHER_SIDE_NAMES]
 )
+
+
+def find_both_sides(table: pd.DataFrame) -> tuple[str, str] | None:
+    """Returns the columns of a table's references and of its predictions, if it has both."""
+    reference = find_column(table, _REFERENCE_ONLY.column_names)
+    prediction = find_column(table, _PREDICTION.column_names)
+    return (reference, prediction) if reference and prediction else None
 
 
 def read_predictions(source: TableSource, **options: Any) -> pd.DataFrame:
@@ -74,6 +85,7 @@ def read_paired_predictions(
     columns: Mapping[str, str] | None = None,
     header: bool = True,
     encoding: str | None = None,
+    plain: bool = True,
 ) -> list[pd.DataFrame]:
     """Returns a DataFrame for each of several tables of predictions, which must hold the same studies.
 
@@ -82,11 +94,12 @@ def read_paired_predictions(
 
     With `references`, the references are read from that table and joined by id, or by row if neither has ids.
     `columns` gives a table's own name for `id`, `reference` or `prediction`.
-    `header=False` says that the first row of each file is data.
+    `header=False` says that the first row of each file is data. With `plain`, the texts lose any wrapping,
+    and each frame's `attrs["unwrapped"]` names the kinds that were removed from any table.
     """
     columns = columns or {}
     tables = _read_tables(sources, references, columns, header=header, encoding=encoding)
-    studies = [_StudyRows(texts) for texts in tables]
+    studies = [_StudyRows(texts, plain=plain) for texts in tables]
     frames = [_join(rows, studies[-1] if references else rows, by) for rows in studies[: len(sources)]]
 
     first_rows = [dict(zip(frame["id"], frame["file row"], strict=True)) for frame in frames]
@@ -99,10 +112,17 @@ def read_paired_predictions(
         studies_by_position = frames[0][["id", "reference"]].to_numpy()
         ids = [f"{position}:{digest(reports)[:12]}" for position, reports in studies_by_position]
         frames = [frame.assign(id=ids) for frame in frames]
+    for rows in studies:
+        rows.log_wrapping()
+    unwrapped = {kind for rows in studies for each in rows.unwrappers.values() for kind in each.kinds}
+    for frame in frames:
+        frame.attrs["unwrapped"] = sorted(unwrapped) if plain else []
     return frames
 
 
-def read_training_reports(source: TableSource, encoding: str | None = None) -> list[str]:
+def read_training_reports(
+    source: TableSource, encoding: str | None = None, *, plain: bool = True
+) -> list[str]:
     """Returns the reports of a table or of R2Gen's annotation. If it has splits, only `train` counts."""
     if isinstance(source, Path) and r2gen.is_annotation(source):
         entries = r2gen.entries(source, encoding)
@@ -116,6 +136,8 @@ def read_training_reports(source: TableSource, encoding: str | None = None) -> l
             ]
         cells = list(table[find_column(table, names)]) if len(table) else []
     reports = [report for cell in cells for report in _texts_in(cell)]
+    if plain:
+        reports = Unwrapper().cell(reports, source)
     if not reports:
         raise MedreportError(f"{source} holds no training reports.")
     return reports
@@ -140,7 +162,9 @@ def check_same_ids(
 class _StudyRows:
     """A table's rows, grouped by study. Its methods return an item for each study, sorted by id."""
 
-    def __init__(self, texts: TextTable) -> None:
+    def __init__(self, texts: TextTable, *, plain: bool) -> None:
+        self.unwrappers = {name: Unwrapper() for name in (*texts.columns, "teacher_forced")}
+        self._is_plain = plain
         self.source = texts.source
         self.table = texts.table
         self._role_columns = texts.columns
@@ -156,6 +180,17 @@ class _StudyRows:
         self._rows = dict(sorted(rows.items()))
         self.first_rows = {study_id: numbers[0] for study_id, numbers in self._rows.items()}
 
+    def log_wrapping(self) -> None:
+        """Says what was removed from the texts that have been read, or warns that it was left in them."""
+        for role in self._role_columns:
+            if not (removed := self.unwrappers[role].describe()):
+                continue
+            if self._is_plain:
+                log.info("%s: of the %ss, removed %s.", self.source, role, removed)
+            else:
+                message = "%s: the raw protocol scores the %ss as they are. The others would remove %s."
+                log.warning(message, self.source, role, removed)
+
     def has_column(self, name: str) -> bool:
         return find_column(self.table, [name]) is not None
 
@@ -165,7 +200,8 @@ class _StudyRows:
 
     def references(self) -> list[list[str]]:
         """Returns each study's references. Only a study that lacks a section of ReXrank's may have none."""
-        texts = {row: self._checked_texts(cell, row) for row, cell in self._cells("reference").items()}
+        cells = self._cells("reference")
+        texts = {row: self._checked_texts(cell, row, "reference") for row, cell in cells.items()}
         # Text without a letter or digit, such as "-", is how a missing reference is often marked.
         references = [
             [text for row in rows for text in texts[row] if any(map(str.isalnum, text))]
@@ -198,7 +234,7 @@ class _StudyRows:
         cells = self._cells(name)
         values = []
         for rows in self._rows.values():
-            distinct = {text for row in rows for text in self._checked_texts(cells[row], row) or [""]}
+            distinct = {text for row in rows for text in self._checked_texts(cells[row], row, name) or [""]}
             if len(distinct) > 1:
                 raise MedreportError(
                     f"{self.source}, {_name_rows(rows)}: one id has more than one {name}. A duplicate id may "
@@ -227,11 +263,14 @@ class _StudyRows:
         """Returns the cells of the column or role `name`, by row number."""
         return self.table[self._role_columns.get(name) or find_column(self.table, [name])].to_dict()
 
-    def _checked_texts(self, cell: Any, row: int) -> list[str]:
+    def _checked_texts(self, cell: Any, row: int, name: str) -> list[str]:
         """Returns the texts in a cell, and refuses an oversized report or one that is a list of tokens."""
         texts = _texts_in(cell)
         for text in texts:
             check_length(text, self.source, row)
+        if name in self.unwrappers:
+            plain_texts = self.unwrappers[name].cell(texts, row)
+            texts = list(filter(None, plain_texts)) if self._is_plain else texts
         if len(texts) >= _MIN_TOKEN_LIST_LENGTH and all(re.fullmatch("[!-~]+", text) for text in texts):
             raise MedreportError(
                 f"{self.source}, row {row}: a report is a list of words, and each would count as a whole "
@@ -277,6 +316,7 @@ def _read_tables(
         use_shared_ids(tables)
     for texts in tables:
         _apply_known_layouts(texts, user_columns)
+        texts.join_lines()
         for role_name, column in texts.columns.items():
             if not texts.is_headerless and column != find_column(texts.table, [role_name]):
                 log.info("%s: the %ss are in the column %r.", texts.source, role_name, column)

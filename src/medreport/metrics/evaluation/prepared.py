@@ -4,17 +4,31 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from functools import cached_property, partial
 
+from medreport.data.words import Splitter
 from medreport.errors import MedreportError
 from medreport.metrics.base import Measure, Metric, References
 from medreport.metrics.overlap import count_words
-from medreport.metrics.protocols import R2GenProtocol, RawProtocol, StrictProtocol, r2gen_vocabulary
+from medreport.metrics.protocols import (
+    R2GenProtocol,
+    RawProtocol,
+    StrictProtocol,
+    r2gen_vocabulary,
+    with_splitter,
+)
 from medreport.metrics.registry import get_metric
 
 
 class TrainingReports:
     """The training reports, if there are any, and the protocols and word counts that depend on them."""
 
-    def __init__(self, reports: Sequence[str] | None, r2gen_max_length: int, r2gen_min_count: int) -> None:
+    def __init__(
+        self,
+        reports: Sequence[str] | None,
+        r2gen_max_length: int,
+        r2gen_min_count: int,
+        splitter: Splitter | None = None,
+    ) -> None:
+        self._splitter = splitter
         self.reports = reports or None
         self._r2gen_max_length = r2gen_max_length
         self._r2gen_min_count = r2gen_min_count
@@ -23,8 +37,8 @@ class TrainingReports:
     def protocol(self, name: str) -> RawProtocol:
         """Returns the protocol of this name. `r2gen` takes its vocabulary from the training reports."""
         if name == "r2gen":
-            return self._r2gen
-        return StrictProtocol() if name == "strict" else RawProtocol()
+            return with_splitter(self._r2gen, self._splitter)
+        return with_splitter(StrictProtocol() if name == "strict" else RawProtocol(), self._splitter)
 
     def unfit_protocols(self, names: Sequence[str], references: Sequence[str]) -> dict[str, str]:
         """Returns the protocols that would destroy these texts, with reasons. At least one must be left."""
@@ -44,7 +58,8 @@ class TrainingReports:
 
     @cached_property
     def _r2gen(self) -> R2GenProtocol:
-        vocabulary = r2gen_vocabulary(self.reports, self._r2gen_min_count) if self.reports else None
+        reports = map(self.protocol("raw").prediction, self.reports or ())
+        vocabulary = r2gen_vocabulary(reports, self._r2gen_min_count) if self.reports else None
         return R2GenProtocol(self._r2gen_max_length, vocabulary)
 
 

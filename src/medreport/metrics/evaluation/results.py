@@ -9,6 +9,7 @@ from typing import Any
 import pandas as pd
 
 from medreport.data.tables import read_table
+from medreport.data.words import Splitter
 from medreport.errors import MedreportError
 from medreport.files import atomic_write, check_version
 from medreport.metrics.evaluation.config import ScoringConfig
@@ -37,22 +38,29 @@ def score_runs(
     labeller: str,
     r2gen_max_length: int,
     r2gen_min_count: int,
+    splitter: Splitter | None = None,
 ) -> pd.DataFrame:
     """Returns the rows of results.csv for the splits in `scoring.splits`.
 
     The runs of a split must cover the same studies.
     """
     selected = {key: frame for key, frame in predictions.items() if key[2] in scoring.splits}
-    scorers = make_split_scorers(selected, studies, scoring, labeller, r2gen_max_length, r2gen_min_count)
+    scorers = make_split_scorers(
+        selected, studies, scoring, labeller, r2gen_max_length, r2gen_min_count, splitter=splitter
+    )
     return score_splits(scorers, scoring)
 
 
 def check_protocols(
-    studies: pd.DataFrame, protocols: Sequence[str], splits: Sequence[str], r2gen_min_count: int
+    studies: pd.DataFrame,
+    protocols: Sequence[str],
+    splits: Sequence[str],
+    r2gen_min_count: int,
+    splitter: Splitter | None = None,
 ) -> None:
     """Refuses, before any report is generated, settings whose only protocol would destroy the references."""
     # The maximum length has no bearing on that.
-    training = TrainingReports(_reports_of(studies, "train"), 0, r2gen_min_count)
+    training = TrainingReports(_reports_of(studies, "train"), 0, r2gen_min_count, splitter)
     for split in splits:
         training.unfit_protocols(protocols, _reports_of(studies, split))
 
@@ -66,12 +74,13 @@ def make_split_scorers(
     r2gen_min_count: int,
     keep: Collection[str] = (),
     device: Any = None,
+    splitter: Splitter | None = None,
 ) -> dict[str, SplitScorer]:
     """Returns a scorer for each split that has predictions.
 
     `keep` names the scores whose draws are kept. `device` is for any labeller or metric that has a model.
     """
-    training = TrainingReports(_reports_of(studies, "train"), r2gen_max_length, r2gen_min_count)
+    training = TrainingReports(_reports_of(studies, "train"), r2gen_max_length, r2gen_min_count, splitter)
     loaded_labeller = get_labeller(labeller, device or "auto") if scoring.needs_labeller else None
     runs_by_split: dict[str, dict[Run, pd.DataFrame]] = {split: {} for split in scoring.splits}
     for (experiment, seed, split), frame in predictions.items():
@@ -86,6 +95,7 @@ def make_split_scorers(
             labeller=loaded_labeller,
             training=training,
             sections=studies.attrs.get("sections") or "unstated",
+            unwrapped=studies.attrs.get("unwrapped", ()),
             keep=keep,
             device=device or "cpu",
         )

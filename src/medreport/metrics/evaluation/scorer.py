@@ -82,6 +82,7 @@ class SplitScorer:
         labeller: Labeller | None,
         training: TrainingReports,
         sections: str,
+        unwrapped: Sequence[str] = (),
         keep: Collection[str] = (),
         device: Any = "cpu",
     ) -> None:
@@ -90,6 +91,7 @@ class SplitScorer:
         self._scoring = scoring
         self._training = training
         self._sections = sections
+        self._unwrapped = unwrapped  # These kinds of wrapping were removed from the texts.
         self._keep = keep
         # The keys are (protocol, subset, class, metric), then the experiment, then the seed.
         self.draws: dict[tuple[str, ...], dict[str, dict[int, np.ndarray]]] = defaultdict(dict)
@@ -137,7 +139,8 @@ class SplitScorer:
         for order in self._shuffles[:_PREFETCHED_SHUFFLES]:
             text_lists += [[texts[index] for index in order] for texts in self._predictions.values()]
         for prepared, texts in product(self._prepared.values(), text_lists):
-            yield prepared.prefetch_request(metric, texts)
+            if not prepared.why_undefined(metric):
+                yield prepared.prefetch_request(metric, texts)
 
     def prefetched_scores(self, metrics: Iterable[Metric]) -> Iterator[RunScore]:
         """Yields the scores of the metrics that `prefetch_metrics` started, once they have finished."""
@@ -168,6 +171,7 @@ class SplitScorer:
         parts = {
             **self._training.protocol(protocol).signature(),
             "sections": self._sections,
+            **({"removed": ",".join(self._unwrapped)} if self._unwrapped else {}),
             "labeller": self.labeller.name if self.labeller else "none",
             "uncertain": self._scoring.uncertain,
             "training": len(self._training.reports) if self._training.reports else "none",

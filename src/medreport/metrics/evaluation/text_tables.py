@@ -11,6 +11,7 @@ import pandas as pd
 
 from medreport.data.headers import MissingColumnError, describe_columns, find_column
 from medreport.data.readers.table import COLUMN_NAMES
+from medreport.data.report_lines import LINE_NAMES, join_lines
 from medreport.data.tables import TableSource, clean_id, read_table
 from medreport.errors import MedreportError
 
@@ -78,6 +79,13 @@ class TextTable:
             self._blank_rows = [row for row, *cells in self.table.itertuples() if not any(cells)]
         if self.id_column or len(roles) > 1:  # Otherwise a blank row is an empty text, which keeps its place.
             self.table = self.table.drop(self._blank_rows)
+
+    def join_lines(self) -> None:
+        """Leaves one row for each report that has a row for every line, if a column numbers them."""
+        if self.id_column and (column := find_column(self.table, LINE_NAMES)):
+            joined = join_lines(self.table, self.id_column, column, self.columns.values(), self.source)
+            if joined is not None:
+                self.table = joined[~joined[[self.id_column, *self.columns.values()]].map(str).duplicated()]
 
     def ids(self) -> dict[int, str]:
         """Returns the id of each row by its number. Without ids, the rows are counted from 1."""

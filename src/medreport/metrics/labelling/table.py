@@ -8,8 +8,10 @@ import pandas as pd
 
 from medreport.data.headers import find_column
 from medreport.data.outputs import check_output
+from medreport.data.plain_text.unwrapper import Unwrapper
 from medreport.data.tables import TableSource, clean_text
 from medreport.errors import MedreportError
+from medreport.metrics.evaluation.predictions import find_both_sides
 from medreport.metrics.evaluation.text_tables import ID_NAMES, Role, TextTable, check_length
 from medreport.metrics.labellers import check_labeller_name, check_recognises, get_labeller
 from medreport.metrics.labelling.base import Labeller, readable_mask, unpunctuated_mask, why_unpunctuated
@@ -21,7 +23,10 @@ _ID_NAMES = ("id", "study_id", "uid", *ID_NAMES)
 _REPORT = Role(
     "report",
     preferred=("report", "reports", "report_text", "text", "prediction", "findings"),
-    fallbacks=[("model_prediction", "caption", "impression", "report_impression", "section_findings")],
+    fallbacks=[
+        ("model_prediction", "caption", "impression", "report_impression", "section_findings"),
+        ("conversations", "messages"),
+    ],
 )
 
 
@@ -51,7 +56,13 @@ def label_file(
     texts = TextTable(path, [role], id_names, header=header, encoding=encoding, needs_id=bool(id_column))
     if texts.header_error:
         raise texts.header_error
+    if not column and (sides := find_both_sides(texts.table)):
+        raise MedreportError(
+            f"{path} has references in {sides[0]!r} and predictions in {sides[1]!r}. Say which to label, "
+            f"with --column {sides[0]} or --column {sides[1]}."
+        )
     texts.drop_trailing_blanks()
+    texts.join_lines()
     if texts.table.empty:
         raise MedreportError(f"{path} has a header and no reports.")
     _log_columns(texts, role, header=header)
@@ -100,6 +111,7 @@ def _read_ids(texts: TextTable) -> list[str]:
 def _read_reports(texts: TextTable) -> dict[int, str]:
     """Returns the report of each row by its number, and refuses a row with several."""
     reports = {}
+    unwrapper = Unwrapper()
     for row, cell in texts.table[texts.columns["report"]].to_dict().items():
         if isinstance(cell, list) and len(cell) <= 1:
             cell = cell[0] if cell else ""
@@ -108,7 +120,9 @@ def _read_reports(texts: TextTable) -> dict[int, str]:
                 f"{texts.source}, row {row} holds a list. Give each report a row, with one id."
             )
         check_length(cell, texts.source, row)
-        reports[row] = clean_text(cell)
+        reports[row] = unwrapper(clean_text(cell), row)
+    if removed := unwrapper.describe():
+        log.info("Removed %s.", removed)
     if empty_rows := [row for row, report in reports.items() if not report]:
         log.warning(
             "Empty reports get blank labels: %d, the first in row %d.", len(empty_rows), empty_rows[0]

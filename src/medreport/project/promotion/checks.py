@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 import pandas as pd
 
+from medreport.data.words import Splitter
 from medreport.errors import MedreportError
 from medreport.metrics.base import Measure
 from medreport.metrics.clinical import Clinical
@@ -15,7 +16,7 @@ from medreport.metrics.diversity import collapse_warning, distinct_share
 from medreport.metrics.evaluation.prepared import PreparedStudies, TrainingReports
 from medreport.metrics.labellers import Labeller
 from medreport.metrics.labels import Labels
-from medreport.metrics.protocols import StrictProtocol
+from medreport.metrics.protocols import StrictProtocol, with_splitter
 from medreport.project.promotion.config import RetrainConfig
 from medreport.stats.bootstrap import Resampler, percentile_interval
 
@@ -48,6 +49,7 @@ class PromotionTest:
         config: RetrainConfig,
         labeller: Labeller | None,
         uncertain: Literal["negative", "positive"] = "negative",
+        splitter: Splitter | None = None,
     ) -> None:
         self._references = list(studies["reports"])
         self._predictions = predictions
@@ -57,7 +59,10 @@ class PromotionTest:
 
         all_predictions = chain(*predictions.values())
         prepared = PreparedStudies(
-            StrictProtocol(), self._references, all_predictions, TrainingReports(None, 0, 0)
+            with_splitter(StrictProtocol(), splitter),
+            self._references,
+            all_predictions,
+            TrainingReports(None, 0, 0),
         )
         if (language := prepared.measure_by_name(config.metric)) is None:
             raise MedreportError("CIDEr needs references that differ. Choose another retrain.metric.")

@@ -61,7 +61,8 @@ def decide(candidate: Candidate) -> dict[str, str]:
     labeller = get_labeller(candidate.labeller, hardware.device)
     predictions = _generate_with_rivals(candidate, champion, studies, labeller, hardware)
 
-    test = PromotionTest(studies, predictions, config, labeller, candidate.uncertain)
+    splitter = Vocabulary.load(layout.vocabulary, with_splitter=True).splitter
+    test = PromotionTest(studies, predictions, config, labeller, candidate.uncertain, splitter)
     checks = test.checks()
     failed = [check.name for check in checks if check.passed is False]
     reasons = "\n\n".join(
@@ -124,7 +125,7 @@ def _train_floor(
         replace(config, trunk=replace(config.trunk, fine_tune=False)),
         candidate.seed,
         studies=read_tokenised_studies(layout.studies, layout.tokens),
-        vocabulary=Vocabulary.load(layout.vocabulary),
+        vocabulary=Vocabulary.load(layout.vocabulary, with_splitter=True),
         out=out,
         environment=RunEnvironment(cache=layout.cache, checkpoints=out.parent, inputs="", hardware=hardware),
         findings=Labels(labeller, candidate.uncertain) if labeller else None,

@@ -7,6 +7,7 @@ import pandas as pd
 
 from medreport.data.context import OPTIONAL_COLUMNS
 from medreport.data.studies import EXTRA_SPLIT, RESERVED_COLUMNS, assign_folds, read_studies
+from medreport.data.words import get_splitter
 from medreport.errors import MedreportError
 from medreport.metrics.evaluation.results import check_protocols
 from medreport.metrics.labellers import check_recognises, get_labeller
@@ -20,6 +21,7 @@ class CheckPlan(TypedDict):
 
     splits: list[str]  # those that are scored
     protocols: list[str]
+    words: str
     by: list[str]  # the columns of `scoring.by`
     context: list[str]  # the columns that some method reads as context
     extra_data: list[str]  # the experiments that set `train.extra_data`
@@ -34,7 +36,9 @@ def run(layout: Layout) -> None:
     _check_splits(layout, studies, plan)
     check_subset_columns(layout, studies, plan["by"])
     _check_context_columns(studies, plan["context"])
-    check_protocols(studies, plan["protocols"], plan["splits"], dataset["min_count"])
+    check_protocols(
+        studies, plan["protocols"], plan["splits"], dataset["min_count"], get_splitter(plan["words"])
+    )
     if labeller := get_labeller(dataset["labeller"], layout.read_hardware()["device"]):
         training_reports = studies.loc[studies["split"] == "train", "reports"]
         check_recognises(labeller, [reports[0] for reports in training_reports])

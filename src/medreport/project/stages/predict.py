@@ -8,7 +8,6 @@ import pandas as pd
 from tqdm import tqdm
 
 from medreport.data.context import PRIOR_COPY
-from medreport.data.sentences import sentence_case
 from medreport.data.studies import assign_folds
 from medreport.files import atomic_write, digest, file_digest, read_json, write_json, write_text
 from medreport.project.layout import CV_SPLIT, Layout
@@ -133,7 +132,10 @@ def _write_predictions(
         )
         seconds += table.attrs.pop("seconds")
         tables.append(
-            table.assign(prediction=table["prediction"].map(sentence_case), patient=list(studies["patient"]))
+            table.assign(
+                prediction=table["prediction"].map(model.vocabulary.for_reading),
+                patient=list(studies["patient"]),
+            )
         )
     table = pd.concat(tables).fillna({PRIOR_COPY: ""})  # A fold may have no priors.
 

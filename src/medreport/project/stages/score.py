@@ -8,6 +8,7 @@ import pandas as pd
 
 from medreport.data.studies import read_studies
 from medreport.data.vocabulary import Vocabulary
+from medreport.data.words import get_splitter
 from medreport.metrics.evaluation.claims import Claim
 from medreport.metrics.evaluation.comparisons import Pair, compare_pairs, write_gaps
 from medreport.metrics.evaluation.config import ScoringConfig
@@ -27,6 +28,7 @@ class ScorePlan(TypedDict):
     seeds: dict[str, list[int]]  # by experiment
     splits_of: dict[str, list[str]]  # by experiment
     max_length: int | None  # None: the vocabulary's
+    words: str
     scoring: Values  # a `ScoringConfig`
     claims: list[Values]  # each a `Claim`
     grids: list[tuple[str, list[str]]]  # for each grid, the score that ranks it, and its points
@@ -68,7 +70,15 @@ def load_scorers(layout: Layout, scoring: ScoringConfig, keep: Collection[str]) 
     max_length = plan["max_length"] or Vocabulary.load(layout.vocabulary).max_length
     labeller, min_count = dataset["labeller"], dataset["min_count"]
     return make_split_scorers(
-        predictions, studies, scoring, labeller, max_length, min_count, keep=keep, device=device
+        predictions,
+        studies,
+        scoring,
+        labeller,
+        max_length,
+        min_count,
+        keep=keep,
+        device=device,
+        splitter=get_splitter(plan["words"]),
     )
 
 

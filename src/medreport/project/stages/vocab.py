@@ -3,6 +3,7 @@
 from typing import TypedDict
 
 from medreport.data.studies import read_studies
+from medreport.data.vocabulary import WrittenVocabulary
 from medreport.data.vocabulary_builder import build_vocabulary
 from medreport.project.layout import Layout
 
@@ -12,15 +13,22 @@ class VocabPlan(TypedDict):
 
     min_count: int
     max_length: int | None
+    words: str
+    splitter: str  # the signature of jieba or of the user's function, so that a change to it reruns the stage
 
 
 def run(layout: Layout) -> None:
     """Writes the vocabulary and the tokens to `text/`."""
     plan = layout.read_plan("vocab", VocabPlan)
     vocabulary = build_vocabulary(
-        read_studies(layout.studies), layout.text, min_count=plan["min_count"], max_length=plan["max_length"]
+        read_studies(layout.studies),
+        layout.text,
+        min_count=plan["min_count"],
+        max_length=plan["max_length"],
+        words=plan["words"],
     )
+    words = f" (words: {vocabulary.splitting})" if isinstance(vocabulary, WrittenVocabulary) else ""
     print(
-        f"Vocabulary: {len(vocabulary):,} tokens, from the training split. "
+        f"Vocabulary: {len(vocabulary):,} tokens{words}, from the training split. "
         f"A report may have up to {vocabulary.max_length:,}."
     )

@@ -10,6 +10,7 @@ from tqdm import tqdm
 
 from medreport.data.burned_in import BURNED_IN, shareable_picture
 from medreport.data.images import ImageError
+from medreport.data.languages import is_in_another_script
 from medreport.data.public_data import recognise
 from medreport.data.sentences import split_sentences
 from medreport.data.studies import read_studies
@@ -135,6 +136,8 @@ def _normalise_style(report: str) -> str:
 
     A floor keeps the capitals and commas of a real report, which a trained model never generates.
     """
+    if is_in_another_script(report):  # A model writes such text with its punctuation, as a floor does.
+        return report
     return " ".join(split_sentences(" ".join(tokenise(report)).replace(" .", ".")))
 
 

@@ -3,25 +3,22 @@
 Markup goes, wrapped lines are joined, and each item of a list stands alone.
 """
 
-import html
 import re
 import unicodedata
 from collections.abc import Callable
 
+from medreport.data.plain_text import hospitals
+
 _ANSWER = r"(?:yes|no|none|nil|absent|present|negative|positive)"
-# These apply in order. Only HTML's own tags are named, since <unk> is a word.
+# These apply in order, after the markup of hospitals' systems is gone.
 _MARKUP = [
     (re.compile(pattern, re.IGNORECASE | re.MULTILINE), replacement)
     for pattern, replacement in (
         # Invisible characters and colour codes go, and all ways to break a line become one.
         (r"\xad[ \r]{0,2}\n ?|[\xad\u200b-\u200f\u2060\ufeff\ufe0f]|\x1b\[[\d;]{0,20}m", ""),
-        (r"<br ?/?>|\\\.br\\|(?:\\r)?\\n|_x000d_\n?|\r\n?", "\n"),
-        # HTML and bullets become Markdown.
-        (r"</t[dh]>", " | "),
-        (r"</?(?:b|i|u|em|strong|span|font|t[dh])(?: [^<>]{0,200})?>", ""),
-        (r"<li(?: [^<>]{0,200})?>|[•◦▪●○■‣►➢\uf0b7]|·(?!\d)|(?<=\w) \*(?= \w)", "\n- "),
-        (r"<h\d(?: [^<>]{0,200})?>", "\n# "),
-        (r"</?(?:p|div|[uod]l|li|d[td]|tr|table|thead|tbody|h\d)(?: [^<>]{0,200})?>", "\n\n"),
+        (r"\r\n?", "\n"),
+        # Bullets become Markdown's.
+        (r"[•◦▪●○■‣►➢\uf0b7]|·(?!\d)|(?<=\w) \*(?= \w)", "\n- "),
         # Tick boxes, and answers that are written as signs, become words.
         (rf"(?:\[ ?\]|☐) ?{_ANSWER}\b", ""),
         (r"\[ ?\]|[☐✗✘❌]", " no "),
@@ -92,9 +89,11 @@ def split_lines(report: str, is_header: Callable[[str], object] = lambda line: F
     A heading is put before each of its items. So "No sign of:" above a list of "edema" and "effusion" gives
     "No sign of: edema" and "No sign of: effusion". `is_header` knows the headings that have no colon.
     """
-    text = unicodedata.normalize("NFKC", html.unescape(report))
-    if _PLAIN_PROSE.fullmatch(text) and ".." not in text:
-        return [text]
+    if _PLAIN_PROSE.fullmatch(report) and ".." not in report:
+        return [report]
+    for step in hospitals.STEPS.values():
+        report = step(report)
+    text = unicodedata.normalize("NFKC", report)
     for pattern, replacement in _MARKUP:
         text = pattern.sub(replacement, text)
     rows = text.splitlines()
