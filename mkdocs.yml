@@ -9,6 +9,8 @@ nav:
   - Tutorial: tutorial.md
   - How to:
       - Use your own data: own-data.md
+      - Read exports: exports.md
+      - Other languages: languages.md
       - Test an idea: experiments.md
       - Add a method: new-method.md
       - Fine-tune: fine-tuning.md

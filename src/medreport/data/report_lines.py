@@ -29,8 +29,8 @@ def join_lines(
     if not all(_NUMBER.fullmatch(number) for number in numbers if number):
         return None
     rows_of: dict[object, list[tuple[float, int]]] = defaultdict(list)
-    for row, study, number in zip(table.index, table[id_column], numbers, strict=True):
-        rows_of[str(study).strip() or row].append((float(number or 0), row))
+    for row, study, text in zip(table.index, table[id_column], numbers, strict=True):
+        rows_of[str(study).strip() or row].append((float(text or 0), row))
     studies = [sorted(rows) for rows in rows_of.values() if len(dict(rows)) > 1]
     if not studies:
         return None

@@ -19,7 +19,7 @@ _IMPOSSIBLE = -1e4  # A token with this output bias gets no probability.
 # The authors wrap a ResNet's children in a Sequential, which numbers them.
 _RESNET_CHILDREN = {0: "conv1", 1: "bn1", 4: "layer1", 5: "layer2", 6: "layer3", 7: "layer4"}
 # A ResNet is known by the blocks of its four stages, and by its output channels.
-_RESNETS = {
+_RESNETS: dict[tuple[tuple[int, ...], int], str] = {
     ((2, 2, 2, 2), 512): "timm/resnet18.tv_in1k",
     ((3, 4, 6, 3), 512): "timm/resnet34.tv_in1k",
     ((3, 4, 6, 3), 2048): "timm/resnet50.tv_in1k",

@@ -56,7 +56,7 @@ def without_rtf(text: str) -> str:
         return text
     from striprtf.striprtf import rtf_to_text
 
-    return rtf_to_text(text, errors="replace")  # type: ignore[no-untyped-call]
+    return rtf_to_text(text, errors="replace")
 
 
 def without_html(text: str) -> str:
