@@ -102,7 +102,9 @@ def label(
 
     source = as_table_sources(reports=reports)["reports"]
     labels = label_file(source, labeller=labeller, column=column, encoding=encoding)
-    return labels.set_axis(reports.index) if isinstance(reports, pd.Series | pd.DataFrame) else labels
+    if isinstance(reports, pd.Series | pd.DataFrame) and len(reports) == len(labels):  # No lines were joined.
+        return labels.set_axis(reports.index)
+    return labels
 
 
 def ingest(source: StrPath | Iterable[Any], out: StrPath = "studies.parquet", **options: Any) -> pd.DataFrame:

@@ -67,6 +67,9 @@ def test_lines_are_joined_in_their_order_by_every_reader(tmp_path):
     ]
     assert ingested(tmp_path, rows)["reports"].tolist() == [[REPORT]]
     assert positives(rows) == [{"Cardiomegaly", "Pleural Effusion"}]
+    assert positives(pd.DataFrame([*rows, rows[0] | {"line_no": "NULL", "report": "NULL"}])) == positives(
+        rows
+    )
     table = pd.DataFrame(rows).rename(columns={"report": "reference"}).assign(prediction=" ".join(LINES))
     assert medreport.score(table, metrics="bleu")["bleu4"] == pytest.approx(1)
     with pytest.raises(MedreportError, match="row 4: the study has another text"):
@@ -138,6 +141,11 @@ def test_r2gens_layout_with_other_keys_keeps_its_split(tmp_path):
         ("Cardiomegaly. Air under the diaphragm would mean pneumothorax or a fracture.", {"Cardiomegaly"}),
         ("Kerley lines would imply edema, but there is only a left effusion.", {"Pleural Effusion"}),
         ("The left angle is blunted, which would indicate an effusion.", {"Pleural Effusion"}),
+        ("If there is blunting, this would indicate an effusion.", {"No Finding"}),
+        ("The presence of a pleural line would indicate a pneumothorax.", {"No Finding"}),
+        ("Persistent moderate pneumothorax would suggest an air leak.", {"Pneumothorax"}),
+        ("Fever would suggest pneumonia, and there is a large right pneumothorax.", {"Pneumothorax"}),
+        ("Lingular opacity would suggest pneumonia.", {"Lung Opacity"}),
         ("These findings would indicate edema.", {"Edema"}),
     ],
 )
@@ -158,6 +166,7 @@ def test_explaining_a_sign_states_no_finding(sentence, expected):
         lambda: imagecodecs.tiff_encode(np.stack([PIXELS] * 3), photometric="rgb", planarconfig="separate"),
         lambda: imagecodecs.tiff_encode(4095 - PIXELS, photometric="miniswhite", byteorder=">"),
         lambda: imagecodecs.tiff_encode(PIXELS / 4095),
+        lambda: imagecodecs.tiff_encode(np.dstack([PIXELS] * 3), photometric="rgb", bigtiff=True),
     ],
 )
 def test_deep_images_keep_their_grey_levels(encode):
@@ -225,7 +234,9 @@ def disc(tmp_path):
     save_report(folder / "A/4", VerificationFlag="VERIFIED", AccessionNumber="A7")
     save_report(folder / "A/5", ["A draft."], ContentDate="20300101")
     save_dicom(folder / "B/1", capture, study="1.2.4", ConversionType="SD")
-    save_dicom(folder / "C/1", capture, study="1.2.5", ConversionType="DF")  # a digitised film
+    save_dicom(folder / "C/1", capture, study="1.2.5", SeriesDescription="PA, low dose")
+    save_dicom(folder / "C/3", capture, study="1.2.5", SeriesDescription="Request form")
+    save_dicom(folder / "C/4", uid.RawDataStorage, study="1.2.5", ContentSequence=[])
     save_report(folder / "C/2", study="1.2.5", Manufacturer="medreport")
     (folder / "DICOMDIR").write_bytes(b"")
     Image.fromarray(PIXELS).save(folder / "logo.png")
@@ -245,6 +256,26 @@ def test_ingest_pairs_a_cds_radiographs_with_the_verified_report(disc, tmp_path)
         (study,) = medreport.ingest(source, tmp_path / "studies.parquet", sections="findings").itertuples()
         assert (study.id, study.reports, study.indication) == ("A7", [" ".join(LINES)], "Pneumonia.")
         assert [image[-3:] for image in study.images] == ["A/3"]
+
+
+def test_a_table_of_reports_wins_over_a_structured_report_among_its_images(disc):
+    (disc / "z/deep").mkdir(parents=True)
+    (disc / "z/deep/reports.csv").write_text("image,report\n../../A/3,Clear lungs.\n")
+    assert medreport.ingest(disc, disc.parent / "studies.parquet")["reports"].tolist() == [["Clear lungs."]]
+
+
+def test_a_coded_finding_keeps_its_denial(tmp_path):
+    def code(value, relationship, *children):
+        codes = {"ConceptCodeSequence": [item(CodeMeaning=value)], "ContentSequence": list(children)}
+        return item(RelationshipType=relationship, ValueType="CODE", **codes)
+
+    content = [
+        code("Pneumothorax", "CONTAINS", code("Absent", "HAS PROPERTIES")),
+        code("Cardiomegaly", "CONTAINS"),
+    ]
+    assert positives(save_dicom(tmp_path / "a.dcm", uid.EnhancedSRStorage, ContentSequence=content)) == [
+        {"Cardiomegaly"}
+    ]
 
 
 # The cases that lie beside a maintainer's clone

@@ -9,6 +9,7 @@ from pycocoevalcap.bleu.bleu import Bleu
 
 import medreport
 from medreport.data.demo import write_demo
+from medreport.data.languages import are_english
 from medreport.data.vocabulary import Vocabulary, WrittenVocabulary
 from medreport.data.vocabulary_builder import build_vocabulary
 from medreport.data.words import get_splitter, join_tokens, written_tokens
@@ -89,6 +90,11 @@ def test_english_keeps_the_papers_tokens_unless_it_is_told_otherwise(tmp_path):
         "without",
     ]
     assert {",", " PTX"} < set(vocabulary_of(reports, tmp_path, "written").tokens)
+
+
+def test_terse_english_is_english_and_terse_german_is_not():
+    assert are_english(["No acute cardiopulmonary abnormality.", "Benign. BI-RADS 2.", "Normal fundus."] * 9)
+    assert not are_english(["Herz normal, kein Erguss.", "Infiltrat rechts."] * 9)
 
 
 def test_fine_tuning_finds_the_papers_words_among_written_ones():

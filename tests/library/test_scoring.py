@@ -88,7 +88,7 @@ def test_the_functions_take_a_files_encoding(tmp_path):
     file.write_text("reference,prediction\nLarge effusion.,Large effusion.\n", encoding="cp037")
     assert medreport.score(file, metrics="rouge", encoding="cp037")["rouge_l"] == 1
     assert medreport.compare(file, file, metrics="rouge", encoding="cp037").loc["rouge_l", "b"] == 1
-    assert medreport.label(file, encoding="cp037")["Pleural Effusion"].tolist() == [1]
+    assert medreport.label(file, column="prediction", encoding="cp037")["Pleural Effusion"].tolist() == [1]
 
 
 def test_compare_is_a_less_b():

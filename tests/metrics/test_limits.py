@@ -28,7 +28,7 @@ def test_an_oversized_report_is_refused_at_once(tmp_path, command, piece, times,
     pd.DataFrame(table).to_csv(tmp_path / "big.csv", index=False)
     start = time.process_time()
     with pytest.raises(MedreportError, match=limit):
-        medreport(command, tmp_path / "big.csv")
+        medreport(command, tmp_path / "big.csv", "--column", "prediction" if command == "label" else "id=id")
     assert time.process_time() - start < 5
 
 

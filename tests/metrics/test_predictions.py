@@ -202,9 +202,9 @@ def test_special_tokens_are_words_only_under_the_raw_protocol(write, caplog):
     assert bleu1("[CLS] a b [SEP]", "<s>a b</s> <pad>") == pytest.approx(1)
     assert bleu1("a <5 mm> [b]", "a 5 mm b") == pytest.approx(1)
     assert bleu1("a b", "a b <unk> <unk>") == pytest.approx(0.5)
-    assert "scores special tokens as words" not in caplog.text
+    assert "would remove special tokens" not in caplog.text
     assert bleu1("a b", "a b </s> <pad>", "raw") == pytest.approx(0.5)
-    assert "scores special tokens as words" in caplog.text
+    assert "would remove special tokens" in caplog.text
     with pytest.raises(MedreportError, match="row 2: the reference holds nothing but special tokens"):
         bleu1("<s> </s>", "a b")
 

@@ -90,7 +90,9 @@ def test_the_finished_runs_are_scored_and_drawn_again():
     assert f"{stored.loc[('constant', 0, '', 'cider'), 'value']:.3f}" in table
 
 
-def test_a_grouped_record_takes_a_group_again_and_keeps_its_verdicts():
+def test_a_grouped_record_takes_a_group_again_and_keeps_its_verdicts(monkeypatch):
+    # A record takes only groups of its own labeller. The later version reads these reports no differently.
+    monkeypatch.setattr("medreport.metrics.labelling.rules.labeller._VERSION", 2)
     results, claims = read_results(Path("record/results.csv")), pd.read_csv("record/claims.csv")
     assert claims["gap"].notna().all()
     stages("score")

@@ -106,6 +106,7 @@ def test_the_requirements_name_every_library_that_serving_imports(home):
     imported = set().union(*map(graph.find_upstream_modules, starts)) - sys.stdlib_module_names
     imported -= {"radgraph", "appdirs"}  # an optional metric, and what it brings
     imported -= {"torchxrayvision"}  # listed for the models that use it
+    imported -= {"jieba"}  # test_words.py shows that a stored model generates without its splitter
     owners = metadata.packages_distributions()
     needed = {owners[name][0].lower() for name in imported if not name.startswith("medreport")}
     listed = (fetch_model("models:/m/1", home).parents[1] / "requirements.txt").read_text().split()

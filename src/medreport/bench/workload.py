@@ -70,7 +70,9 @@ class Workload:
 
 SIZES = {
     "paper": Workload(
-        MixerSettings(layers=12, encoder_feed_forward=2048),
+        MixerSettings(
+            layers=12, encoder_feed_forward=2048, convolution_lr=2e-5, mixing_rounds=9, text_norm="post"
+        ),
         TrunkSettings("timm/resnet50.a1_in1k", weights="random", fine_tune=True),
     ),
     "tiny": Workload(

@@ -7,7 +7,7 @@ import numpy as np
 from PIL import ExifTags, TiffImagePlugin
 
 _PNG_COLOUR_TYPES = (b"\x02", b"\x04", b"\x06")  # colour, grey with alpha, and colour with alpha
-_TIFF_STARTS = (b"II*\0", b"MM\0*")
+_TIFF_HEADER_BYTES = {b"II*\0": 8, b"MM\0*": 8, b"II+\0": 16}  # The last is BigTIFF.
 _WHITE_IS_ZERO, _BLACK_IS_ZERO, _RGB = range(3)
 
 
@@ -25,9 +25,9 @@ def find_deep_image(data: bytes) -> DeepImage | None:
     """Returns the header of a PNG with several channels of 16 bits, or of a TIFF of over 8, and else None."""
     if data.startswith(b"\x89PNG") and data[24:25] == b"\x10" and data[25:26] in _PNG_COLOUR_TYPES:
         return DeepImage(int.from_bytes(data[16:20]), int.from_bytes(data[20:24]))
-    if not data.startswith(_TIFF_STARTS):
+    if data[:4] not in _TIFF_HEADER_BYTES:
         return None
-    tags = TiffImagePlugin.ImageFileDirectory_v2(data[:8])
+    tags = TiffImagePlugin.ImageFileDirectory_v2(data[: _TIFF_HEADER_BYTES[data[:4]]])
     stream = io.BytesIO(data)
     stream.seek(tags.next)
     tags.load(stream)

@@ -1,19 +1,24 @@
 """Tells a DICOM file's kind from its header, and reads the text of a Structured Report."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from enum import IntEnum
+from itertools import groupby
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
 GENERATED_BY = "medreport"  # This is the Manufacturer of the reports that `generate` writes.
 
+_FINDINGS = "Findings"  # An item under no other heading is a finding.
 _STRUCTURED_REPORT = "1.2.840.10008.5.1.4.1.1.88."
 # These Structured Reports log a procedure, select images, hold a program's marks, or record a dose.
 _NO_REPORTS = tuple(f"{_STRUCTURED_REPORT}{number}" for number in (40, 50, 59, 65, 67, 68, 69, 73, 76))
-_SECONDARY_CAPTURE = "1.2.840.10008.5.1.4.1.1.7."
-_DIRECTORY = "1.2.840.10008.1.3.10"
-_DOCUMENT_MODALITIES = ("SR", "DOC", "KO", "PR", "REG", "AU", "ECG")
+_OTHER_TITLE = re.compile(r"(?i)\b(?:dose|measurements?|cad|addendum)\b")
+_CAPTURED_DOCUMENT = re.compile(
+    r"(?i)\b(?:(?<!low.)dose|forms?|request|requisition|referral|consent|order|report|documents?|paperwork)\b"
+)
 
 
 class Kind(IntEnum):
@@ -28,16 +33,19 @@ class Kind(IntEnum):
 
 def kind_of(dataset: Any) -> Kind:
     """Returns what a DICOM file holds, by its header alone."""
-    sop_class = str(dataset.get("SOPClassUID") or dataset.file_meta.get("MediaStorageSOPClassUID") or "")
-    if sop_class.startswith(_STRUCTURED_REPORT) and sop_class not in _NO_REPORTS:
-        return Kind.REPORT
-    if sop_class == _DIRECTORY or dataset.get("Modality") in _DOCUMENT_MODALITIES:
+    from pydicom.uid import UID
+
+    sop_class = UID(dataset.get("SOPClassUID") or dataset.file_meta.get("MediaStorageSOPClassUID") or "")
+    if sop_class.startswith(_STRUCTURED_REPORT):
+        has_other_title = _OTHER_TITLE.search(_meaning(dataset, "ConceptNameCodeSequence"))
+        return Kind.DOCUMENT if sop_class in _NO_REPORTS or has_other_title else Kind.REPORT
+    if sop_class.keyword and "Image" not in sop_class.keyword:
         return Kind.DOCUMENT
-    if not f"{sop_class}.".startswith(_SECONDARY_CAPTURE):
+    if "SecondaryCapture" not in sop_class.keyword:
         return Kind.RAW_IMAGE if dataset.get("PresentationIntentType") == "FOR PROCESSING" else Kind.IMAGE
-    description = f"{dataset.get('ImageType')} {dataset.get('SeriesDescription')}".upper()
-    is_scanned_document = dataset.get("ConversionType") == "SD"
-    return Kind.DOCUMENT if is_scanned_document or "DOSE" in description else Kind.CAPTURE
+    is_paper = dataset.get("ConversionType") == "SD" or dataset.get("Modality") == "DOC"
+    description = f"{dataset.get('ImageType')} {dataset.get('SeriesDescription')}"
+    return Kind.DOCUMENT if is_paper or _CAPTURED_DOCUMENT.search(description) else Kind.CAPTURE
 
 
 def choose_images(headers: Mapping[Path, Any]) -> list[Path]:
@@ -57,36 +65,39 @@ def study_id(dataset: Any) -> str:
 
 def report_text(dataset: Any) -> str:
     """Returns the text of a Structured Report, with a line for each heading and each item."""
-    lines = list(_lines(dataset, skip_comments=dataset.get("Manufacturer") == GENERATED_BY))
-    headings = [line for line, is_heading in lines if is_heading]
-    keeps_headings = headings != ["Findings:"]  # A report that has only findings needs no heading.
-    return "\n".join(line for line, is_heading in lines if keeps_headings or not is_heading)
+    items = list(_items(dataset, _FINDINGS))
+    if dataset.get("Manufacturer") == GENERATED_BY:  # Its comments are notices, and no part of the report.
+        items = [(heading, text) for heading, text in items if heading != "Comment"]
+    needs_headings = any(heading != _FINDINGS for heading, _ in items)
+    lines = []
+    for heading, section in groupby(items, key=itemgetter(0)):
+        lines += [f"{heading}:"] if needs_headings else []
+        lines += [text for _, text in section]
+    return "\n".join(lines)
 
 
-def _lines(parent: Any, *, skip_comments: bool) -> Iterator[tuple[str, bool]]:
-    """Yields each line under a content item, and whether it is a heading. Its context is left out."""
+def _items(parent: Any, heading: str) -> Iterator[tuple[str, str]]:
+    """Yields the heading and the text of each item that a container holds. Its context is left out."""
     for item in parent.get("ContentSequence") or ():
-        name = _meaning(item, "ConceptNameCodeSequence")
-        if item.get("RelationshipType") != "CONTAINS" or (skip_comments and name == "Comment"):
+        if item.get("RelationshipType") != "CONTAINS":
             continue
-        match item.get("ValueType"):
-            case "CONTAINER":
-                lines = list(_lines(item, skip_comments=skip_comments))
-                yield from [(f"{name}:", True), *lines] if name and lines else lines
-            case "TEXT" if item.get("TextValue"):
-                # Without a container, only an item's name tells the history from the findings.
-                if name not in ("", "Finding") and "SOPClassUID" in parent:
-                    yield f"{name}:", True
-                yield str(item.TextValue).strip(), False
-            case "CODE":
-                value = _meaning(item, "ConceptCodeSequence")
-                yield (value if name in ("", "Finding") else f"{name}: {value}"), False
-            case "NUM" if item.get("MeasuredValueSequence"):
-                measured = item.MeasuredValueSequence[0]
-                yield (
-                    f"{name}: {measured.NumericValue} {_meaning(measured, 'MeasurementUnitsCodeSequence')}",
-                    False,
-                )
+        name = _meaning(item, "ConceptNameCodeSequence")
+        is_named = name not in ("", "Finding")
+        if item.get("ValueType") == "CONTAINER":
+            yield from _items(item, name or heading)
+        elif item.get("ValueType") == "TEXT" and (text := _value(item)):
+            yield name if is_named else heading, text
+        elif value := _value(item):
+            # A code's children may deny it, as in "Pneumothorax: Absent".
+            details = ", ".join(filter(None, map(_value, item.get("ContentSequence") or ())))
+            yield heading, ": ".join(filter(None, [name if is_named else "", value, details]))
+
+
+def _value(item: Any) -> str:
+    """Returns an item's text, code or measurement in words, or "" if it holds none, as an image does."""
+    for measured in item.get("MeasuredValueSequence") or ():
+        return f"{measured.get('NumericValue')} {_meaning(measured, 'MeasurementUnitsCodeSequence')}"
+    return str(item.get("TextValue") or "").strip() or _meaning(item, "ConceptCodeSequence")
 
 
 def _meaning(item: Any, sequence: str) -> str:

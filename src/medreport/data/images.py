@@ -32,7 +32,7 @@ Picture = str | os.PathLike[str] | Image.Image | np.ndarray
 _FORMATS = ("JPEG", "PNG", "TIFF", "BMP", "WEBP")
 _MIN_DRAFT_SIZE = (256, 256)
 _TIFF_PHOTOMETRIC = 262
-_WIDENING = 257  # An 8-bit level is multiplied by this when it is saved in 16 bits.
+_WIDENINGS = (257, 256)  # An 8-bit level is multiplied by one of these when it is saved in 16 bits.
 _MAX_GREY_TINT = 3  # Lossy WebP moves the channels of a grey image apart by a level or two.
 _DAMAGED = "image truncated or damaged"
 _SEVERAL_FRAMES = "DICOM file with several frames"
@@ -225,17 +225,10 @@ def _to_eight_bit(pixels: np.ndarray) -> Image.Image:
     low, high = float(pixels.min()), float(pixels.max())
     if not np.isfinite(high - low):
         raise _UnusableError(_DAMAGED)
-    if (
-        pixels.dtype.kind == "u"
-        and 255 < high < 2**16
-        and not high % _WIDENING
-        and not (pixels % _WIDENING).any()
-    ):
-        return _to_eight_bit((pixels // _WIDENING).astype(np.uint8))  # This is its 8-bit original.
-    if pixels.ndim == 3 and pixels.dtype == np.uint16 and high >= 2**15:
-        return _to_eight_bit(
-            (pixels >> 8).astype(np.uint8)
-        )  # Colour that fills its 16 bits is not stretched.
+    if pixels.dtype.kind == "u" and 255 < high < 2**16:
+        for factor in _WIDENINGS:
+            if not high % factor and not (pixels % factor).any():
+                return _to_eight_bit((pixels // factor).astype(np.uint8))  # This is its 8-bit original.
     is_ready = pixels.dtype == np.uint8 and (pixels.ndim == 3 or high - low in (0, 255))
     if not is_ready:
         pixels = np.rint((pixels.astype(np.float32) - low) * (255 / (high - low or 1))).astype(np.uint8)

@@ -16,7 +16,6 @@ from medreport.data.image_facts import ImageFacts
 from medreport.data.image_files import check_images, choose_views
 from medreport.data.outputs import check_output
 from medreport.data.patients import canonical_patient, group_patients
-from medreport.data.plain_text.unwrapper import Unwrapper
 from medreport.data.priors import link_priors
 from medreport.data.problem_lists import Problem, ProblemLists
 from medreport.data.public_data import is_papers_split
@@ -92,7 +91,7 @@ def ingest(source: Source, out: Path, *, restricted: bool = True) -> Summary:
     source = _check_paths(source, out)
     lists = ProblemLists(out, restricted)
     format_name, reading = read_source(source, out.with_suffix(".unpacked"))
-    unwrapper = reading.unwrapper or _unwrap_reports(reading)
+    unwrapper = reading.unwrapper
     try:
         impression_only = (
             _fall_back_on_impressions(reading) if source.extra_data and source.split_file else []
@@ -172,14 +171,6 @@ def _check_paths(source: Source, out: Path) -> Source:
                 raise MedreportError(f"The output would overwrite {path}. Choose another name for it.")
             source = dataclasses.replace(source, **{key: str(path)})  # type: ignore[arg-type]
     return source
-
-
-def _unwrap_reports(reading: Reading) -> Unwrapper:
-    """Makes every study's reports plain text, and returns what that removed."""
-    unwrapper = Unwrapper()
-    for study in reading.studies:
-        study.reports = unwrapper.cell(study.reports, study.row)
-    return unwrapper
 
 
 def _fall_back_on_impressions(reading: Reading) -> list[Study]:

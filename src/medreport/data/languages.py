@@ -7,16 +7,19 @@ from collections.abc import Sequence
 # Thai, Lao, Myanmar, Khmer, Japanese and Chinese, as the inside of a regular expression's character class.
 UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3005\u3040-\u30ff\u3400-\u4dbf\u4e00-\u9fff\uff66-\uff9f"
 
-# These are common in English reports, and are no words of other languages, as "no" and "normal" are.
-_ENGLISH_TEXT = """
-    the and are with without within there this that which not but been from than seen noted appears shows
-    left right upper lower both small large mild size clear unchanged unremarkable intact limits evidence
-    findings finding disease changes lung lungs heart chest bone bones bony cardiac effusion effusions
-    opacity cardiomegaly pneumonia atelectasis liver kidney breast thyroid cyst mass tissue nuclei
+# Many languages share words such as "pneumothorax", so their denials and commonest words give them away.
+_FOREIGN_TEXT = """
+    kein keine keinen keiner nicht ohne und mit der das ein eine rechts links rechtsseitig linksseitig
+    pas sans aucun aucune avec du des une droit droite gauche
+    sin con del derecho derecha izquierdo izquierda hay sem nao direito direita esquerdo esquerda
+    senza nessun nessuna di destro destra sinistro sinistra geen niet zonder een van
+    ingen inget ikke och bez brak yok
 """
-_ENGLISH_WORDS = frozenset(_ENGLISH_TEXT.split())
-_MIN_ENGLISH_SHARE = 0.05  # About a third of the words of English reports are on that list.
-_MIN_WORDS = 20  # Fewer words in the Latin script may all miss the list by chance, and count as English.
+FOREIGN_WORDS = frozenset(_FOREIGN_TEXT.split())
+# In one English report these may be abbreviations, but a whole data set seldom has many of them.
+_WEAKER_FOREIGN_TEXT = "de el en es la las los le les se y il da em im die den zu bei het dan tidak dalam tak"
+_ANY_FOREIGN_WORDS = FOREIGN_WORDS.union(_WEAKER_FOREIGN_TEXT.split())
+_MIN_FOREIGN_SHARE = 0.05  # In other languages, several times as many words are on the lists or have accents.
 _SAMPLE_SIZE = 500
 
 
@@ -29,11 +32,10 @@ def is_in_another_script(text: str) -> bool:
 
 
 def are_english(reports: Sequence[str]) -> bool:
-    """Returns whether a collection of reports is in English, whatever their order."""
-    distinct = sorted(set(reports))
-    text = " ".join(distinct[:: 1 + len(distinct) // _SAMPLE_SIZE]).lower()
+    """Returns whether a collection of reports shows no sign of another language, whatever their order."""
+    text = " ".join(sorted(reports)[:: 1 + len(reports) // _SAMPLE_SIZE]).lower()
     if is_in_another_script(text):
         return False
-    words = re.findall(r"\b[^\W\d_]{2,}\b", text)
-    english_words = sum(word in _ENGLISH_WORDS for word in words)
-    return len(words) < _MIN_WORDS or english_words >= _MIN_ENGLISH_SHARE * len(words)
+    words = re.findall(r"[^\W\d_]+", unicodedata.normalize("NFKC", text))
+    foreign_words = sum(word in _ANY_FOREIGN_WORDS or not word.isascii() for word in words)
+    return foreign_words <= _MIN_FOREIGN_SHARE * len(words)

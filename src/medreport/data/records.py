@@ -167,9 +167,9 @@ def _with_answer(
         key = "value" if "value" in record[name][-1] else "content"
         raise MedreportError(
             f"{source}, row {row}: the assistant has {len(answers)} turns. Name the one that is the report, "
-            f"counting all turns from 0, as in --column report={name}.1.{key}."
+            f"counting all turns from 0, as in --column report={name}.{min(answers)}.{key}."
         )
-    return record | {name: "\n".join(answers)}
+    return record | {name: "\n".join(answers.values())}
 
 
 def _check_holds_no_object(records: NumberedRecords, name: str, source: object) -> None:

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 
 import pandas as pd
 
+from medreport.data.tables import clean_text
 from medreport.errors import MedreportError
 
 log = logging.getLogger(__name__)
@@ -25,7 +26,7 @@ def join_lines(
 
     It returns None if that column numbers no lines: it holds other values, or no study has two numbers.
     """
-    numbers = [str(cell).strip() for cell in table[line_column]]
+    numbers = [clean_text(str(cell)) for cell in table[line_column]]
     if not all(_NUMBER.fullmatch(number) for number in numbers if number):
         return None
     rows_of: dict[object, list[tuple[float, int]]] = defaultdict(list)
@@ -47,7 +48,7 @@ def join_lines(
                         "version of each report, or remove that column if it does not number lines."
                     )
             # A text that every row repeats, such as a prediction beside the reference's lines, is whole.
-            texts = list(lines.values())
+            texts = [text if clean_text(text) else "" for text in lines.values()]
             report = "\n".join(texts if len(set(texts)) > 1 else texts[:1])
             cells |= {row: report for _, row in rows}
         table[column] = pd.Series(cells, dtype=object)

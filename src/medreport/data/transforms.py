@@ -19,7 +19,7 @@ from medreport.fingerprint import content_digest
 CROP_SHARE = 224 / 256  # A random crop keeps this share of the width and of the height.
 Fit = Literal["stretch", "crop", "pad"]  # These are the ways to make an oblong image square.
 # The code of these modules and the versions of these packages decide what pixels a file gives.
-READER_MODULES = ("images.py", "deep_images.py", "dicom.py", "transforms.py")
+READER_MODULES = ("images.py", "deep_images.py", "dicom.py", "dicom_documents.py", "transforms.py")
 _READER_PACKAGES = ("pillow", "pydicom", "imagecodecs", "pylibjpeg-openjpeg")
 
 

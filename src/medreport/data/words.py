@@ -94,9 +94,8 @@ def fewest_tokens(text: str, id_of: Mapping[str, int], unknown_id: int) -> list[
     """
     text = _with_leading_spaces(text)
     longest = max(map(len, id_of))
-    best: list[tuple[int, tuple[int, ...]]] = [
-        (0, ())
-    ]  # For each prefix: its unknown characters, and its ids.
+    # For each prefix of the text, this holds the number of its unknown characters, and its ids.
+    best: list[tuple[int, tuple[int, ...]]] = [(0, ())]
     for end in range(1, len(text) + 1):
         missed, ids = best[-1]
         candidates = [(missed + 1, ids if ids[-1:] == (unknown_id,) else (*ids, unknown_id))]

@@ -97,7 +97,8 @@ LAYOUTS = {
         ),
         # The text encoder acts only in training, and the cross-attention is never called.
         unused=r"\bpe$|^word_|^att_embed_report\.|\.src_attn\.|\.encoder\.norm\.",
-        model={"objective": "v"},
+        # The last three act only if the model is fine-tuned, and are those of `paper` size.
+        model={"objective": "v", "convolution_lr": 2e-5, "mixing_rounds": 9, "text_norm": "post"},
         trunk={"pixel_mean": 0.483, "pixel_std": 0.235},
     ),
 }

@@ -10,7 +10,7 @@ from typing import Any
 from tqdm import tqdm
 
 from medreport.data.context import source_columns
-from medreport.data.readers.table import first_indication
+from medreport.data.readers.table_columns import first_indication
 from medreport.data.tables import decode_text, read_bytes
 from medreport.errors import MedreportError
 from medreport.files import digest

@@ -57,9 +57,7 @@ class TrainingData:
     score: Callable[[Sequence[str]], float]  # The selection metric, given one report per validation study.
     findings: Findings | None  # It is None if the data set has no labeller.
     direction: int = 1  # It is -1 if a lower `score` is better.
-    splitter: Splitter | None = (
-        None  # It splits words for the scores of word overlap, if the data set has one.
-    )
+    splitter: Splitter | None = None  # If the data set has one, it gives the words of overlap scores.
     _label_cache: dict[str, np.ndarray] = field(default_factory=dict, init=False)
 
     def truth(self, samples: Sequence[Sample]) -> np.ndarray:

@@ -211,6 +211,10 @@ class Jima(Method):
         """
 
         def score_batch(batch: Batch) -> list[list[float]]:
+            if (
+                self.vision.settings.fine_tune
+            ):  # Both measures below read the features, so the trunk runs once.
+                batch = replace(batch, images=self.vision.trunk(batch.images))
             samples = [course.training.samples[row] for row in batch.rows]
             generated = [report.text for report in self.write(batch, course.search)]
             predicted_words = self.encode_images(batch)[2] > 0  # Their probability is above one half.

@@ -21,6 +21,7 @@ from medreport.metrics.evaluation.predictions import read_paired_predictions, re
 from medreport.metrics.evaluation.prepared import TrainingReports
 from medreport.metrics.evaluation.results import score_splits, warn_of_left_out
 from medreport.metrics.evaluation.scorer import Run, SplitScorer, prefetch_metrics
+from medreport.metrics.evaluation.study_rows import Wrapping
 from medreport.metrics.labellers import check_recognises, get_labeller
 from medreport.metrics.labelling.base import Labeller, readable_mask
 from medreport.metrics.registry import (
@@ -209,8 +210,10 @@ def _parse_metric_names(metrics: str | Sequence[str]) -> list[str]:
 
 def _read_studies(sources: Sequence[TableSource], options: Options, **keywords: Any) -> list[pd.DataFrame]:
     """Returns each table's studies, ready to be scored. The keywords go to `read_paired_predictions`."""
-    plain = options.protocol != "raw"  # That one scores the text exactly as given.
-    frames = read_paired_predictions(sources, references=options.references, plain=plain, **keywords)
+    wrapping: Wrapping = (
+        "warn" if options.protocol == "raw" else "remove"
+    )  # `raw` scores text as it is given.
+    frames = read_paired_predictions(sources, references=options.references, wrapping=wrapping, **keywords)
     for source, frame in zip(sources, frames, strict=True):
         if warning := collapse_warning(list(frame["prediction"]), list(frame["reference"])):
             log.warning("%s: %s", source, warning)

@@ -21,7 +21,6 @@ from medreport.errors import MedreportError
 from medreport.files import digest, file_digest
 from medreport.nn.checkpoint_names import from_stored, to_stored
 
-# In a pretrained model's folder, these files decide what it computes.
 # A training checkpoint may hold its best score as a NumPy number, which NumPy 1 pickled under another name.
 _NUMPY_SCALARS: list[Any] = [
     *((np.float64(0).__reduce__()[0], f"numpy.{core}.multiarray.scalar") for core in ("core", "_core")),
@@ -29,6 +28,7 @@ _NUMPY_SCALARS: list[Any] = [
     np.dtypes.Float32DType,
     np.dtypes.Float64DType,
 ]
+# In a pretrained model's folder, these files decide what it computes.
 _MODEL_FILE_SUFFIXES = (".safetensors", ".bin", ".json", ".py", ".jinja")
 
 

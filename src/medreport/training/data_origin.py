@@ -13,8 +13,7 @@ from pandas.api.types import is_list_like
 
 from medreport.data.demo import all_sentences
 from medreport.data.public_data import is_restricted_dataset, recognise
-from medreport.data.public_data.iu_xray import fingerprint
-from medreport.data.readers.iu_xray import study_id
+from medreport.data.public_data.iu_xray import fingerprint, study_number
 from medreport.data.studies import EXTRA_SPLIT, PIXEL_DIGESTS
 from medreport.data.vocabulary import SPECIALS, Vocabulary, split_words
 from medreport.errors import MedreportError
@@ -193,7 +192,7 @@ def image_identities(studies: pd.DataFrame) -> pd.Series:
 def _report_identities(studies: pd.DataFrame) -> pd.Series:
     """Returns what each study is known by without its images: its id, joined to each report's hash."""
     identities = [
-        [f"{study_id(study)} {fingerprint(report)}" for report in reports]
+        [f"{study_number(study) or study} {fingerprint(report)}" for report in reports]
         for study, reports in zip(studies["id"], studies["reports"], strict=True)
     ]
     return pd.Series(identities, index=studies.index, dtype=object)

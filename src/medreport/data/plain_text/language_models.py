@@ -1,47 +1,68 @@
 """Removes what language models write around a report. Other text is returned as it is."""
 
+import ast
 import re
+from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 from medreport.data.conversations import assistant_turns
+from medreport.errors import MedreportError
 
 _FLAGS = re.IGNORECASE | re.DOTALL
 
 # A chat template opens the model's turn with one of these.
 _ANSWER_MARK = re.compile(
     r"\[/INST\]|<\|im_start\|>\s*assistant\b|<start_of_turn>\s*model\b|<[|｜]assistant[|｜]>"
-    r"|<\|start_header_id\|>assistant<\|end_header_id\|>|<\|start\|>assistant\b|### ?Response:",
+    r"|<\|start_header_id\|>assistant<\|end_header_id\|>|<\|start\|>assistant\b",
     _FLAGS,
 )
-# Decoded without its special tokens, a chat has only the roles' names. A report may name an assistant too.
-_PLAIN_CHAT = re.compile(r"(?:\s|<[^<>]{1,30}>|#)*+(?:(?:system|user|human)\s*[:\n]|A chat between)", _FLAGS)
-_PLAIN_ANSWER_MARK = re.compile(r"\bassistant:|(?:^|(?<=\.))(?:assistant|model) *\n", _FLAGS | re.MULTILINE)
+# Other chats have only the roles' names. A report may name an assistant too, so both turns must be there.
+_PLAIN_CHATS = [
+    (re.compile(question, re.MULTILINE), re.compile(answer, re.MULTILINE))
+    for question, answer in (
+        (r"\b(?:USER|HUMAN):|<image>", r"\bASSISTANT:"),
+        (r"^(?:<[^<>]{1,30}>|#++ ?)*+(?:User|Human):", r"(?:^|(?<=[.?!>])|(?<=###)) ?Assistant:"),
+        (r"^user *$", r"(?:^|(?<=[.?!]))(?:assistant|model) *$"),
+        (r"^### ?Instruction", r"^### ?Response:?"),
+    )
+]
 
 _THINKING = "think|thinking|thought|reasoning"
 _REASONING_START = re.compile(
-    rf"<(?:{_THINKING})>|\[think\]|◁think▷|<unused94>|<\|channel\|>analysis", _FLAGS
+    rf"<(?:{_THINKING})>|<\|(?:begin_of|start)_(?:{_THINKING})\|>|\[think\]|◁think▷|<unused94>"
+    r"|<\|channel\|>analysis",
+    _FLAGS,
 )
 _REASONING_END = re.compile(
-    rf"</(?:{_THINKING})>|\[/think\]|◁/think▷|<unused95>|<\|channel\|>final<\|message\|>", _FLAGS
+    rf"</(?:{_THINKING})>|<\|end_(?:of_)?(?:{_THINKING})\|>|\[/think\]|◁/think▷|<unused95>"
+    r"|<\|channel\|>final<\|message\|>",
+    _FLAGS,
 )
 
 _BOX = re.compile(
-    r"<(box|bbox|object)>[^<>]*(?:<\w+>[^<>]*)*+</\1>|<\|box_start\|>[^<>]*<\|box_end\|>|<\|det\|>[^<>]*<\|/det\|>"
+    r"<(box|bbox|object)>[^<>]*+(?:<\w+>[^<>]*+){0,40}+</\1>|<\|box_start\|>[^<>]*<\|box_end\|>|<\|det\|>[^<>]*<\|/det\|>"
     r"|</?(?:obj|ref|phrase|grounding)>|<(?:[xy]|loc_?|patch_index_)\d+>",
     _FLAGS,
 )
-SPECIAL_TOKEN = re.compile(
+_SPECIAL_TOKEN = re.compile(
     r"</?(?:s|bos|eos|sos|pad|start|end|answer|image|image_soft_token|(?:start|end)_of_\w+|unused\d+|extra_id_\d+)>"
     r"|<[|｜]/?[\w▁]{1,30}[|｜]>|\[(?:CLS|SEP|PAD|BOS|EOS)\]|<?\b(?:start|end)seq\b>?",
     _FLAGS,
 )
 
-_FENCED = re.compile(r"```[a-z]*\s*+(.*?)(?:```|\Z)", _FLAGS)
-_JSON_START = re.compile(r'\s*(?:\[\s*)?\{\s*"')
-# A JSON answer holds the report under these keys. Any others, such as `confidence`, are no part of it.
+# An answer may follow a few words such as "Here is the report:", and lie in a code fence.
+_FENCED = re.compile(r"(?:[^`.]{0,100}:)?\s*+```(?:[a-z]*+[ \r]*\n|json)?(.*?)(?:```[^`]{0,200})?", re.DOTALL)
+_OBJECT = re.compile(r"""(?:[^`.{\[]{0,100}:)?\s*+((?:\[\s*+)?\{\s*+["'].*)""", re.DOTALL)
+# A JSON answer holds the report under one of the first keys. Those of the second kind are no part of it.
 _REPORT_KEY = re.compile(
-    r"(?:(?:radiology|generated|final)[ _]?)?"
-    r"(?:report|findings?|impressions?|conclusions?|answer|response|output|text|caption|description)",
+    r"(?:(?:radiology|generated|final|key)[ _]?)?"
+    r"(?:report|findings?|impressions?|conclusions?|answer|response|result|output|text|caption|description)",
+    _FLAGS,
+)
+_OTHER_KEY = re.compile(
+    rf"{_THINKING}|thoughts|rationale|explanation|confidence|score|(?:\w+_)?id|model|status|role|prompt|question"
+    r"|view|modality|exam|language|disclaimer|b?box(?:es)?",
     _FLAGS,
 )
 
@@ -49,16 +70,21 @@ _REPORT_KEY = re.compile(
 def without_prompt(text: str) -> str:
     """Returns the model's last turn of a text that repeats its prompt."""
     turns = _ANSWER_MARK.split(text)
-    if len(turns) == 1 and _PLAIN_CHAT.match(text):
-        turns = _PLAIN_ANSWER_MARK.split(text)
-    return turns[-1]
+    for question, answer in _PLAIN_CHATS:
+        if len(turns) == 1 and question.search(text):
+            turns = answer.split(text)
+    # A model may open a further turn as it ends. An answer that is empty stays so.
+    is_stray_mark = len(turns) > 2 and not turns[-1].strip()
+    return turns[-2 if is_stray_mark else -1]
 
 
 def without_reasoning(text: str) -> str:
     """Returns a text without its reasoning, which may have started in the prompt, or may be cut off."""
     *closed, rest = _REASONING_END.split(text)
     before = [parts[0] for part in closed if len(parts := _REASONING_START.split(part)) > 1]
-    return " ".join([*before, _REASONING_START.split(rest)[0]])
+    answer, *unclosed = _REASONING_START.split(rest)
+    tagged = [part.partition("<answer>")[2] for part in unclosed]  # That tag ends the reasoning too.
+    return " ".join([*before, answer, *tagged])
 
 
 def without_boxes(text: str) -> str:
@@ -68,31 +94,33 @@ def without_boxes(text: str) -> str:
 
 def without_special_tokens(text: str) -> str:
     """Returns a text without a tokenizer's marks, such as `</s>` and `startseq`."""
-    return SPECIAL_TOKEN.sub(" ", text)
+    return _SPECIAL_TOKEN.sub(" ", text)
 
 
 def without_json(text: str) -> str:
     """Returns the report inside an answer in JSON, which may stand in a code fence, and may be cut off.
 
-    JSON that has no key for a report stays as it is, since its keys may be the findings.
+    JSON stays as it is if it has no key for a report, or answers by truth values or numbers under that key.
+    The labeller reads those as a form.
     """
-    fenced = _FENCED.search(text)
-    body = fenced[1] if fenced else text
-    if not _JSON_START.match(body):
-        return body if fenced and fenced[0] == text.strip() else text
-    from pydantic_core import from_json
-
-    try:
-        # Models break lines inside a string, which JSON forbids.
-        answer = from_json(
-            re.sub(r"[\r\n\t]", " ", body).encode(errors="replace"), allow_partial="trailing-strings"
-        )
-    except ValueError:
-        return text
+    if fenced := _FENCED.fullmatch(text):
+        text = fenced[1]
+    match = _OBJECT.fullmatch(text)
+    answer = _parse(match[1]) if match else None
     if (turns := assistant_turns(answer)) is not None:
-        return turns[-1] if turns else ""
-    reports = _report_values(answer)
-    return "\n".join(map(_as_lines, reports)) if reports else text
+        if len(turns) > 1:
+            raise MedreportError(
+                f"the assistant has {len(turns)} turns. Keep only the one that is the report"
+            )
+        return "".join(turns.values())
+    if isinstance(answer, list) and len(answer) == 1:
+        (answer,) = answer
+    if not (isinstance(answer, dict) and any(map(_is_report_key, answer))):
+        return text
+    # Beside the report, a truth value or a number only repeats it.
+    parts = {key: value for key, value in answer.items() if not isinstance(value, int | float)}
+    lines = list(_lines(parts))
+    return text if None in lines else "\n".join(map(str, lines))
 
 
 STEPS = {
@@ -104,23 +132,32 @@ STEPS = {
 }
 
 
-def _report_values(value: Any) -> list[Any]:
-    """Returns the values of the outermost keys that name a report or one of its sections."""
-    if isinstance(value, list):
-        return [report for item in value for report in _report_values(item)]
-    if not isinstance(value, dict):
-        return []
-    reports = [item for key, item in value.items() if _REPORT_KEY.fullmatch(key)]
-    return reports or _report_values(list(value.values()))
+def _parse(text: str) -> Any:
+    """Returns the value that JSON or Python's notation spells, or None if the text is neither."""
+    from pydantic_core import from_json
+
+    one_line = re.sub(r"[\r\n\t]", " ", text)  # Models break lines inside a string, which both forbid.
+    with suppress(ValueError):
+        return from_json(one_line.encode(errors="replace"), allow_partial="trailing-strings")
+    with suppress(ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
+        return ast.literal_eval(one_line)
+    return None
 
 
-def _as_lines(value: Any) -> str:
-    """Returns a JSON value as text. Each item is a line, after its key unless that names a section."""
-    if isinstance(value, list):
-        return "\n".join(map(_as_lines, value))
+def _is_report_key(key: object) -> bool:
+    return bool(_REPORT_KEY.fullmatch(str(key)))
+
+
+def _lines(value: Any, label: str = "") -> Iterator[str | None]:
+    """Yields each text in a JSON value, after its key unless that names the report, and None for a number."""
     if isinstance(value, dict):
-        names = ("" if _REPORT_KEY.fullmatch(key) else f"{key.replace('_', ' ')}: " for key in value)
-        return "\n".join(name + _as_lines(item) for name, item in zip(names, value.values(), strict=True))
-    if isinstance(value, bool):
-        return "yes" if value else "no"
-    return "" if value is None else str(value)
+        for key, item in value.items():
+            if not _OTHER_KEY.fullmatch(str(key)):
+                yield from _lines(item, label if _is_report_key(key) else f"{label}{key}: ".replace("_", " "))
+    elif isinstance(value, list):
+        for item in value:
+            # The keys of an object in a list belong together, as a finding and its side do.
+            is_form = isinstance(item, dict) and sum(not _OTHER_KEY.fullmatch(str(key)) for key in item) > 1
+            yield from [None] if is_form else _lines(item, label)
+    elif value is not None:
+        yield label + value if isinstance(value, str) else None

@@ -6,6 +6,7 @@ from typing import Any
 
 from medreport.data.plain_text import hospitals, language_models
 from medreport.data.sentences import join_with_and
+from medreport.errors import MedreportError
 
 _TITLES = {
     "prompt": "an echoed prompt",
@@ -19,30 +20,34 @@ _TITLES = {
     "escapes": "escaped line breaks",
 }
 _STEPS = language_models.STEPS | hospitals.STEPS
-# Every kind has one of these. Most reports have none, and so skip all the steps.
-_ANY_WRAPPING = re.compile(r"[<\[{\\~&`#◁]|_x000|(?i:seq\b|assistant|model\s*\n)")
+# Most reports are plain prose, and skip the steps. Each kind of wrapping has another mark, or a word below.
+_MAY_BE_WRAPPED = re.compile(r"[<\[{\\~&`#◁]|_x000|(?i:seq\b|assistant|user)")
 
 
 class Unwrapper:
     """Removes the wrapping of one report after another. A report that has none stays exactly as it is."""
 
     def __init__(self) -> None:
-        self._reports_by_kind: dict[str, set[object]] = defaultdict(set)
+        self._reports_by_kind: dict[str, set[int]] = defaultdict(set)
 
-    def __call__(self, text: str, report: object) -> str:
-        """Returns the plain text. `report` tells the reports apart, so that each is counted once."""
-        if not _ANY_WRAPPING.search(text):
+    def __call__(self, text: str, row: int) -> str:
+        """Returns the plain text. `row` is the report's first in its file, so that each is counted once."""
+        if not _MAY_BE_WRAPPED.search(text):
             return text
         original = text
         for kind, step in _STEPS.items():
-            if (plain := step(text)) != text:
-                self._reports_by_kind[kind].add(report)
+            try:
+                plain = step(text)
+            except MedreportError as error:
+                raise MedreportError(f"Cannot read the report in row {row}: {error}.") from error
+            if plain != text:
+                self._reports_by_kind[kind].add(row)
                 text = plain
         return text if text == original else _tidy(text)
 
-    def cell(self, cell: Any, report: object) -> Any:
+    def cell(self, cell: Any, row: int) -> Any:
         """Returns a table's cell, which is a text or a list of texts, as plain text."""
-        return [self.cell(item, report) for item in cell] if isinstance(cell, list) else self(cell, report)
+        return [self.cell(item, row) for item in cell] if isinstance(cell, list) else self(cell, row)
 
     @property
     def kinds(self) -> list[str]:

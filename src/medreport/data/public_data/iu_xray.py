@@ -13,6 +13,7 @@ from typing import Final
 
 import pandas as pd
 
+from medreport.data.plain_text.hospitals import without_html
 from medreport.data.studies import SPLITS
 from medreport.files import digest
 
@@ -20,7 +21,7 @@ FINGERPRINTS = Path(__file__).with_name("iu_xray.csv")
 SECTIONS: Final = ("findings", "impression", "both")
 # Each part of R2Gen's split (Chen et al., 2020) has this size, and its findings this `split_fingerprint`.
 PAPERS_SPLIT = {
-    "train": (2069, "bbdc443fb8dfee11"),
+    "train": (2069, "4098194171a7fc95"),
     "val": (296, "6a036ceec0e666f0"),
     "test": (590, "f1c0267a0b739d75"),
 }
@@ -29,8 +30,8 @@ DISTINCT_REPORTS_WITHOUT_IDS = 100
 
 
 def fingerprint(report: str) -> str:
-    """Returns a short hash of a report, ignoring the case, spacing and punctuation in which copies differ."""
-    letters = re.sub(r"[\W_]", "", report.lower())
+    """Returns a short hash of a report, ignoring the case, spacing and marks in which copies differ."""
+    letters = re.sub(r"[\W_]", "", without_html(report).lower())
     return hashlib.sha256(letters.encode()).hexdigest()[:8] if letters else ""
 
 

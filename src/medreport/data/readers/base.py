@@ -70,8 +70,8 @@ class Reading:
     states_priors: bool = False  # If it does not, the priors follow from the dates.
     names_patients: bool = True  # If it does not, each study's `patient` is only the study's id.
     published: bool = False  # Papers report on a published split, so it must stay whole.
-    # A reader that cuts reports into sections must first make them plain text. Ingest does so for the others.
-    unwrapper: Unwrapper | None = None
+    # It has made the reports plain text. The papers' data sets skip it, so that they stay as published.
+    unwrapper: Unwrapper = field(default_factory=Unwrapper)
 
     @property
     def kept(self) -> list[Study]:
@@ -94,6 +94,7 @@ class Reader(Generic[Location]):
     reads_any_file: bool = (
         False  # If the user chooses the format, it is tried on a file that `locate` missed.
     )
+    is_last_resort: bool = False  # It is tried only if no other format is found, at any depth.
 
 
 def chosen_sections(source: Source) -> str:

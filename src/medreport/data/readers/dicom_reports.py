@@ -1,6 +1,6 @@
 """Reads a folder of DICOM files in which each study has its report as a Structured Report."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from pathlib import Path
 from typing import Any
 
@@ -25,7 +25,7 @@ def locate(files: list[Path]) -> Path | None:
 
 
 def read(path: Path, source: Source, unpack_folder: Path) -> Reading:
-    """Returns each study's images with its report. Of several, a verified one and then the latest wins."""
+    """Returns each study's images with its report. Of several, a verified one and then the longest wins."""
     root = Path(source.path or path)
     root = unpack_folder if is_archive(root) else root if root.is_dir() else root.parent
     files = map(Path, ImageFinder([root, *([Path(source.images)] if source.images else [])], ()).files)
@@ -37,11 +37,16 @@ def read(path: Path, source: Source, unpack_folder: Path) -> Reading:
     unwrapper = Unwrapper()
     sections = "report" if source.sections == "auto" else source.sections
     studies = []
-    for row, headers in enumerate(headers_of.values(), 1):
+    # Some anonymisers give every study the same accession number.
+    studies_with = Counter(
+        name for headers in headers_of.values() for name in {*map(study_id, headers.values())}
+    )
+    for row, (uid, headers) in enumerate(headers_of.items(), 1):
         reports = sorted(filter(_is_report, headers.values()), key=_precedence)
         header = reports[-1] if reports else next(iter(headers.values()))
         text = unwrapper(report_text(header), row)
-        study = Study(study_id(header), str(header.get("PatientID") or study_id(header)), row)
+        name = study_id(header) if studies_with[study_id(header)] == 1 else uid
+        study = Study(name, str(header.get("PatientID") or name), row)
         study.images = list(map(str, choose_images(headers)))
         study.reports = [text] if sections == "report" else join_sections(sections, *parse_sections(text))
         study.indication = parse_indication(text)
@@ -57,6 +62,6 @@ def _is_report(header: Any) -> bool:
     )
 
 
-def _precedence(header: Any) -> tuple[bool, str, str]:
-    date, time = (str(header.get(keyword) or "") for keyword in ("ContentDate", "ContentTime"))
-    return header.get("VerificationFlag") == "VERIFIED", date, time
+def _precedence(header: Any) -> tuple[bool, int]:
+    """Ranks a study's reports. The latest would often be a mere note, such as that a doctor was called."""
+    return header.get("VerificationFlag") == "VERIFIED", len(report_text(header))

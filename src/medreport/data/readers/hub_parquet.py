@@ -21,6 +21,7 @@ from medreport.data.archives import Member, check_unpacked_size, unpack
 from medreport.data.headers import find_column
 from medreport.data.readers import table
 from medreport.data.readers.base import Reading, parse_view
+from medreport.data.readers.table_columns import COLUMN_NAMES
 from medreport.data.source import Source
 from medreport.data.splits import split_in_name
 from medreport.data.tables import MAX_TABLE_BYTES, read_table
@@ -83,7 +84,7 @@ def _read_shard(path: Path, source: Source, unpack_folder: Path) -> pd.DataFrame
             [str(folder.absolute() / name[1:]) if name.startswith(_UNPACKED) else name for name in cell]
             for cell in frame[column]
         ]
-    if "id" not in source.columns and not find_column(frame, table.COLUMN_NAMES["id"]):
+    if "id" not in source.columns and not find_column(frame, COLUMN_NAMES["id"]):
         frame["id"] = [f"{'-'.join(relative.with_suffix('').parts)}-{row}" for row in frame.index]
     return frame
 
@@ -92,7 +93,7 @@ def _view_columns(image_columns: list[str]) -> list[str]:
     """Returns those columns of images that hold the study's views, and not something else, such as masks."""
     if len(image_columns) == 1:
         return image_columns
-    usual = find_column(pd.DataFrame(columns=image_columns), table.COLUMN_NAMES["image"])
+    usual = find_column(pd.DataFrame(columns=image_columns), COLUMN_NAMES["image"])
     return [
         name
         for name in image_columns
@@ -102,7 +103,7 @@ def _view_columns(image_columns: list[str]) -> list[str]:
 
 def _merge_view_columns(rows: pd.DataFrame, views: list[str]) -> pd.DataFrame:
     """Moves the images of all the columns `views` into the first, and notes which view each one shows."""
-    if not find_column(rows, table.COLUMN_NAMES["view"]):
+    if not find_column(rows, COLUMN_NAMES["view"]):
         records = rows[views].to_dict("records")
         rows["view"] = [[parse_view(name) for name in views for _ in record[name]] for record in records]
     rows[views[0]] = [list(chain(*cells)) for cells in rows[views].to_numpy()]

@@ -25,7 +25,7 @@ from medreport.data.readers.base import (
     read_head,
     sibling_files,
 )
-from medreport.data.readers.table import first_indication
+from medreport.data.readers.table_columns import first_indication
 from medreport.data.source import Source
 from medreport.data.tables import clean_id, read_columns
 

@@ -24,7 +24,7 @@ from medreport.data.readers.base import (
     sibling_files,
 )
 from medreport.data.readers.chexpert_labels import add_labels
-from medreport.data.readers.table import first_indication
+from medreport.data.readers.table_columns import first_indication
 from medreport.data.sections import parse_indication, parse_sections
 from medreport.data.source import Source
 from medreport.data.splits import require_split

@@ -54,6 +54,9 @@ def read(path: Path, source: Source, unpack_folder: Path) -> Reading:
         reading.study_id = iu_xray.study_id
         reading.guess_images = iu_xray.images_by_study
         reading.names_patients = True  # Each of its reports is from a different patient.
+    elif not reading.published:
+        for study in reading.studies:
+            study.reports = reading.unwrapper.cell(study.reports, study.row)
     return reading
 
 

@@ -11,6 +11,7 @@ set that comes in a layout of its own:
 4. For the pipeline, give it an entry under `datasets` in params.yaml.
 """
 
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -40,7 +41,7 @@ READERS: dict[str, Reader[Any]] = {
     "mimic": Reader(mimic.locate, mimic.read, has_published_split=True),
     "r2gen": Reader(r2gen.locate, r2gen.read),
     "bladder": Reader(bladder.locate, bladder.read, has_published_split=True),
-    "dicom_reports": Reader(dicom_reports.locate, dicom_reports.read),
+    "dicom_reports": Reader(dicom_reports.locate, dicom_reports.read, is_last_resort=True),
     "table": Reader(table.locate, table.read, reads_any_file=True),
 }
 
@@ -64,12 +65,14 @@ def _detect_format(path: Path, source: Source) -> tuple[str, Any]:
     names = _candidate_formats(source)
     # The split file is passed over at first, but it may be the data set's own table as well.
     passes = [Path(source.split_file), None] if source.split_file else [None]
-    for ignored in passes:
+    for is_last_resort, ignored in product((False, True), passes):
         for files in files_by_depth(path):
             if ignored:
                 files = [file for file in files if not (file.name == ignored.name and file.samefile(ignored))]
             for name in names:
-                if location := READERS[name].locate(files):
+                if READERS[name].is_last_resort == is_last_resort and (
+                    location := READERS[name].locate(files)
+                ):
                     return name, location
     if path.is_file() and READERS[names[-1]].reads_any_file:
         return names[-1], path

@@ -7,7 +7,7 @@ from medreport.data.headers import find_column
 from medreport.data.patients import canonical_patient
 from medreport.data.readers import r2gen
 from medreport.data.readers.base import Reading
-from medreport.data.readers.table import COLUMN_NAMES
+from medreport.data.readers.table_columns import COLUMN_NAMES
 from medreport.data.splits import require_split
 from medreport.data.tables import clean_id, read_table
 from medreport.errors import MedreportError

@@ -16,6 +16,7 @@ from medreport.data.image_files import without_suffix
 from medreport.data.readers import table
 from medreport.data.readers.base import Reader, Reading, files_under, find_table, read_head, sibling_files
 from medreport.data.readers.chexpert_labels import add_labels
+from medreport.data.readers.table_columns import COLUMN_NAMES, TEXT_ROLES
 from medreport.data.sections import without_signature
 from medreport.data.source import Role, Source
 from medreport.data.splits import parse_split, require_split, split_in_name
@@ -48,7 +49,7 @@ class TableDataset:
 
     def read(self, path: Path, source: Source, unpack_folder: Path) -> Reading:
         """Reads the studies. Their images are sought beside the main file, or one folder above it."""
-        if source.sections == "auto" and source.columns.keys().isdisjoint(table.TEXT_ROLES):
+        if source.sections == "auto" and source.columns.keys().isdisjoint(TEXT_ROLES):
             source = replace(source, sections=self.default_sections)
         rows = self.read_rows(path, source, unpack_folder)
         reading = table.read_frame(path, rows, replace(source, columns=self.columns | source.columns))
@@ -70,7 +71,7 @@ def _read_with_columns(path: Path, source: Source, *names: str) -> pd.DataFrame:
 
 def _is_chexpert_table(path: Path) -> bool:
     # A further column of images shows that someone has made it a table of their own.
-    usual_image_columns = [name.replace("_", "") for name in table.COLUMN_NAMES["image"]]
+    usual_image_columns = [name.replace("_", "") for name in COLUMN_NAMES["image"]]
     return find_table([path], "pathtoimage", "deidpatientid", without=usual_image_columns) is not None
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import pandas as pd
 
 from medreport.data.headers import MissingColumnError, describe_columns, find_column
-from medreport.data.readers.table import COLUMN_NAMES
+from medreport.data.readers.table_columns import COLUMN_NAMES
 from medreport.data.report_lines import LINE_NAMES, join_lines
 from medreport.data.tables import TableSource, clean_id, read_table
 from medreport.errors import MedreportError

@@ -11,6 +11,7 @@ import numpy as np
 
 from medreport.files import digest
 from medreport.metrics.labelling.rules.anatomy import resolve_locations
+from medreport.metrics.labelling.rules.conditionals import without_explained_signs
 from medreport.metrics.labelling.rules.fields import fields_to_statements
 from medreport.metrics.labelling.rules.legibility import (
     has_run_on_cue,
@@ -59,17 +60,6 @@ _VERSION = 3  # Raise it when a change of code changes labels. The phrase lists 
 _PRIORITY = {None: 0, ABSENT: 1, UNCERTAIN: 2, PRESENT: 3}  # The highest of a finding's verdicts wins.
 _LETTERS = re.compile(r"[^\W\d_]+")
 _INNER_FULL_STOP = re.compile(r"[.!](?!\d)\W*\w")
-# "Blunting would indicate an effusion" explains a sign, and reports neither. A sign that is seen has a side,
-# or a word that points to it, as in "this would indicate" and "opacity, which would suggest".
-_SEEN = (
-    "the|this|these|that|those|it|they|which|there|findings?|appearances?|left|right|bilateral|is|are|and|but"
-)
-_EXPLAINED_SIGN = re.compile(
-    rf"(?:^|(?<=[;,:] )|(?<=whereas ))(?!(?:{_SEEN})\b)\w+ "
-    rf"(?:(?:of|in|at) the |(?!(?:{_SEEN})\b)\w+ ){{0,9}}"
-    r"would (?:\w+ly )?(?:indicate|mean|imply|signify|suggest|represent|signal|confirm|point to"
-    r"|be (?:a sign|indicative|suggestive|diagnostic) of)\b(?:(?! ; | but | however ).)*"
-)
 _HYPHENATED_AT_MARGIN = re.compile(r"\b([A-Za-z]{2,20})- ?\r?\n ?([A-Za-z]+)")
 
 
@@ -116,7 +106,7 @@ def report_sentences(report: str) -> list[str]:
 def find_mentions(sentence: str) -> Iterator[Mention]:
     """Yields each observation that a tokenised sentence mentions, with its verdict."""
     if " would " in sentence:
-        sentence = _EXPLAINED_SIGN.sub("", sentence).strip()
+        sentence = without_explained_signs(sentence)
     terms = to_terms(spell_out_ratio(sentence))
     if not any(term.finding for term in terms):
         return

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 
+from medreport.data.languages import FOREIGN_WORDS
 from medreport.metrics.labelling.rules.lexicon import FORWARD_CUES, NOUNS, PLACES, VERBS, Term, take_until
 
 
@@ -10,14 +11,6 @@ def _word_set(text: str) -> frozenset[str]:
     return frozenset(text.split())
 
 
-# Many languages share words such as "pneumothorax", so their denials and commonest words give them away.
-_FOREIGN_WORDS = _word_set(
-    """kein keine keinen keiner nicht ohne und mit der das ein eine rechts links rechtsseitig linksseitig
-    pas sans aucun aucune avec du des une droit droite gauche
-    sin con del derecho derecha izquierdo izquierda hay sem nao direito direita esquerdo esquerda
-    senza nessun nessuna di destro destra sinistro sinistra geen niet zonder een van
-    ingen inget ikke och bez brak yok"""
-)
 # These are words for a radiograph that the labeller's own lists have no use for.
 _RADIOGRAPH_WORDS = _word_set(
     """thorax thoracic cardiothoracic paraspinal hemithorax airway airways bronchi bronchus bronchial
@@ -75,7 +68,7 @@ def is_about_a_radiograph(words: Sequence[str], terms: Sequence[Term]) -> bool:
 
     `words` are its lower-case words, and `terms` its terms.
     """
-    if not words or not all(map(str.isascii, words)) or _FOREIGN_WORDS.intersection(words):
+    if not words or not all(map(str.isascii, words)) or FOREIGN_WORDS.intersection(words):
         return False
     if any(term.finding or term.kind in NOUNS | PLACES for term in terms) or _RADIOGRAPH_WORDS.intersection(
         words
