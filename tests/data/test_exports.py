@@ -72,6 +72,8 @@ def test_lines_are_joined_in_their_order_by_every_reader(tmp_path):
     )
     table = pd.DataFrame(rows).rename(columns={"report": "reference"}).assign(prediction=" ".join(LINES))
     assert medreport.score(table, metrics="bleu")["bleu4"] == pytest.approx(1)
+    with pytest.raises(MedreportError, match="row 4: 'line_no' holds no number"):
+        medreport.label([*rows, rows[0] | {"line_no": "last"}])
     with pytest.raises(MedreportError, match="row 4: the study has another text"):
         medreport.label([*rows, rows[0] | {"report": "An addendum"}])
 

@@ -12,7 +12,7 @@ def assistant_turns(value: Any) -> dict[int, str] | None:
     """Returns the text of each of the assistant's turns by its place, or None if this is no conversation."""
     if not (isinstance(value, list) and value and all(isinstance(turn, dict) for turn in value)):
         return None
-    roles = [str(_first_value(turn, _ROLE_KEYS)).lower() for turn in value]
+    roles = [str(_first_value(turn, _ROLE_KEYS)).strip().lower() for turn in value]
     if not set(roles) <= {*_ASSISTANTS, *_OTHER_ROLES}:
         return None
     return {place: _text_of_turn(value[place]) for place, role in enumerate(roles) if role in _ASSISTANTS}

@@ -1,7 +1,7 @@
 """Joins the reports of a table that a hospital's system exported with one row for each line."""
 
 import logging
-import re
+import math
 from collections import defaultdict
 from collections.abc import Iterable
 
@@ -16,7 +16,6 @@ LINE_NAMES = (
     "line", "line_number", "line_num", "line_no", "line_nr", "line_nbr", "line_id", "line_seq", "note_line",
     "report_line", "text_line", "obx_set_id", "set_id",
 )  # fmt: skip
-_NUMBER = re.compile(r"\d{1,9}(?:\.\d{1,9})?")
 
 
 def join_lines(
@@ -24,17 +23,22 @@ def join_lines(
 ) -> pd.DataFrame | None:
     """Returns the table with the whole report in each of a study's rows, and without `line_column`.
 
-    It returns None if that column numbers no lines: it holds other values, or no study has two numbers.
+    It returns None if that column numbers no lines, since no study has two different numbers in it.
     """
-    numbers = [clean_text(str(cell)) for cell in table[line_column]]
-    if not all(_NUMBER.fullmatch(number) for number in numbers if number):
-        return None
+    number_texts = table[line_column].map(lambda cell: clean_text(str(cell)) or "0")
+    numbers = pd.to_numeric(number_texts, errors="coerce").replace(math.inf, math.nan)
     rows_of: dict[object, list[tuple[float, int]]] = defaultdict(list)
-    for row, study, text in zip(table.index, table[id_column], numbers, strict=True):
-        rows_of[str(study).strip() or row].append((float(text or 0), row))
+    for row, study, number in zip(table.index, table[id_column], numbers, strict=True):
+        if not math.isnan(number):
+            rows_of[str(study).strip() or row].append((number, row))
     studies = [sorted(rows) for rows in rows_of.values() if len(dict(rows)) > 1]
     if not studies:
         return None
+    if numbers.isna().any():
+        raise MedreportError(
+            f"{source}, row {numbers.isna().idxmax()}: {line_column!r} holds no number, so the report's lines "
+            "cannot be joined. Correct it."
+        )
 
     table = table.drop(columns=line_column)
     for column in text_columns:
