@@ -36,8 +36,8 @@ def join_lines(
         return None
     if numbers.isna().any():
         raise MedreportError(
-            f"{source}, row {numbers.isna().idxmax()}: {line_column!r} holds no number, so the report's lines "
-            "cannot be joined. Correct it."
+            f"{source}, row {numbers.isna().idxmax()}: {line_column!r} holds no number, so the "
+            "lines cannot be joined. Correct it."
         )
 
     table = table.drop(columns=line_column)
