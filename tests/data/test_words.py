@@ -1,5 +1,7 @@
 """Reports in other languages, from their tokens to a trained model and its scores."""
 
+from pathlib import Path
+
 import jieba
 import pandas as pd
 import pytest
@@ -14,6 +16,7 @@ from medreport.data.vocabulary import Vocabulary, WrittenVocabulary
 from medreport.data.vocabulary_builder import build_vocabulary
 from medreport.data.words import get_splitter, join_tokens, written_tokens
 from medreport.errors import MedreportError
+from medreport.project.publish import export
 
 CHINESE = [
     "甲状腺大小形态正常，实质回声均匀。CDFI：未见异常血流信号。",
@@ -171,6 +174,9 @@ def test_a_tiny_model_writes_a_chinese_training_report_back(
     explanation = model.explain(image)
     assert "".join(explanation.sentences) == explanation.report == model.generate(image)
 
+    if words == "mine.py:pairs":
+        export(Path("model"), Path("shared"), folder / "studies.parquet", with_text=True)
+        assert "BLEU-4" in Path("shared/README.md").read_text(encoding="utf-8")
     if words != "auto":
         done = cli("evaluate", "model", folder / "studies.parquet", "--metrics", "bleu", "--json")
         assert ("words:jieba" in done.stdout) if words == "jieba" else ("--words FILE.py:name" in done.stderr)

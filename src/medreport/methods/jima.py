@@ -211,9 +211,7 @@ class Jima(Method):
         """
 
         def score_batch(batch: Batch) -> list[list[float]]:
-            if (
-                self.vision.settings.fine_tune
-            ):  # Both measures below read the features, so the trunk runs once.
+            if self.vision.settings.fine_tune:  # The trunk then runs once for both measures.
                 batch = replace(batch, images=self.vision.trunk(batch.images))
             samples = [course.training.samples[row] for row in batch.rows]
             generated = [report.text for report in self.write(batch, course.search)]

@@ -210,9 +210,8 @@ def _parse_metric_names(metrics: str | Sequence[str]) -> list[str]:
 
 def _read_studies(sources: Sequence[TableSource], options: Options, **keywords: Any) -> list[pd.DataFrame]:
     """Returns each table's studies, ready to be scored. The keywords go to `read_paired_predictions`."""
-    wrapping: Wrapping = (
-        "warn" if options.protocol == "raw" else "remove"
-    )  # `raw` scores text as it is given.
+    # The raw protocol scores text exactly as it is given.
+    wrapping: Wrapping = "warn" if options.protocol == "raw" else "remove"
     frames = read_paired_predictions(sources, references=options.references, wrapping=wrapping, **keywords)
     for source, frame in zip(sources, frames, strict=True):
         if warning := collapse_warning(list(frame["prediction"]), list(frame["reference"])):

@@ -6,12 +6,15 @@ A model's vocabulary and assets can quote its training reports, so all three ask
 import logging
 from pathlib import Path
 
+from medreport.data.vocabulary import Vocabulary, WrittenVocabulary
 from medreport.errors import MedreportError
 from medreport.files import check_unused, read_json, write_text
 from medreport.inference.evaluate import evaluate_model
 from medreport.inference.model_card import model_card
 from medreport.metrics.registry import DEFAULT_METRICS
 from medreport.metrics.standalone import Options
+from medreport.model_sources import source_folders
+from medreport.plugins import file_of
 from medreport.privacy import private_output
 from medreport.project.dataset_plan import read_dataset_plan
 from medreport.project.layout import Layout, project_home
@@ -54,7 +57,8 @@ def export(
     evaluation = None
     if studies:
         split = split or "val"
-        options = Options(metrics=[name for name in DEFAULT_METRICS if name != "token_f1"], labeller=labeller)
+        metrics = [name for name in DEFAULT_METRICS if name != "token_f1"]
+        options = Options(metrics=metrics, labeller=labeller, words=_words_for_card(folder))
         log.info("Scoring it for the card, on the %s studies.", split)
         training = training_set(folder)
         scores = evaluate_model(folder, studies, options, split=split, cache=cache, training=training)
@@ -136,6 +140,14 @@ def private_registry(folder: Path) -> Path | None:
     if run and run.project.samefile("."):
         return project_home() / Layout(run.layout.dataset).data / "registry"
     return project_home() / "data" / "registry"
+
+
+def _words_for_card(folder: Path) -> str:
+    """Returns how a card's scores split words. Its reader lacks a function of the model's author."""
+    vocabulary = Vocabulary.load(source_folders(folder)[0] / "vocabulary.json")
+    return (
+        "written" if isinstance(vocabulary, WrittenVocabulary) and file_of(vocabulary.splitting) else "auto"
+    )
 
 
 def _shareable_origin(folder: Path, *, with_text: bool) -> Origin | None:
