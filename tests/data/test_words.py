@@ -97,6 +97,7 @@ def test_english_keeps_the_papers_tokens_unless_it_is_told_otherwise(tmp_path):
 
 def test_terse_english_is_english_and_terse_german_is_not():
     assert are_english(["No acute cardiopulmonary abnormality.", "Benign. BI-RADS 2.", "Normal fundus."] * 9)
+    assert are_english(["Known Sjögren syndrome."])
     assert not are_english(["Herz normal, kein Erguss.", "Infiltrat rechts."] * 9)
 
 
@@ -176,7 +177,7 @@ def test_a_tiny_model_writes_a_chinese_training_report_back(
 
     if words == "mine.py:pairs":
         export(Path("model"), Path("shared"), folder / "studies.parquet", with_text=True)
-        assert "BLEU-4" in Path("shared/README.md").read_text(encoding="utf-8")
+        assert "| bleu4" in Path("shared/README.md").read_text(encoding="utf-8")
     if words != "auto":
         done = cli("evaluate", "model", folder / "studies.parquet", "--metrics", "bleu", "--json")
         assert ("words:jieba" in done.stdout) if words == "jieba" else ("--words FILE.py:name" in done.stderr)

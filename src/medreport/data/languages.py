@@ -38,4 +38,4 @@ def are_english(reports: Sequence[str]) -> bool:
         return False
     words = re.findall(r"[^\W\d_]+", unicodedata.normalize("NFKC", text))
     foreign_words = sum(word in _ANY_FOREIGN_WORDS or not word.isascii() for word in words)
-    return foreign_words <= _MIN_FOREIGN_SHARE * len(words)
+    return foreign_words <= max(1, _MIN_FOREIGN_SHARE * len(words))  # One may be a name, such as Sjögren.

@@ -80,8 +80,10 @@ class StudyRows:
         ]
         if empty_rows := self.rows_where(not reports for reports in references):
             if not any(references) or self._role_columns["reference"] not in _REXRANK_SECTIONS:
+                had_text = any(map(str.isalnum, "".join(texts_in(cells[empty_rows[0]]))))
+                fault = "holds nothing but special tokens or other wrapping" if had_text else "is empty"
                 raise MedreportError(
-                    f"{self.source}, {name_rows(empty_rows)}: the reference is empty, so there is nothing "
+                    f"{self.source}, {name_rows(empty_rows)}: the reference {fault}, so there is nothing "
                     "to score against. Fill it in or remove the study."
                 )
             log.warning(
