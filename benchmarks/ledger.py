@@ -8,6 +8,7 @@ The reports are stored beside the epochs' weights, so the command resumes if it 
 """
 
 import argparse
+import math
 from collections.abc import Iterator
 from contextlib import chdir
 from dataclasses import replace
@@ -115,7 +116,7 @@ def measure(project: Path) -> Iterator[dict]:
             for step, epoch, search in run.steps():
                 scores = run.score(epoch, "test", search, "bleu,finding_f1")
                 row = {"step": step, "size": size, "experiment": history.parents[1].name, "epoch": epoch}
-                yield row | {name: scores[name] for name in SCORES}
+                yield row | {name: scores.get(name, math.nan) for name in SCORES}  # One may be left out.
 
 
 def main() -> None:
