@@ -50,7 +50,7 @@ datasets:
   iu_xray:
     path: null        # null downloads the official archives
     split_file: null  # R2Gen's annotation.json gives the standard split
-    extra_data: true  # keeps the studies that it leaves out, for grounded_extra
+    extra_data: true  # keeps the studies that it leaves out, for grounded_best
     max_length: 60
     min_count: 3
     labeller: rules

@@ -10,6 +10,7 @@ sizes:
         model: {pretraining_epochs: 6, alpha: 0.02, max_memory_weights: 0, bottleneck: 32}
         train: {epochs: 18, lr: 0.004}
       grounded: {model: {penalty: 0.03}}
+      grounded_best: {model: {penalty: 0.03}, train: {epochs: 12, lr: 0.01, trunk_lr: 0.003}}
       r2gen: {model: {patch_dropout: 0.0}}
       wcl: {model: {projection: 24}, train: {epochs: 3, lr: 0.001}}
       timer: {model: {trial_every: 10, unlikelihood_weight: 10000}, train: {epochs: 3, lr: 0.001}}
@@ -35,6 +36,9 @@ sizes:
         model: {pretraining_epochs: 6, alpha: 0.003, max_memory_weights: 0, bottleneck: 64}
         train: {epochs: 10}
       grounded: {trunk: {name: dinov2-half}}
+      grounded_best: &grounded_best
+        trunk: {name: dinov2-half, grid: 18}
+        train: {epochs: 5, batch_size: 16, lr: 0.002, trunk_lr: 5.0e-5, clip: 1.0, weight_decay: 0, amsgrad: false}
       r2gen: {model: {patch_dropout: 0.1}}
       wcl: {model: {projection: 64}, train: {epochs: 4, lr: 5.0e-4}}
       timer: {model: {trial_every: 10, unlikelihood_weight: 10000}, train: {epochs: 4, lr: 5.0e-4}}
@@ -62,6 +66,7 @@ sizes:
         model: {convolution_lr: 2.0e-5, mixing_rounds: 9, text_norm: post}
         train: {init: xavier, clip_value: 0.1}
       grounded: {trunk: {name: dinov2-half}}
+      grounded_best: *grounded_best
       # From here on, the views and schedules are those for IU X-Ray. docs/peers.md gives MIMIC-CXR's.
       r2gen:
         trunk: {name: timm/resnet101.tv_in1k}
@@ -170,6 +175,25 @@ groups:
       tables: [ours]
       trunk: {fine_tune: false}
       train: {views: fused}
+
+  - # grounded_best: with all that helps. It reads any indication, and learns from any extra studies.
+    grounded_best:
+      method: grounded_best
+      title: Grounded, best
+      tables: [ours]
+      context: [indication]
+      train: {views: fused, extra_data: auto, schedule: linear, warmup: 0.5, keep: last, select: clinical_f1_macro_hedged}
+
+  - # grounded_rad_dino: untested, since we have not been able to get RAD-DINO's weights
+    grounded_rad_dino:
+      method: grounded
+      title: Grounded on RAD-DINO
+      tables: [ours]
+      note: This recipe has never been run with the real weights of RAD-DINO.
+      context: [indication]
+      trunk: {name: rad-dino, grid: 6, fine_tune: false}
+      model: {incidental: true}
+      train: {views: fused, extra_data: auto}
 
   - # extra_data: needs a split_file that leaves studies out, as R2Gen's does of IU X-Ray
     grounded_extra:

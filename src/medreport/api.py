@@ -68,6 +68,7 @@ def compare(
     *,
     metrics: str | Sequence[str] = (),
     protocol: Protocol = "strict",
+    by: str | Sequence[str] = (),
     columns: Mapping[str, str] | None = None,
     encoding: str | None = None,
     train: Texts | None = None,
@@ -76,7 +77,8 @@ def compare(
     """Tests, study by study, whether two sets of generated reports score differently.
 
     A metric's row has `a`, `b`, `difference`, its interval `low` to `high`, `p` and `signature`. The table's
-    `attrs["left_out"]` gives the reason for each metric that is left out.
+    `attrs["left_out"]` gives the reason for each metric that is left out. With `by`, the rows are indexed by
+    metric and subset, and `p_between` tests whether the difference is the same in all of a column's groups.
     """
     from medreport.data.in_memory import as_table_sources
     from medreport.metrics.standalone import Options, compare_files
@@ -84,8 +86,11 @@ def compare(
     sources = as_table_sources(a=a, b=b, references=references)
     options |= as_table_sources(train=train)
     scoring_options = Options(protocol, metrics, references=sources.get("references"), **options)
-    table = compare_files(sources["a"], sources["b"], scoring_options, columns=columns, encoding=encoding)
-    return table.set_index("metric")
+    by = [by] if isinstance(by, str) else by
+    table = compare_files(
+        sources["a"], sources["b"], scoring_options, by=by, columns=columns, encoding=encoding
+    )
+    return table.set_index(["metric", "subset"] if by else "metric")
 
 
 def label(

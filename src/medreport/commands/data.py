@@ -6,7 +6,7 @@ from typing import Annotated, get_args
 import typer
 from typer import Argument, Option
 
-from medreport.commands.options import Encoding, parse_named_values
+from medreport.commands.options import Classes, Encoding, parse_classes, parse_named_values
 from medreport.data.source import Format
 from medreport.errors import MedreportError, printable
 
@@ -38,6 +38,7 @@ def ingest(
         list[str] | None,
         Option(metavar="ROLE=NAME", help="A table's own name, as in report=Befund. Repeatable."),
     ] = None,
+    classes: Classes = None,
     layout: Annotated[str | None, Option("--format", help=f"One of {_FORMATS}. Default: detected.")] = None,
     encoding: Annotated[str | None, Option(help="Of the table, as in cp1252. Default: detected.")] = None,
     date_format: Annotated[str | None, Option(help="As in %d/%m/%Y. Default: what the dates settle.")] = None,
@@ -66,6 +67,7 @@ def ingest(
         "sections": sections,
         "views": views,
         "columns": parse_named_values(column, "Write --column as ROLE=NAME, as in --column report=Befund."),
+        "classes": parse_classes(classes),
         "encoding": encoding,
         "date_format": date_format,
         "max_lost": max_lost,

@@ -11,6 +11,8 @@ from typer import Argument, Option
 from medreport.commands.generate import Force, generate, serve_app
 from medreport.commands.options import (
     EXIT_INCOMPLETE,
+    By,
+    Classes,
     Device,
     Json,
     Labeller,
@@ -27,6 +29,7 @@ from medreport.commands.options import (
     Uncertain,
     Words,
     locate_model,
+    parse_classes,
 )
 from medreport.errors import MedreportError, printable
 
@@ -45,7 +48,15 @@ def evaluate(
     model: Model,
     studies: Annotated[Path, Argument(help="A studies table, or a data set that ingest reads as it is.")],
     as_json: Json = False,
-    split: Annotated[str, Option(metavar="NAME", help="val, test, or all for an outside test set.")] = "test",
+    split: Annotated[
+        str | None,
+        Option(metavar="NAME", help="val, test or all. Default: test, or all for labels that have no split."),
+    ] = None,
+    by: By = None,
+    classes: Classes = None,
+    boxes: Annotated[
+        Path | None, Option(help="Check the maps against this table of id, finding, x, y, width and height.")
+    ] = None,
     strategy: Strategy = None,
     labeller: Labeller = None,
     protocol: Protocol = "strict",
@@ -65,9 +76,10 @@ def evaluate(
     device: Device = "auto",
     trust_remote_code: Trust = False,
 ) -> None:
-    """Score a model on a data set, with intervals and floors."""
+    """Score a model on studies that have reports or labels, with intervals and floors."""
     from medreport.data.outputs import check_replaceable
-    from medreport.inference.evaluate import evaluate_model, format_evaluation, summarise_evaluation
+    from medreport.inference.evaluate import evaluate_model
+    from medreport.inference.evaluation_summary import format_evaluation, summarise_evaluation
     from medreport.metrics.evaluation.results import write_results
     from medreport.metrics.standalone import Options
     from medreport.privacy import private_output
@@ -94,6 +106,9 @@ def evaluate(
         studies,
         options,
         split=split,
+        by=by or (),
+        classes=parse_classes(classes),
+        boxes=boxes,
         strategy=strategy,
         neighbours=neighbours,
         device=device,
@@ -106,9 +121,9 @@ def evaluate(
         with private_output(predictions) as scratch:
             evaluation.predictions.to_parquet(scratch, index=False)
     if as_json:
-        print(json.dumps(summarise_evaluation(evaluation, options.scoring.metrics)))
+        print(json.dumps(summarise_evaluation(evaluation)))
     else:
-        print(printable(format_evaluation(evaluation, options.scoring.metrics)))
+        print(printable(format_evaluation(evaluation)))
 
 
 @app.command()

@@ -48,6 +48,13 @@ MinCount = Annotated[int, Option(help="R2Gen's word threshold: 3 for IU X-Ray, 1
 Words = Annotated[
     str, Option(metavar="NAME", help="Split text into words with jieba or FILE.py:name, for word overlap.")
 ]
+Classes = Annotated[
+    list[str] | None,
+    Option(metavar="LABEL=CLASS", help="The class of one of the data's labels, or `none`. Repeatable."),
+]
+By = Annotated[
+    list[str] | None, Option(metavar="COLUMN", help="Also score each of its values, and test between them.")
+]
 ResultsFile = Annotated[Path | None, Option(help="Write every score, per class too, to this CSV file.")]
 Encoding = Annotated[
     str | None, Option(metavar="NAME", help="Of text files, as in cp1252. Default: detected.")
@@ -59,6 +66,14 @@ def locate_model(model: str | Path, trusted: bool = False) -> Path:
     from medreport.loading import locate
 
     return locate(model, trust_remote_code=trusted)
+
+
+def parse_classes(pairs: Sequence[str] | None) -> dict[str, str]:
+    """Returns the class that --classes gives each label. One option may hold several, with commas."""
+    split_pairs = [pair.strip() for text in pairs or () for pair in text.split(",")]
+    return parse_named_values(
+        split_pairs, "Write --classes as LABEL=CLASS, as in --classes PTX=Pneumothorax."
+    )
 
 
 def parse_named_values(pairs: Sequence[str] | None, usage: str) -> dict[str, str]:

@@ -10,6 +10,7 @@ from typing import Annotated, Any
 import typer
 
 from medreport.commands.options import (
+    By,
     Encoding,
     Json,
     Labeller,
@@ -50,9 +51,7 @@ def score(
     as_json: Json = False,
     protocol: Protocol = "strict",
     metrics: Metrics = "",
-    by: Annotated[
-        list[str] | None, typer.Option(metavar="COLUMN", help="Also score each of its values.")
-    ] = None,
+    by: By = None,
     out: ResultsFile = None,
     references: References = None,
     train: Train = None,
@@ -113,6 +112,7 @@ def compare(
     as_json: Json = False,
     protocol: Protocol = "strict",
     metrics: Metrics = "",
+    by: By = None,
     references: References = None,
     train: Train = None,
     labeller: Labeller = None,
@@ -145,19 +145,29 @@ def compare(
         seed=seed,
     )
     table = compare_files(
-        a, b, options, columns=_parse_columns(column), header=not no_header, encoding=encoding
+        a, b, options, by=by or (), columns=_parse_columns(column), header=not no_header, encoding=encoding
     )
     signature = table.pop("signature").iloc[0]
     if as_json:
         log.info("Signature: %s", signature)
-        print(table.set_index("metric").to_json(orient="index"))
+        print(_with_groups_in_names(table).set_index("metric").to_json(orient="index"))
     else:
-        text = f"A: {a}\nB: {b}\n\n{_format_differences(table.to_dict('records'))}"
-        _print_table(text, table.attrs["notes"], signature)
+        text = f"A: {a}\nB: {b}\n\n{_format_differences(_with_groups_in_names(table).to_dict('records'))}"
+        meaning = ["p between: whether A - B is the same in all the groups of that column."] if by else []
+        _print_table(text, [*table.attrs["notes"], *meaning], signature)
 
 
 def _parse_columns(pairs: Sequence[str] | None) -> dict[str, str]:
     return parse_named_values(pairs, "Write --column as ROLE=NAME, as in --column prediction=output.")
+
+
+def _with_groups_in_names(differences: Any) -> Any:
+    """Returns a table of differences in which each `by` group follows its metric's name, in brackets."""
+    if "subset" not in differences:
+        return differences
+    rows = differences[["metric", "subset"]].to_numpy()
+    names = [metric if subset == "all" else f"{metric}[{subset}]" for metric, subset in rows]
+    return differences.assign(metric=names).drop(columns="subset")
 
 
 def _print_table(table: str, notes: Sequence[str], signature: str) -> None:
@@ -167,6 +177,7 @@ def _print_table(table: str, notes: Sequence[str], signature: str) -> None:
 def _format_scores(rows: Sequence[dict[str, Any]], metrics: Sequence[str]) -> str:
     """Returns a line for each headline score, with its interval, its shuffled floor and its subsets."""
     from medreport.metrics.clinical import CLASS_COUNT
+    from medreport.metrics.evaluation.subgroups import P_BETWEEN
 
     names = _headline_names(rows, metrics)
     values = {(row["subset"], row["metric"]): row["value"] for row in rows}
@@ -175,7 +186,10 @@ def _format_scores(rows: Sequence[dict[str, Any]], metrics: Sequence[str]) -> st
     def cell(subset: str, metric: str, spec: str) -> str:
         return format(values[subset, metric], spec) if (subset, metric) in values else ""
 
-    lines = [["metric", "score", "95% interval", "shuffled", "p", *subsets]]
+    tests = {(row["class"], row["metric"]): row["value"] for row in rows if row["metric"].endswith(P_BETWEEN)}
+    columns = list(dict.fromkeys(column for column, _ in tests))
+    values |= tests
+    lines = [["metric", "score", "95% interval", "shuffled", "p", *subsets, *map("p by {}".format, columns)]]
     headline_rows = [row for row in rows if row["subset"] == "all" and row["metric"] in names]
     for row in sorted(headline_rows, key=lambda row: names.index(row["metric"])):
         name = row["metric"]
@@ -188,6 +202,7 @@ def _format_scores(rows: Sequence[dict[str, Any]], metrics: Sequence[str]) -> st
                 cell("all", f"{name}_shuffled", spec),
                 cell("all", f"{name}_p_vs_shuffled", ".3g"),
                 *(cell(subset, name, spec) for subset in subsets),
+                *(cell(column, name + P_BETWEEN, ".3g") for column in columns),
             ]
         )
     return _align(lines)
@@ -215,10 +230,14 @@ def _headline_names(rows: Sequence[dict[str, Any]], metrics: Sequence[str]) -> l
 
 def _format_differences(rows: Sequence[dict[str, Any]]) -> str:
     """Returns a line for each metric of a paired test."""
-    lines = [["metric", "A", "B", "A - B", "95% interval", "p"]]
+    has_groups = any("p_between" in row for row in rows)
+    lines = [["metric", "A", "B", "A - B", "95% interval", "p", *["p between"] * has_groups]]
     for row in rows:
         scores = [f"{row['a']:.4f}", f"{row['b']:.4f}", f"{row['difference']:+.4f}"]
-        lines.append([row["metric"], *scores, _format_interval(row["low"], row["high"]), f"{row['p']:.3g}"])
+        tests = [
+            "" if math.isnan(row[name]) else f"{row[name]:.3g}" for name in ("p", "p_between") if name in row
+        ]
+        lines.append([row["metric"], *scores, _format_interval(row["low"], row["high"]), *tests])
     return _align(lines)
 
 

@@ -31,6 +31,7 @@ from medreport.data.studies import (
     is_studies_table,
     write_studies,
 )
+from medreport.data.study_labels import CLASS_NAMES, LABEL_NAMES
 from medreport.errors import MedreportError, printable
 
 log = logging.getLogger(__name__)
@@ -64,8 +65,9 @@ class Summary:
     def __str__(self) -> str:
         sizes = ", ".join(f"{split} {count:,}" for split, count in self.kept.items())
         listed = f", listed in {self.skipped_file}:" if self.skipped else "."
+        content = "labels and no reports" if self.sections == "none" else f"text: {self.sections}"
         lines = [
-            f"Read {self.read:,} studies (format: {self.format}; text: {self.sections}).",
+            f"Read {self.read:,} studies (format: {self.format}; {content}).",
             f"Kept {sum(self.kept.values()):,} with {self.images:,} images: {sizes} ({self.split_by}).",
             *(f"{count:>9,}  have their {name}" for name, count in self.context.items()),
             f"Skipped {sum(self.skipped.values()):,}{listed}",
@@ -107,6 +109,10 @@ def ingest(source: Source, out: Path, *, restricted: bool = True) -> Summary:
         ignored_headers = group_patients(reading, images, placeholders)
         if has_split:
             split_by = _repair_given_split(reading, source, images, lists)
+        elif reading.label_names is not None and source.split_by == "auto":
+            for study in reading.kept:
+                study.split = EXTRA_SPLIT
+            split_by = "not split"
         else:
             reading.published = False
             splits.split_by_patient(reading.kept, source.shares)
@@ -128,9 +134,13 @@ def ingest(source: Source, out: Path, *, restricted: bool = True) -> Summary:
     }
     if unwrapper.kinds:
         frame.attrs["unwrapped"] = unwrapper.kinds
+    if reading.label_names is not None:
+        frame.attrs |= {LABEL_NAMES: reading.label_names, CLASS_NAMES: source.classes}
     write_studies(frame, out)
     sizes = _split_sizes(kept, source)
-    if empty := [split for split in SPLITS if not sizes[split]]:
+    if reading.label_names is not None:
+        sizes = {split: count for split, count in sizes.items() if count}
+    elif empty := [split for split in SPLITS if not sizes[split]]:
         log.warning(
             "No study fell in %s. Training needs train and val, and final scores test.", " or ".join(empty)
         )
@@ -202,7 +212,7 @@ def _tidy_and_filter(reading: Reading, source: Source) -> None:
             study.skip_reason = "no id"
         elif (study.id, study.split) in seen:
             study.skip_reason = "id already used"
-        elif not study.reports:
+        elif not study.reports and reading.label_names is None:
             study.skip_reason = no_text
         elif not study.images:
             study.skip_reason = f"no {source.views} image" if views else "no image"
@@ -266,7 +276,7 @@ def _repair_given_split(
     reading.published = reading.published or is_papers_split(_studies_frame(reading, images))
     leakage.keep_held_out_split(reading, lists)
     description = "the split file's" if source.split_file else "the data set's own split"
-    if splits.carve_validation(reading.kept, source.shares):
+    if reading.label_names is None and splits.carve_validation(reading.kept, source.shares):
         return f"{description}; val taken from train"
     return description
 

@@ -94,6 +94,8 @@ def _unknown_patient_notes(reading: Reading, source: Source) -> list[str]:
             "with `columns: {patient: NAME}` in params.yaml, or with --column patient=NAME.",
             unknown,
         )
+    if reading.label_names is not None:  # No model is trained and tested on these alone.
+        return []
     which = "any study" if unknown == len(studies) else f"{unknown:,} of the {len(studies):,} studies"
     return [
         f"The data does not name the patient of {which}, so one person may be in both training and test, "

@@ -211,6 +211,11 @@ class Loader:
         # The epoch's first iterator records the position for all of them, so they must be read in step.
         return _record_position(loaded, state) if state.iterators == 1 else loaded
 
+    def random_batch(self, rng: np.random.Generator) -> Batch:
+        """Returns one augmented batch of random samples. Of several processes, each gets its own part."""
+        rows = rng.choice(len(self.samples), min(self.batch_size, len(self.samples)), replace=False)
+        return self._make_batch(rows, self._draw_crops(rows, rng), whole=False).to(self.device)
+
     def _ordered_indices(self, batch_size: int | None, start: int = 0) -> list[np.ndarray]:
         """Returns the sample indices of each batch, in order from the sample `start`."""
         return _chunks(np.arange(start, len(self.samples)), batch_size or self.batch_size)

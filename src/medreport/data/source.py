@@ -30,6 +30,8 @@ class Source:
     split_file: str | None = None  # It imposes a split. The studies that it does not name are skipped.
     format: Format = "auto"
     columns: dict[Role, str] = field(default_factory=dict)  # It names a table's columns: {report: Befund}.
+    # For a table of labels without reports, it gives the class of each label: {PTX: Pneumothorax}.
+    classes: dict[str, str] = field(default_factory=dict)
     encoding: str | None = None  # A table's encoding is detected if this is null.
     # `auto` takes a table's whole report if it has that column, or else the findings. For CheXpert Plus it
     # takes both sections.

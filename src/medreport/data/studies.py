@@ -17,7 +17,9 @@ from medreport.privacy import private_output
 
 FORMAT = 1
 SPLITS = ("train", "val", "test")
-EXTRA_SPLIT = "extra"  # This split holds the studies that a split file leaves out, for `train.extra_data`.
+# This split holds the studies that a split file leaves out, for `train.extra_data`. Studies with labels alone
+# are all in it, unless they come with a split.
+EXTRA_SPLIT = "extra"
 GIVEN_PATIENT = "given_patient"  # This column has each study's own patient id, if `patient` names a group.
 PIXEL_DIGESTS = "pixel_digests"  # This column has each image's digest without its metadata.
 # A context holds what else is known of a study, by column. Each value is text, except for `prior_image`,

@@ -12,6 +12,7 @@ from nltk.tokenize import RegexpTokenizer
 from tqdm import tqdm
 
 from medreport.data.languages import are_english
+from medreport.data.study_labels import require_reports
 from medreport.data.vocabulary import WORD, Vocabulary, WrittenVocabulary, frequent_words, split_words
 from medreport.data.words import get_splitter, written_tokens
 from medreport.files import atomic_write
@@ -32,6 +33,7 @@ def build_vocabulary(
     Without `max_length`, the length limit is fitted to the training reports.
     `words` is the data set's setting of that name.
     """
+    require_reports(table)
     if words == "auto":
         training_reports = list(chain(*table.loc[table["split"] == "train", "reports"]))
         words = "papers" if are_english(training_reports) else "written"

@@ -1,43 +1,55 @@
 """Scores a model on any data set, beside its floors, with the pipeline's own prediction step and scorer."""
 
 import logging
-import math
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
 import pandas as pd
 
-from medreport.data.context import OTHER_IMAGES, PRIOR_COPY, source_columns
+from medreport.data.boxes import Box, read_boxes
+from medreport.data.context import PRIOR_COPY, source_columns
 from medreport.data.ingest import ingest
 from medreport.data.public_data import recognise
+from medreport.data.sentences import join_with_and
 from medreport.data.source import Source
-from medreport.data.studies import is_studies_table, read_studies
+from medreport.data.studies import EXTRA_SPLIT, is_studies_table, read_studies
+from medreport.data.study_labels import (
+    CLASS_NAMES,
+    LABEL_NAMES,
+    check_chosen_names,
+    has_labels_alone,
+    match_classes,
+    study_labels,
+)
 from medreport.data.vocabulary import SPECIALS, Vocabulary, WrittenVocabulary
 from medreport.data.words import Splitter, get_splitter
-from medreport.decoding.config import STRATEGY_TITLES
+from medreport.decoding.config import STRATEGY_TITLES, Search
 from medreport.errors import MedreportError
+from medreport.inference.evaluation_floors import label_floors, report_floors
+from medreport.inference.gradcam import check_explainable
+from medreport.inference.pointing import point_at_findings
 from medreport.inference.search_options import with_options
 from medreport.inference.training_overlap import TrainingSet, find_overlap, overlap_notes
-from medreport.methods.base import Method, Parts, TrainingData
-from medreport.methods.constant import ConstantSettings, best_of_commonest
-from medreport.methods.nearest_neighbour import NearestNeighbour, NoSettings
+from medreport.methods.base import Method
 from medreport.metrics.diversity import collapse_warning
 from medreport.metrics.evaluation.left_out import left_out_notes
 from medreport.metrics.evaluation.results import check_protocols, score_runs
-from medreport.metrics.objective import SELECTION_METRICS, language_score
-from medreport.metrics.registry import DEFAULT_METRICS, shown_scores
+from medreport.metrics.evaluation.subgroups import group_studies
+from medreport.metrics.labellers import get_labeller
+from medreport.metrics.labelling.base import Labeller
+from medreport.metrics.labelling.given import labels_as_reference
+from medreport.metrics.pointing import POINTING
+from medreport.metrics.registry import DEFAULT_METRICS, get_metric
 from medreport.metrics.standalone import Options
 from medreport.plugins import file_of
 from medreport.settings import unknown
 from medreport.training.config import HardwareConfig, RunConfig
 from medreport.training.data_origin import Origin
 from medreport.training.hardware import select_device
-from medreport.training.loaders import make_model_loader
 from medreport.training.model_folder import load_model
 from medreport.training.predict import predict
 
@@ -45,25 +57,20 @@ log = logging.getLogger(__name__)
 
 _SPLITS = ("val", "test", "all")
 _BATCH_SIZE = 32
-_MAX_SELECTION_STUDIES = 2000  # The constant report is chosen on at most this many studies.
-_UNTITLED_SCORES = ("token_f1_frequent", "token_f1_infrequent", "distinct")  # The summary shows these too.
-_FREQUENT_WORDS = "top 1/8"  # The summary's token F1 calls this share of the training vocabulary frequent.
-# These floors are not runs of their own. Their scores are among the model's, with their name as a suffix.
-_DERIVED_FLOORS = {
-    "shuffled": "the model's own reports, dealt out among the studies at random.",
-    OTHER_IMAGES: "the model, with each study's own context and another study's images.",
-    PRIOR_COPY: "the prior study's report, or else the commonest training report.",
-}
+_LABEL_METRICS = ("clinical", "finding_auc")  # These are the default where studies have labels alone.
 
 
 class Evaluation(NamedTuple):
     """The scores of a model and of its floors on one split."""
 
-    results: pd.DataFrame  # It is like results.csv, for `model`, `constant` and `nearest_neighbour`.
+    results: pd.DataFrame  # It is like results.csv. The experiments are `model` and the floors.
     predictions: pd.DataFrame  # These are the model's.
     notes: list[str]  # These must be shown beside the scores.
     overlapping: int = 0  # This many studies were not scored, since the model was trained on them.
     synthetic: bool = False
+    metrics: Sequence[str] = DEFAULT_METRICS
+    by: Sequence[str] = ()
+    labels_alone: bool = False  # The studies have labels and no reports.
 
 
 def evaluate_model(
@@ -71,7 +78,10 @@ def evaluate_model(
     source: Path,
     options: Options,
     *,
-    split: str = "test",
+    split: str | None = None,
+    by: Sequence[str] = (),
+    classes: Mapping[str, str] | None = None,
+    boxes: Path | None = None,
     strategy: str | None = None,
     neighbours: int = 5000,
     device: str = "auto",
@@ -80,46 +90,70 @@ def evaluate_model(
 ) -> Evaluation:
     """Scores the model in `folder` on a studies table, or on anything that ingest reads with no options.
 
-    The studies take the place of the `references`, `train` and `sections` of `options`. The nearest neighbour
-    is sought among at most `neighbours` training studies. `cache` keeps image features.
+    The studies take the place of the `references`, `train` and `sections` of `options`. The default `split`
+    is the test split, or all the studies if they have labels alone and no split. `classes` maps the data's
+    labels, and the findings of the `boxes`, to the labeller's classes. The nearest neighbour is sought among
+    at most `neighbours` training studies. `cache` keeps image features.
 
     The studies that the model was trained on are left out. By default, its folder says which they are.
     """
-    if split not in _SPLITS:
+    if split not in (None, *_SPLITS):
         raise unknown("split", split, _SPLITS)
     if neighbours < 0:
         raise MedreportError(f"--neighbours must be at least 0, not {neighbours}.")
-    scored_split: Any = "test" if split == "all" else split
-    scoring = replace(options.scoring, splits=(scored_split,), baseline="constant")
+    classes = dict(classes or {})
     training = training or TrainingSet(Origin.load(folder))
     torch_device = select_device(HardwareConfig(device))
     model, config = load_model(folder)
     search = with_options(config.train.search, model, strategy)
     splitter = _choose_splitter(model.parts.vocabulary, options)
+    if boxes:
+        check_explainable(model)
 
     with tempfile.TemporaryDirectory(prefix="medreport-") as scratch:
         cache = cache or Path(scratch)
-        all_studies = _load_studies(source, Path(scratch))
+        all_studies = _load_studies(source, Path(scratch), classes)
+        labels_alone = has_labels_alone(all_studies)
+        if labels_alone and model.reads_report(config.model):
+            raise MedreportError("This model reads the true report, and these studies have labels alone.")
+        split = split or ("all" if labels_alone and set(all_studies["split"]) == {EXTRA_SPLIT} else "test")
+        scored_split: Any = "test" if split == "all" else split
         if split == "all":
             all_studies["split"] = scored_split
         if not (all_studies["split"] == scored_split).any():
             raise MedreportError(f"{source} has no {split} split. Choose another, or --split all.")
         studies, notes = _drop_trained_on(all_studies, scored_split, training)
-        scored = studies[studies["split"] == scored_split]
-        unscored = studies[studies["split"] != scored_split]
-
-        # These are checked before any image is read, since predicting can take long.
-        check_protocols(studies, scoring.protocols, scoring.splits, options.r2gen_min_count, splitter)
-        only_clinical = scoring.metrics == ("clinical",)
-        labeller = options.load_labeller(
-            list(chain(*scored["reports"])), required=only_clinical, device=device
+        scoring = replace(
+            options.scoring,
+            metrics=_choose_metrics(options, labels_alone=labels_alone, has_boxes=boxes is not None),
+            splits=(scored_split,),
+            baseline="all_classes" if labels_alone else "constant",
+            by=tuple(dict.fromkeys(by)),
         )
 
-        notes += _model_notes(model, config, scored)
-        if model.can_draw() and search.strategy != "beam":
-            notes.append(f"model: its reports are decoded by {STRATEGY_TITLES[search.strategy]}.")
+        # These are checked before any image is read, since predicting can take long.
+        class_labeller = _class_labeller(options, device) if labels_alone or boxes else None
+        if class_labeller and labels_alone:
+            studies, label_notes = _with_labels_as_references(studies, class_labeller, classes)
+            notes += label_notes
+        scored = studies[studies["split"] == scored_split]
+        for column in scoring.by:
+            group_studies(scored, column)
+        marked, unplaced = read_boxes(boxes, scored) if boxes else ([], 0)
+        _check_classes(classes, studies, marked)
+        check_protocols(studies, scoring.protocols, scoring.splits, options.r2gen_min_count, splitter)
+        labeller = class_labeller or options.load_labeller(
+            list(chain(*scored["reports"])), required=scoring.metrics == ("clinical",), device=device
+        )
+
+        notes += _model_notes(model, config, scored, search)
+        model.to(torch_device)
+        pointing = {}
+        if class_labeller and marked:
+            pointing[POINTING], box_notes = _point(model, scored, marked, class_labeller, classes, unplaced)
+            notes += box_notes
         predictions = predict(
-            model.to(torch_device),
+            model,
             scored,
             config.train.views,
             search,
@@ -127,24 +161,26 @@ def evaluate_model(
             _BATCH_SIZE,
             likelihood=scoring.needs_likelihoods,
         )
+        predictions = predictions.assign(**pointing)
+        if labels_alone:
+            predictions = predictions.drop(columns=["teacher_forced", PRIOR_COPY], errors="ignore")
         if warning := collapse_warning(list(predictions["prediction"]), list(predictions["reference"])):
             log.warning("%s", warning)
 
-        report, constant_note = _choose_constant_report(scored, unscored, config, splitter)
-        constant = predictions[["id", "reference"]].assign(prediction=report, cut_off=False)
-        runs = {"model": predictions, "constant": constant}
-        train = studies[studies["split"] == "train"]
-        retrieved, neighbour_note = _predict_nearest_neighbour(
-            model, config, scored, train, neighbours, cache
-        )
-        if retrieved is not None:
-            runs["nearest_neighbour"] = retrieved
-        notes += [constant_note, neighbour_note]
+        if class_labeller and labels_alone:
+            floors = label_floors(class_labeller, len(scored))
+        else:
+            unscored = studies[studies["split"] != scored_split]
+            floors = report_floors(model, config, scored, unscored, splitter, neighbours, cache)
 
-    runs = {
-        name: table.assign(prediction=table["prediction"].map(model.vocabulary.for_reading))
-        for name, table in runs.items()
+    runs = {"model": predictions} | {
+        name: predictions[["id", "reference"]].assign(prediction=floor.reports, cut_off=False)
+        for name, floor in floors.items()
+        if floor.reports
     }
+    for name, table in runs.items():
+        if name == "model" or not labels_alone:
+            runs[name] = table.assign(prediction=table["prediction"].map(model.vocabulary.for_reading))
     results = score_runs(
         {(name, 0, scored_split): table for name, table in runs.items()},
         studies,
@@ -154,77 +190,95 @@ def evaluate_model(
         r2gen_min_count=options.r2gen_min_count,
         splitter=splitter,
     )
+    # With these columns, `medreport compare` can resample the patients and divide the studies.
+    described = {
+        column: list(scored[column])
+        for column in ("patient", "view", *scoring.by)
+        if column in scored and column not in predictions
+    }
     return Evaluation(
         results=results.assign(split=split),
-        predictions=runs["model"],
-        notes=[*notes, *left_out_notes(results)],
+        predictions=runs["model"].assign(**described),
+        notes=[*notes, *(floor.note for floor in floors.values()), *left_out_notes(results)],
         overlapping=len(all_studies) - len(studies),
         synthetic=recognise(studies) == "demo",
+        metrics=scoring.metrics,
+        by=scoring.by,
+        labels_alone=labels_alone,
     )
 
 
-def summarise_evaluation(evaluation: Evaluation, metrics: Sequence[str] = DEFAULT_METRICS) -> dict[str, Any]:
-    """Returns the summary that `--json` prints.
-
-    Its `scores` has an entry for the model and for each floor, which gives each score's value and interval.
-    """
-    results = evaluation.results
-    headline = results[(results["subset"] == "all") & results["class"].isin(["", _FREQUENT_WORDS])]
-    rows = {(row.experiment, row.metric): row for row in headline.itertuples()}
-
-    def scores_of(experiment: str, suffix: str = "") -> dict[str, dict[str, float]]:
-        return {
-            metric: _value_and_interval(rows[experiment, metric + suffix])
-            for metric in (*shown_scores(metrics), *_UNTITLED_SCORES)
-            if (experiment, metric + suffix) in rows
-        }
-
-    scores = {name: scores_of(name) for name in ("model", "constant", "nearest_neighbour")}
-    scores |= {floor: scores_of("model", f"_{floor}") for floor in _DERIVED_FLOORS}
-    for metric, numbers in scores["model"].items():
-        for floor in ("constant", *_DERIVED_FLOORS):
-            rival = "baseline" if floor == "constant" else floor
-            if row := rows.get(("model", f"{metric}_p_vs_{rival}")):
-                numbers[f"p_vs_{floor}"] = row.value
-    return {
-        "split": results["split"].iloc[0],
-        "studies": len(evaluation.predictions),
-        "studies_left_out": evaluation.overlapping,
-        "synthetic": evaluation.synthetic,
-        "scores": {name: entry for name, entry in scores.items() if entry},
-        "notes": evaluation.notes,
-        "signature": results["signature"].iloc[0],
-    }
+def _choose_metrics(options: Options, *, labels_alone: bool, has_boxes: bool) -> tuple[str, ...]:
+    """Returns the metrics that were asked for, or else those that suit the studies, with any for boxes."""
+    metrics = _LABEL_METRICS if labels_alone and not options.requested_names else options.scoring.metrics
+    if labels_alone and (unfit := [name for name in metrics if not get_metric(name).scores_labels]):
+        raise MedreportError(
+            f"The studies have labels and no reports, so they cannot give {join_with_and(unfit)}."
+        )
+    if "pointing_accuracy" in metrics and not has_boxes:
+        raise MedreportError("pointing_accuracy needs boxes. Name their table with --boxes.")
+    return tuple(dict.fromkeys([*metrics, *["pointing_accuracy"] * has_boxes]))
 
 
-def format_evaluation(evaluation: Evaluation, metrics: Sequence[str] = DEFAULT_METRICS) -> str:
-    """Returns the summary as a table with its notes, for the terminal."""
-    summary = summarise_evaluation(evaluation, metrics)
-    noun = "synthetic studies" if summary["synthetic"] else "studies"
-    intervals = ", with 95% intervals in brackets" if evaluation.results["low"].notna().any() else ""
-    heading = f"{summary['studies']:,} {noun} (split: {summary['split']}){intervals}."
-    return "\n".join([heading, "", summary_table(summary).to_string(), "", *summary_notes(summary)])
+def _class_labeller(options: Options, device: str) -> Labeller:
+    """Returns the labeller to whose classes the data's labels and boxes are matched."""
+    if labeller := get_labeller(options.labeller or "rules", device):
+        return labeller
+    raise MedreportError(
+        "Labels and boxes are matched to a labeller's classes, so --labeller cannot be none."
+    )
 
 
-def summary_table(summary: dict[str, Any]) -> pd.DataFrame:
-    """Returns a summary's scores as text, with a column for the model and one for each floor."""
-    cells = {
-        name: {metric: _format_score(numbers) for metric, numbers in scores.items()}
-        for name, scores in summary["scores"].items()
-    }
-    return pd.DataFrame(cells).fillna("")
+def _with_labels_as_references(
+    studies: pd.DataFrame, labeller: Labeller, classes: Mapping[str, str]
+) -> tuple[pd.DataFrame, list[str]]:
+    """Returns studies that have labels alone with those as their `reports`, and notes on the labels."""
+    labels = study_labels(studies, labeller.classes, classes)
+    references = [[labels_as_reference(labeller.classes, row)] for row in labels.values]
+    return studies.assign(reports=pd.Series(references, studies.index, object)), labels.notes
 
 
-def summary_notes(summary: dict[str, Any]) -> list[str]:
-    """Returns the lines that go below a summary's table, the last of which is the signature."""
-    scores = summary["scores"]
-    notes = [f"{floor}: {meaning}" for floor, meaning in _DERIVED_FLOORS.items() if floor in scores]
-    if "token_f1_frequent" in scores["model"]:
-        notes.append(f"token_f1: frequent words are the {_FREQUENT_WORDS} of the vocabulary.")
-    return [*summary["notes"], *notes, f"Signature: {summary['signature']}"]
+def _check_classes(classes: Mapping[str, str], studies: pd.DataFrame, boxes: Sequence[Box]) -> None:
+    """Refuses a --classes that would do nothing."""
+    names = sorted({*studies.attrs.get(LABEL_NAMES, ()), *(box.finding for box in boxes)})
+    if classes and not names:
+        raise MedreportError(
+            "--classes is for studies with labels alone, or for --boxes. These have reports."
+        )
+    check_chosen_names({**studies.attrs.get(CLASS_NAMES, {}), **classes}, names)
 
 
-def _load_studies(source: Path, scratch: Path) -> pd.DataFrame:
+def _point(
+    model: Method,
+    scored: pd.DataFrame,
+    boxes: Sequence[Box],
+    labeller: Labeller,
+    classes: Mapping[str, str],
+    unplaced: int,
+) -> tuple[list[Any], list[str]]:
+    """Returns the column `pointing` of the predictions, and notes on the boxes that are left out."""
+    names = sorted({box.finding for box in boxes})
+    findings = [cls for cls in labeller.classes if cls != labeller.normal_class]
+    matched = match_classes(names, labeller.classes, {**scored.attrs.get(CLASS_NAMES, {}), **classes})
+    class_of = {name: cls for name, cls in matched.items() if cls in findings}
+    if not class_of:
+        raise MedreportError(
+            f"None of the boxes' findings is one of the labeller's ({', '.join(findings)}). Map them with "
+            "--classes LABEL=CLASS."
+        )
+    notes = []
+    if unplaced:
+        notes.append(f"Boxes that are left out, since they are on no scored image: {unplaced:,}.")
+    if unmatched := [name for name in names if name not in class_of]:
+        notes.append(
+            f"Boxes that are left out, since they match no class: those of {join_with_and(unmatched)}."
+        )
+    return point_at_findings(
+        model, scored, [box for box in boxes if box.finding in class_of], class_of
+    ), notes
+
+
+def _load_studies(source: Path, scratch: Path, classes: Mapping[str, str]) -> pd.DataFrame:
     """Returns the studies of a studies table, or of raw data, which is ingested into the folder `scratch`."""
     if source.is_file() and is_studies_table(source):
         return read_studies(source)
@@ -232,7 +286,7 @@ def _load_studies(source: Path, scratch: Path) -> pd.DataFrame:
         raise MedreportError(f"{source} does not exist.")
     advice = "To set how it is read, or to keep the lists named here, run `medreport ingest` on it first."
     try:
-        summary = ingest(Source(str(source)), scratch / "studies.parquet")
+        summary = ingest(Source(str(source), classes=dict(classes)), scratch / "studies.parquet")
     except MedreportError as error:
         raise MedreportError(f"{error}\n{advice}") from None
     log.info("%s\n%s", summary, advice)
@@ -268,10 +322,14 @@ def _drop_trained_on(
     return studies[~overlap.either], notes
 
 
-def _model_notes(model: Method, config: RunConfig, studies: pd.DataFrame) -> list[str]:
+def _model_notes(model: Method, config: RunConfig, studies: pd.DataFrame, search: Search) -> list[str]:
     """Returns what a reader must know about the model to weigh its scores on these studies."""
     notes = []
-    if isinstance(model.vocabulary, Vocabulary) and model.is_autoregressive():
+    if (
+        isinstance(model.vocabulary, Vocabulary)
+        and model.is_autoregressive()
+        and not has_labels_alone(studies)
+    ):
         vocabulary = model.vocabulary
         words = pd.Series(
             [word for report in chain(*studies["reports"]) for word in vocabulary.split(report)]
@@ -282,63 +340,6 @@ def _model_notes(model: Method, config: RunConfig, studies: pd.DataFrame) -> lis
         notes.append(f"model: it also reads {', '.join(source_columns(config.context))}.")
     if model.reads_report(config.model):
         notes.append("model: it reads the true report and no image, so its scores are a ceiling.")
+    if model.can_draw() and search.strategy != "beam":
+        notes.append(f"model: its reports are decoded by {STRATEGY_TITLES[search.strategy]}.")
     return notes
-
-
-def _choose_constant_report(
-    scored: pd.DataFrame, unscored: pd.DataFrame, config: RunConfig, splitter: Splitter | None
-) -> tuple[str, str]:
-    """Returns the best of the commonest reports, and a note that says where it was chosen.
-
-    It comes from studies that are not scored, if there are any.
-    """
-    train = unscored[unscored["split"] == "train"]
-    val = unscored[unscored["split"] == "val"]
-    candidates = next(studies for studies in (train, val, scored) if len(studies))
-    selection = next(studies for studies in (val, train, scored) if len(studies))
-    metric = config.train.select if config.train.select in SELECTION_METRICS else "bleu4"
-    references = list(_sample(selection, _MAX_SELECTION_STUDIES)["reports"])
-    best = best_of_commonest(
-        chain(*candidates["reports"]),
-        ConstantSettings().candidates,
-        lambda report: language_score(metric, references, [report] * len(references), splitter),
-    )
-    if selection is scored:
-        chosen_on = "the scored studies themselves, which flatters it"
-    else:
-        chosen_on = f"the {selection['split'].iloc[0]} split"
-    return best, f"constant: one report, chosen by {metric} on {chosen_on}."
-
-
-def _predict_nearest_neighbour(
-    model: Method, config: RunConfig, scored: pd.DataFrame, train: pd.DataFrame, neighbours: int, cache: Path
-) -> tuple[pd.DataFrame | None, str]:
-    """Returns the training reports that the model's own trunk retrieves, or None if it cannot, and a note."""
-    if not model.uses_trunk:
-        return None, "nearest_neighbour: left out, since this model has no trunk to search with."
-    gallery = _sample(train, neighbours)
-    if gallery.empty:
-        return None, "nearest_neighbour: left out, since it needs unscored training studies."
-    views, search = config.train.views, config.train.search
-    parts = Parts(model.parts.vocabulary, config.trunk, {"trunk": model.parts.assets["trunk"]})
-    floor = NearestNeighbour(NoSettings(), parts)
-    floor.vision = model.vision
-    batches = make_model_loader(floor, gallery, views, cache, _BATCH_SIZE, training=True, augment=False)
-    floor.prepare(TrainingData(batches, batches, search, _BATCH_SIZE, lambda reports: 0.0, None))
-    predictions = predict(floor, scored, views, search, cache, _BATCH_SIZE)
-    return predictions, f"nearest_neighbour: among {len(gallery):,} of the {len(train):,} training studies."
-
-
-def _sample(studies: pd.DataFrame, count: int) -> pd.DataFrame:
-    """Returns a seeded sample of at most `count` studies, in their own order."""
-    return studies.iloc[np.sort(np.random.default_rng(0).permutation(len(studies))[:count])]
-
-
-def _value_and_interval(row: Any) -> dict[str, float]:
-    numbers = {"value": row.value, "low": row.low, "high": row.high}
-    return {key: number for key, number in numbers.items() if not math.isnan(number)}
-
-
-def _format_score(numbers: dict[str, float]) -> str:
-    interval = f" ({numbers['low']:.3f}, {numbers['high']:.3f})" if "low" in numbers else ""
-    return f"{numbers['value']:.3f}{interval}"

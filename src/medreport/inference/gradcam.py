@@ -2,7 +2,8 @@
 
 import math
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -22,6 +23,7 @@ from medreport.files import atomic_write
 from medreport.inference.collate import collate_images
 from medreport.inference.notices import NOTICE
 from medreport.methods.base import Method
+from medreport.methods.grounded import phrasebook
 
 _PEAK_OPACITY = 0.6
 _IMAGE_PIXELS = 320  # along an image's longer side in a figure
@@ -86,26 +88,34 @@ def sentence_gradients(
     The features are (views, patches, channels), and the gradients (sentences, views, patches, channels).
     A sentence's score is its log-probability, unless the method has `sentence_scores` of its own.
     """
-    check_explainable(model)
-    pixels = [to_square(image, **model.vision.settings.framing) for image in images]
-    batch = collate_images(model.eval(), [pixels], [context or {}])
-    with torch.no_grad():
-        features = model.vision(batch.images)
-    # Every method sees images through `vision` alone, so the backward pass can end at its output.
-    features.requires_grad_()
-    with model.vision.register_forward_hook(lambda *_: features):
+    with _watching_features(model, images, context or {}) as (batch, features):
         with torch.no_grad():
             text = model.write(batch, search)[0].text
-        tokens = [model.vocabulary.start, *model.vocabulary.token_ids(text), model.vocabulary.end]
-        batch = replace(batch, tokens=torch.tensor([tokens], device=batch.images.device))
-        # cuDNN's recurrent layers have no backward pass in evaluation mode.
-        with torch.enable_grad(), torch.backends.cudnn.flags(enabled=False):
-            if _has_sentence_scores(model):
-                scores = model.sentence_scores(batch)
-            else:
-                scores = _sentence_log_probs(model, batch, text)
-            gradients = [_gradient(score, features) for score in scores]
+        gradients = [_gradient(score, features) for score in _scores_of_text(model, batch, text)]
     return text, features.numpy(force=True), np.reshape(gradients, (-1, *features.shape))
+
+
+def finding_maps(model: Method, image: Image.Image, findings: Sequence[str], context: Context) -> np.ndarray:
+    """Returns (findings, grid, grid): the map that a report would get if it stated each finding.
+
+    A model that generates word by word is made to read a plain sentence that states the finding.
+    """
+    with _watching_features(model, [image], context) as (batch, features):
+        logits = {} if model.is_autoregressive() else model.finding_logits(batch, findings)
+        scores = [
+            logits[name][0] if name in logits else _score_of_statement(model, batch, name)
+            for name in findings
+        ]
+        gradients = np.array([_gradient(score, features) for score in scores])
+    return grad_cam(features.numpy(force=True), gradients).reshape(-1, model.vision.grid, model.vision.grid)
+
+
+def stretch_map(heat: np.ndarray, size: tuple[int, int], fit: Fit) -> np.ndarray:
+    """Returns a (grid, grid) map as (height, width) values, laid over an image of that `size`."""
+    left, top, right, bottom = visible_box(size, fit)
+    heat_image = Image.fromarray(heat.astype(np.float32))
+    heat_image = heat_image.resize((right - left, bottom - top), Image.Resampling.BICUBIC)
+    return np.asarray(heat_image.crop((-left, -top, size[0] - left, size[1] - top)))
 
 
 def overlay(image: Image.Image, heat: np.ndarray, size: int, fit: Fit = "stretch") -> Image.Image:
@@ -117,11 +127,7 @@ def overlay(image: Image.Image, heat: np.ndarray, size: int, fit: Fit = "stretch
 
     width, height = (max(1, round(side * size / max(image.size))) for side in image.size)
     picture = image.resize((width, height), Image.Resampling.LANCZOS).convert("RGB")
-    left, top, right, bottom = visible_box(picture.size, fit)
-    heat_image = Image.fromarray(heat.astype(np.float32))
-    heat_image = heat_image.resize((right - left, bottom - top), Image.Resampling.BICUBIC)
-    heat_image = heat_image.crop((-left, -top, width - left, height - top))
-    values = np.asarray(heat_image).clip(0, 1)
+    values = stretch_map(heat, picture.size, fit).clip(0, 1)
     colours = Image.fromarray(colormaps["autumn_r"](values, bytes=True)).convert("RGB")
     opacity = Image.fromarray((255 * _PEAK_OPACITY * values).astype(np.uint8))
     return Image.composite(colours, picture, opacity)
@@ -155,6 +161,41 @@ def _draw_panel(images: Sequence[ShareablePicture], heats: np.ndarray, fit: Fit)
         left = index * _IMAGE_PIXELS
         panel[: picture.height, left : left + picture.width] = np.asarray(picture)
     return panel
+
+
+@contextmanager
+def _watching_features(
+    model: Method, images: Sequence[Image.Image], context: Context
+) -> Iterator[tuple[Batch, Tensor]]:
+    """Yields one study's batch and its image features, on which the model's scores then have gradients."""
+    check_explainable(model)
+    pixels = [to_square(image, **model.vision.settings.framing) for image in images]
+    batch = collate_images(model.eval(), [pixels], [context])
+    with torch.no_grad():
+        features = model.vision(batch.images).requires_grad_()
+    with (
+        # Every method sees images through `vision` alone, so the backward pass can end at its output.
+        model.vision.register_forward_hook(lambda *_: features),
+        torch.enable_grad(),
+        # cuDNN's recurrent layers have no backward pass in evaluation mode.
+        torch.backends.cudnn.flags(enabled=False),
+    ):
+        yield batch, features
+
+
+def _scores_of_text(model: Method, batch: Batch, text: str) -> list[Tensor]:
+    """Returns the score of each sentence of `text`, as the report of the batch's one study."""
+    tokens = [model.vocabulary.start, *model.vocabulary.token_ids(text), model.vocabulary.end]
+    batch = replace(batch, tokens=torch.tensor([tokens], device=batch.images.device))
+    if _has_sentence_scores(model):
+        return model.sentence_scores(batch)
+    return _sentence_log_probs(model, batch, text)
+
+
+def _score_of_statement(model: Method, batch: Batch, finding: str) -> Tensor:
+    """Returns the score of a report that does nothing but state a finding."""
+    text = phrasebook.statement(finding) if finding in phrasebook.TERMS else f"There is {finding.lower()}."
+    return _scores_of_text(model, batch, text)[0]
 
 
 def _has_sentence_scores(model: Method) -> bool:

@@ -1,12 +1,12 @@
 """Writes the model card that the hub shows: a model's training data, scores, limits and settings."""
 
 import json
-from collections.abc import Sequence
 from importlib.metadata import version
 from pathlib import Path
 
 from medreport.files import read_json
-from medreport.inference.evaluate import Evaluation, summarise_evaluation, summary_notes, summary_table
+from medreport.inference.evaluate import Evaluation
+from medreport.inference.evaluation_summary import summarise_evaluation, summary_notes, summary_table
 from medreport.inference.notices import NOTICE
 from medreport.model_sources import source_folders
 from medreport.nn.medical import leakage_footnote
@@ -17,8 +17,6 @@ from medreport.training.data_origin import Origin
 from medreport.training.model_folder import read_run_config
 from medreport.trust import code_to_run
 
-CardScores = tuple[Evaluation, Sequence[str]]  # an evaluation, and the metrics to show of it
-
 _LICENCES = {"iu_xray": "IU X-Ray is Open-i's (Demner-Fushman et al., 2016), under CC BY-NC-ND 4.0."}
 
 
@@ -26,7 +24,7 @@ def model_card(
     folder: Path,
     origin: Origin | None,
     text_held: str,
-    scores: CardScores | None,
+    scores: Evaluation | None,
     *,
     scored_on_own_data: bool,
 ) -> str:
@@ -92,6 +90,8 @@ def _data_section(origin: Origin | None, *, has_checkpoints: bool) -> str:
         if has_checkpoints:
             count = origin.validation_studies
             sentences.append(f"{count:,} validation studies chose its checkpoint, and no test study did.")
+    if origin.outside_studies:
+        sentences.append(f"It also learnt from the labels of {origin.outside_studies:,} outside studies.")
     if origin.started_from:
         sentences.append(f"It was fine-tuned from a model of {markdown(origin.started_from)}.")
     elif origin.synthetic:
@@ -105,9 +105,9 @@ def _data_section(origin: Origin | None, *, has_checkpoints: bool) -> str:
     return " ".join(sentences)
 
 
-def _scores_section(scores: CardScores, origin: Origin | None) -> str:
+def _scores_section(scores: Evaluation, origin: Origin | None) -> str:
     """Returns the table of scores with its notes. `origin` is given if they are of its data set."""
-    summary = summarise_evaluation(*scores)
+    summary = summarise_evaluation(scores)
     noun = "synthetic studies" if summary["synthetic"] else "studies"
     source = f"of {markdown(origin.dataset)}" if origin else "that the exporter named"
     opening = (

@@ -6,9 +6,8 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from medreport.data.patients import canonical_patient
-from medreport.data.studies import EXTRA_SPLIT, GIVEN_PATIENT
-from medreport.training.data_origin import Origin, image_identities
+from medreport.data.studies import EXTRA_SPLIT
+from medreport.training.data_origin import Origin, image_identities, patient_keys
 
 
 @dataclass(frozen=True)
@@ -45,21 +44,6 @@ def find_overlap(studies: pd.DataFrame, scored: pd.Series, training: TrainingSet
     same_patient = studies["patient"].isin(studies.loc[seen, "patient"])
     same_patient |= patient_keys(studies).map(lambda keys: not training.patients.isdisjoint(keys))
     return Overlap(by_image=scored & seen, by_patient=scored & same_patient & ~seen)
-
-
-def patient_keys(studies: pd.DataFrame) -> pd.Series:
-    """Returns the set of ids by which each study's patient may be known in another table.
-
-    It is empty where the table names no patients: the studies "1" of two clinics are of different people.
-    """
-    if not studies.attrs.get("patients_known", not studies["patient"].equals(studies["id"])):
-        return studies["patient"].map(lambda _: set())
-    original_ids = studies.get(GIVEN_PATIENT, studies["patient"]).fillna("")
-    keys = [
-        {canonical_patient(spelling) for spelling in spellings if spelling}
-        for spellings in zip(studies["patient"], original_ids, strict=True)
-    ]
-    return pd.Series(keys, index=studies.index)
 
 
 def overlap_notes(overlap: Overlap, training: TrainingSet) -> list[str]:

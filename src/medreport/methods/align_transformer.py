@@ -1,5 +1,6 @@
 """After AlignTransformer (You et al., MICCAI 2021): tags and regions query each other, round after round."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
@@ -9,7 +10,7 @@ from medreport.data.loader import Batch
 from medreport.errors import MedreportError
 from medreport.methods.base import Epoch, Losses, Parts, TrainingData, nll
 from medreport.methods.r2gen import R2Gen, R2GenSettings
-from medreport.methods.shared.approximation import Approximation, batch_rows, sample_reports
+from medreport.methods.shared.approximation import Approximation, batch_rows, sample_reports, tag_logits
 from medreport.methods.shared.layers import CrossAttentionBlock, masked_mean
 from medreport.methods.shared.losses import bce
 from medreport.methods.shared.terms import tag_matrix
@@ -115,6 +116,10 @@ class AlignTransformer(Approximation, R2Gen):
             present = None  # From now on `v` has one row per tag, and no padding.
             grains.append(grain)
         return torch.stack(grains, dim=1)
+
+    def finding_logits(self, batch: Batch, classes: Sequence[str]) -> dict[str, Tensor]:
+        """Returns the classifier's logits of the classes that are among the tags."""
+        return tag_logits(self.classify(batch)[0], self.parts.assets["tags"], classes)
 
     def losses(self, batch: Batch, epoch: Epoch) -> Losses:
         """Returns the tag classifier's loss, and after pretraining the reports' cross-entropy too."""

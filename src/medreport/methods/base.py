@@ -29,7 +29,9 @@ from medreport.nn.vision import Vision
 # This key of `Parts.assets` is true if no training study had a second view, so that the model ignores one.
 ONE_VIEW = "one_view"
 # These keys of `train` reach a method through its `TrainingData`. Only the training loop reads the others.
-TRAINING_DATA_KEYS = ("views", "extra_data", "batch_size", "batches", "select", "select_protocol", "search")
+TRAINING_DATA_KEYS = (
+    "views", "extra_data", "outside_data", "batch_size", "batches", "select", "select_protocol", "search",
+)  # fmt: skip
 
 Losses = dict[str, Tensor]  # Named scalar losses. Their sum is minimised.
 Findings = Callable[[Sequence[str]], np.ndarray]  # It labels reports, as (reports, classes) truth values.
@@ -47,6 +49,22 @@ class Parts:
 
 
 @dataclass
+class OutsideData:
+    """Training studies from another source, which have labels and no reports."""
+
+    loader: Loader  # Each study is one sample, with an empty report.
+    classes: list[str]  # These are the labeller's.
+    truth: np.ndarray  # (samples, classes): 1 if present or uncertain, 0 if absent, NaN if never labelled
+    groups: np.ndarray  # (samples,) It numbers the values of the column `view`, such as PA and AP, from 0.
+    weight: float  # One of the data set's own studies counts 1.
+
+    @property
+    def is_labelled(self) -> np.ndarray:
+        """Whether the source labels each class."""
+        return np.isfinite(self.truth[0])
+
+
+@dataclass
 class TrainingData:
     """The studies that a run is trained and validated on, with the means to score and label reports."""
 
@@ -58,6 +76,9 @@ class TrainingData:
     findings: Findings | None  # It is None if the data set has no labeller.
     direction: int = 1  # It is -1 if a lower `score` is better.
     splitter: Splitter | None = None  # If the data set has one, it gives the words of overlap scores.
+    outside: OutsideData | None = None  # It is set by `train.outside_data`.
+    # Given a frozen image encoder and a loader, it returns a loader of those samples' cached features.
+    cached_features: Callable[[Vision, Loader], Loader] | None = None
     _label_cache: dict[str, np.ndarray] = field(default_factory=dict, init=False)
 
     def truth(self, samples: Sequence[Sample]) -> np.ndarray:
@@ -170,6 +191,13 @@ class Method(nn.Module):
         """
         raise NotImplementedError
 
+    def finding_logits(self, batch: Batch, classes: Sequence[str]) -> dict[str, Tensor]:
+        """Returns the (studies,) logits of each of the labeller's `classes` that a classifier predicts.
+
+        A method that has this can learn from `train.outside_data`.
+        """
+        return {}
+
     # The objective
 
     def losses(self, batch: Batch, epoch: Epoch) -> Losses:
@@ -231,6 +259,11 @@ class Method(nn.Module):
         If not, `prepare` does all the fitting.
         """
         return cls.is_autoregressive() or (cls.losses, cls.steps) != (Method.losses, Method.steps)
+
+    @classmethod
+    def has_classifier(cls) -> bool:
+        """Returns whether the method has `finding_logits`."""
+        return cls.finding_logits is not Method.finding_logits
 
     @classmethod
     def takes_rewards(cls, settings: Any) -> bool:

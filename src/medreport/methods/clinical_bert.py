@@ -1,5 +1,6 @@
 """After Clinical-BERT (Yan and Pei, AAAI 2022): one BERT over patches and words, pretrained on four tasks."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -163,6 +164,11 @@ class ClinicalBert(Approximation):
         logits = self.head(self.run_layers(x, x.shape[1], visible, State())[:, patches.shape[1] :])
         token_losses = F.cross_entropy(logits.flatten(0, 1), tokens.flatten(), reduction="none")
         return batch_mean(token_losses, chosen.flatten())
+
+    def finding_logits(self, batch: Batch, classes: Sequence[str]) -> dict[str, Tensor]:
+        """Returns the classifier's logits of the labeller's classes."""
+        logits = self.classifier(self.bert(*self.embed_images(batch))[:, 0])
+        return dict(zip(classes, logits.T, strict=False))
 
     def losses(self, batch: Batch, epoch: Epoch) -> Losses:
         """Returns the four losses of pretraining, and after it the reports' cross-entropy."""

@@ -1,5 +1,6 @@
 """After KGAE (Liu et al., NeurIPS 2021): images and reports both become mixtures of one graph's nodes."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -100,6 +101,11 @@ class Kgae(Approximation):
         if epoch.pretraining:
             return 1 if epoch.number <= self.settings.alignment_epochs else 2
         return 3 if self.settings.supervised else 2
+
+    def finding_logits(self, batch: Batch, classes: Sequence[str]) -> dict[str, Tensor]:
+        """Returns the classifier's logits of the labeller's classes."""
+        logits = self.classifier(masked_mean(*self.encode_images(batch)))
+        return dict(zip(classes, logits.T, strict=False))
 
     def losses(self, batch: Batch, epoch: Epoch) -> Losses:
         """Returns the losses of the epoch's phase."""

@@ -1,5 +1,6 @@
 """After PPKED (Liu et al., CVPR 2021): a decoder mixes topics' regions, similar reports and a graph."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -139,13 +140,22 @@ class Ppked(Approximation):
         """Returns the decoder's (rows, length, words) logits."""
         return self.decoder(state, tokens)
 
+    def classify(self, batch: Batch) -> Tensor:
+        """Returns the (studies, topics) logits."""
+        i, present = self.patches(self.vision(batch.images), batch)
+        return self.classifier(masked_mean(self.align_with_topics(i, present), present))
+
+    def finding_logits(self, batch: Batch, classes: Sequence[str]) -> dict[str, Tensor]:
+        """Returns the classifier's logits of the classes that are topics."""
+        return self.topic_logits(self.classify(batch), classes)
+
     def losses(self, batch: Batch, epoch: Epoch) -> Losses:
         """Returns the topic classifier's loss in pretraining, and after it the reports' cross-entropy."""
         if not epoch.pretraining:
             return super().losses(batch, epoch)
-        i, present = self.patches(self.vision(batch.images), batch)
-        logits = self.classifier(masked_mean(self.align_with_topics(i, present), present))
-        return {"topics": bce(logits, batch_rows(self.truth, batch), pos_weight=self.pos_weight)}
+        return {
+            "topics": bce(self.classify(batch), batch_rows(self.truth, batch), pos_weight=self.pos_weight)
+        }
 
     @property
     def pretraining_epochs(self) -> int:

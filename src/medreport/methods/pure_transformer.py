@@ -1,5 +1,6 @@
 """After Wang et al. (IEEE TMI 2022): word weights, diagnosis and matching supervise a model with no CNN."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -89,6 +90,11 @@ class PureTransformer(Approximation, R2Gen):
         for layer in others:
             x = layer(x, m, state)
         return text_only, self.norm(x)
+
+    def finding_logits(self, batch: Batch, classes: Sequence[str]) -> dict[str, Tensor]:
+        """Returns the classifier's logits of the labeller's classes."""
+        logits = self.classifier(self.encode_images(batch)[0][:, 0])
+        return dict(zip(classes, logits.T, strict=False))
 
     def losses(self, batch: Batch, epoch: Epoch) -> Losses:
         """Returns the word-weighted cross-entropy, the classification loss and the matching loss."""

@@ -1,6 +1,7 @@
 """After RAMT (Zhang et al., IEEE TMM 2023): a mean teacher keeps graph-guided features steady under noise."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import compress
 from typing import Annotated
@@ -105,6 +106,10 @@ class Ramt(Approximation):
     def forward(self, state: State, tokens: Tensor) -> Tensor:
         """Returns the decoder's (rows, length, words) logits."""
         return self.decoder(state, tokens)
+
+    def finding_logits(self, batch: Batch, classes: Sequence[str]) -> dict[str, Tensor]:
+        """Returns the classifier's logits of the classes that are topics."""
+        return self.topic_logits(self.student(self.vision(batch.images), batch)[2], classes)
 
     def losses(self, batch: Batch, epoch: Epoch) -> Losses:
         """Updates the teacher, and returns two losses on the reported studies and consistency on all."""

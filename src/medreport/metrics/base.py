@@ -77,6 +77,7 @@ class Metric:
     signature: ClassVar[str] = ""  # It names whatever else decides the numbers, such as a model.
     as_written: ClassVar[bool] = False  # The metric gets texts that no protocol has touched.
     needs_labeller: ClassVar[bool] = False  # The metric calls `self.labels`.
+    scores_labels: ClassVar[bool] = False  # The metric also works where studies have labels and no reports.
     needs_device: ClassVar[bool] = False  # The metric runs a PyTorch model on `self.device`.
     prefetches: ClassVar[bool] = False  # The metric works in the background: see `prefetch`.
     case_sensitive: ClassVar[bool] = False  # As a reward, the metric needs references in lower case.

@@ -26,6 +26,7 @@ class Clinical(Metric):
 
     as_written = True
     needs_labeller = True
+    scores_labels = True
     additive = False
 
     @classmethod

@@ -10,6 +10,7 @@ from medreport.errors import MedreportError
 from medreport.files import file_digest
 from medreport.metrics.labelling.base import Labeller
 from medreport.metrics.labelling.bladder import BladderLabeller
+from medreport.metrics.labelling.given import are_labels
 from medreport.metrics.labelling.rules.labeller import RuleLabeller
 from medreport.plugins import file_of, load_class, own_imports, user_code_digest
 from medreport.settings import unknown
@@ -70,7 +71,7 @@ def why_unrecognised(labeller: Labeller, references: Sequence[str]) -> str:
     """Returns the reason why the labeller does not fit a data set, or "" if it fits."""
     references = [references] if isinstance(references, str) else references
     non_empty = [text for text in references if text.strip()]
-    if not non_empty:
+    if not non_empty or are_labels(non_empty):
         return ""
     sample = [
         non_empty[index] for index in np.random.default_rng(0).permutation(len(non_empty))[:_SAMPLE_SIZE]

@@ -19,14 +19,17 @@ _MIN_STUDIES_IN_BIN = 5
 class FindingAuc(Metric):
     """The AUC of each finding's probability, and their mean without the normal class.
 
-    A finding counts as present if the reference states or suspects it.
+    A finding counts as present if the reference states or suspects it. Its calibration error is the gap
+    between its mean probability and its frequency in each of `BINS`, averaged over the studies.
     """
 
     title = "Finding AUC"
+    companions = ("finding_calibration_error",)
     columns = (PROBABILITIES,)
-    source = "probabilities, from grounded or a calibrated consensus, in the pipeline or `medreport evaluate`"
+    source = "the column `probabilities`, which grounded or a calibrated consensus gives"
     as_written = True
     needs_labeller = True
+    scores_labels = True
 
     def measure(self, references: References, read: Callable[[str], str] = str) -> Measure:
         """Returns a measure whose statistics are each class's probability, and then each class's truth."""
@@ -41,9 +44,9 @@ class FindingAuc(Metric):
         return replace(super().measure(references), statistics=statistics, columns=self.columns)
 
     def formula(self, statistics: np.ndarray, weights: np.ndarray) -> ResampledScores:
-        """Returns each class's AUC, number of cases and calibration bins, and the mean AUC."""
+        """Returns each class's scores and calibration bins, and the findings' mean AUC and error."""
         scores: ResampledScores = {}
-        abnormal_aucs = []
+        findings = []
         with np.errstate(divide="ignore", invalid="ignore"):
             for cls, probabilities, truth in zip(
                 self.labels.classes, *np.split(statistics.T, 2), strict=True
@@ -52,12 +55,15 @@ class FindingAuc(Metric):
                     continue
                 scores["finding_auc", cls] = auc(probabilities, truth, weights)
                 scores["finding_cases", cls] = weights @ truth
+                scores["finding_probability", cls] = weights @ probabilities / weights.sum(1)
+                scores["finding_calibration_error", cls] = _calibration_error(probabilities, truth, weights)
                 for name, values in _calibration_bins(probabilities, truth, weights).items():
                     scores[name, cls] = values
                 if cls != self.labels.labeller.normal_class:
-                    abnormal_aucs.append(scores["finding_auc", cls])
-            aucs = np.reshape(abnormal_aucs, (-1, len(weights)))
-            scores["finding_auc", ""] = np.nansum(aucs, 0) / np.isfinite(aucs).sum(0)
+                    findings.append(cls)
+            for name in ("finding_auc", *self.companions):
+                by_class = np.reshape([scores[name, cls] for cls in findings], (-1, len(weights)))
+                scores[name, ""] = np.nansum(by_class, 0) / np.isfinite(by_class).sum(0)
         return scores
 
 
@@ -70,6 +76,12 @@ def auc(probabilities: np.ndarray, truth: np.ndarray, weights: np.ndarray) -> np
     controls = np.add.reduceat((weights * (1 - truth))[:, order], tie_starts, axis=1)
     controls_below = controls.cumsum(1) - controls / 2
     return (cases * controls_below).sum(1) / (cases.sum(1) * controls.sum(1))
+
+
+def _calibration_error(probabilities: np.ndarray, truth: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Returns the expected calibration error (Naeini et al., AAAI 2015) for each row of `weights`."""
+    in_bin = np.digitize(probabilities, BINS[1:])[:, None] == np.arange(len(BINS) - 1)
+    return abs(weights @ (in_bin * (probabilities - truth)[:, None])).sum(1) / weights.sum(1)
 
 
 def _calibration_bins(

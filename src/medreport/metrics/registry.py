@@ -20,6 +20,7 @@ from medreport.metrics.findings import FalseFindings, FindingF1
 from medreport.metrics.likelihood import ImageGain, ImageMatch, Nll
 from medreport.metrics.meteor import MeteorScore
 from medreport.metrics.overlap import Bleu, Cider, RougeL, TokenF1
+from medreport.metrics.pointing import PointingAccuracy
 from medreport.metrics.probabilities import FindingAuc
 from medreport.metrics.radgraph import RadGraphF1
 from medreport.plugins import file_of, load_class
@@ -40,6 +41,7 @@ METRICS: dict[str, type[Metric]] = {
     "finding_f1": FindingF1,
     "false_findings": FalseFindings,
     "finding_auc": FindingAuc,
+    "pointing_accuracy": PointingAccuracy,
     "rexrank_bleu2": rexrank.RexrankBleu2,
     "rexrank_bertscore": rexrank.RexrankBertscore,
     "rexrank_sembscore": rexrank.RexrankSembscore,

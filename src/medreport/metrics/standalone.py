@@ -22,6 +22,7 @@ from medreport.metrics.evaluation.prepared import TrainingReports
 from medreport.metrics.evaluation.results import score_splits, warn_of_left_out
 from medreport.metrics.evaluation.scorer import Run, SplitScorer, prefetch_metrics
 from medreport.metrics.evaluation.study_rows import Wrapping
+from medreport.metrics.evaluation.subgroups import P_BETWEEN
 from medreport.metrics.labellers import check_recognises, get_labeller
 from medreport.metrics.labelling.base import Labeller, readable_mask
 from medreport.metrics.registry import (
@@ -34,6 +35,7 @@ from medreport.metrics.registry import (
 )
 from medreport.plugins import file_of
 from medreport.settings import build, unknown
+from medreport.stats.bootstrap import Difference
 
 log = logging.getLogger(__name__)
 
@@ -137,6 +139,7 @@ def compare_files(
     b: str | TableSource,
     options: Options | None = None,
     *,
+    by: Sequence[str] = (),
     columns: Mapping[str, str] | None = None,
     header: bool = True,
     encoding: str | None = None,
@@ -144,15 +147,19 @@ def compare_files(
     """Returns a paired test of two tables of predictions. The keywords are those of `score_file`.
 
     Each metric's row has `a`, `b`, `difference` (a − b), its interval `low` to `high`, `p` and `signature`.
+    With `by`, there is a row for each `subset`, and `p_between` tests whether a column's groups differ in it.
     `attrs["left_out"]` gives the reason for each metric that is left out, and `attrs["notes"]` as sentences.
     """
     options = options or Options()
-    scoring = replace(options.scoring, shuffles=0)
+    scoring = replace(options.scoring, shuffles=0, by=tuple(dict.fromkeys(by)))
     if not scoring.resamples:
         raise MedreportError("A paired test needs at least 100 resamples.")
     sources = [_as_source(a), _as_source(b)]
-    first, second = _read_studies(sources, options, columns=columns, header=header, encoding=encoding)
+    first, second = _read_studies(sources, options, by=by, columns=columns, header=header, encoding=encoding)
     _check_same_references(first, second, sources, options)
+    for column in by:
+        if not first[column].equals(second[column]):
+            raise MedreportError(f"{sources[0]} and {sources[1]} disagree on some study's {column!r}.")
     if "patient" in second and "patient" not in first:
         first = first.assign(patient=second["patient"])
 
@@ -160,9 +167,11 @@ def compare_files(
     order = shown_scores(scoring.metrics)
     with prefetch_metrics([scorer], scoring.metrics) as prefetched:
         rows = sorted(
-            scorer.differences(_RUN_A, _RUN_B, prefetched), key=lambda row: order.index(str(row[0]))
+            scorer.differences(_RUN_A, _RUN_B, prefetched), key=lambda row: order.index(row["metric"])
         )
-    table = pd.DataFrame(rows, columns=["metric", "a", "b", "difference", "low", "high", "p"])
+    table = pd.DataFrame(rows, columns=["metric", "subset", *Difference._fields, "p_between"])
+    if not by:
+        table = table.drop(columns=["subset", "p_between"])
 
     left_out = pd.DataFrame(
         [(experiment, score.metric, score.class_name) for (experiment, _), _, score in scorer.left_out()],
@@ -178,7 +187,7 @@ def compare_files(
 
 
 def scores_by_name(results: pd.DataFrame, by: Sequence[str]) -> dict[str, float]:
-    """Returns the scores that `--json` prints. A `by` group, or token F1's share of words, is in brackets."""
+    """Returns the scores that `--json` prints. A group, a column or a share of words is in brackets."""
     group_prefixes = tuple(f"{column}=" for column in by)
     scores = {}
     for row in results.to_dict("records"):
@@ -187,7 +196,7 @@ def scores_by_name(results: pd.DataFrame, by: Sequence[str]) -> dict[str, float]
             name = f"{metric}[{subset}]"
         elif subset == "all" and not class_name:
             name = metric
-        elif subset == "all" and metric.startswith("token_f1"):
+        elif subset == "all" and (metric.startswith("token_f1") or metric.endswith(P_BETWEEN)):
             name = f"{metric}[{class_name}]"
         else:
             continue
@@ -295,6 +304,8 @@ def _select_requested(table: pd.DataFrame, requested: Sequence[str], left_out: p
     names = ["radeval_" if name.startswith("radeval:") else name for name in names]
     if any(name.startswith("bleu") for name in names):
         names.append("length_ratio")
+    if "finding_auc" in names:
+        names.append("finding_calibration_error")
     if "false_findings" in names:
         names.append("stated_findings")
     if any(name.startswith("clinical_f1") for name in names):

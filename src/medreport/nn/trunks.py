@@ -118,8 +118,18 @@ class Trunk(Pretrained):
         """Returns the function from normalised pixels to feature maps, for a batch of so many `parts`."""
         return getattr(self.net, "forward_features", self.net)
 
+    @torch.no_grad()
+    def own_grid(self) -> int:
+        """Returns how many patches a side the network gives, before they are pooled to `grid`."""
+        blank = self.mean.new_zeros(1, 3, self._image_size, self._image_size)
+        return self._feature_maps(blank, self.network(1)).shape[-1]
+
     def _encode_patches(self, pixels: Tensor, network: Callable[[Tensor], Tensor]) -> Tensor:
         """Returns the (images, grid², channels) features of one part of a batch."""
+        return pool_to_grid(self._feature_maps(pixels, network), self.grid).flatten(2).transpose(1, 2)
+
+    def _feature_maps(self, pixels: Tensor, network: Callable[[Tensor], Tensor]) -> Tensor:
+        """Returns the network's output as (images, channels, side, side), whatever its own layout."""
         maps = network((pixels.contiguous(memory_format=torch.channels_last) - self.mean) / self.std)
         maps = getattr(maps, "last_hidden_state", maps)
         if getattr(self.net, "output_fmt", None) == "NHWC":
@@ -127,7 +137,7 @@ class Trunk(Pretrained):
         if maps.ndim == 3:  # It is a vision Transformer, whose class and register tokens come first.
             side = math.isqrt(maps.shape[1])
             maps = maps[:, -side * side :].transpose(1, 2).unflatten(2, (side, side))
-        return pool_to_grid(maps, self.grid).flatten(2).transpose(1, 2)
+        return maps
 
     @torch.no_grad()
     def _count_channels(self, settings: TrunkSettings) -> int:
@@ -221,11 +231,13 @@ def _check_reads_images(name: str, config: Any) -> None:
         )
 
 
-def _truncate_blocks(net: nn.Module, blocks: int, name: str) -> None:
-    """Deletes a vision Transformer's blocks after the first `blocks`.
+def transformer_blocks(net: nn.Module) -> list[nn.Module]:
+    """Returns the blocks of a plain vision Transformer, and none for any other network."""
+    return list(_block_stack(net) or ())
 
-    Its last normalisation stays, as in DINOv2's `get_intermediate_layers`.
-    """
+
+def _block_stack(net: nn.Module) -> nn.ModuleList | nn.Sequential | None:
+    """Returns the container of a plain vision Transformer's blocks."""
     stacks = [
         module
         for key, module in net.named_modules()
@@ -233,10 +245,21 @@ def _truncate_blocks(net: nn.Module, blocks: int, name: str) -> None:
         and isinstance(module, nn.ModuleList | nn.Sequential)
     ]
     if len(stacks) != 1 or not any("Attention" in type(part).__name__ for part in stacks[0].modules()):
+        return None
+    return stacks[0]
+
+
+def _truncate_blocks(net: nn.Module, blocks: int, name: str) -> None:
+    """Deletes a vision Transformer's blocks after the first `blocks`.
+
+    Its last normalisation stays, as in DINOv2's `get_intermediate_layers`.
+    """
+    stack = _block_stack(net)
+    if stack is None:
         raise MedreportError(f"trunk.blocks cuts a plain vision Transformer. For {name}, set it to null.")
-    if blocks > len(stacks[0]):
-        raise MedreportError(f"trunk.blocks is {blocks}, and {name} has {len(stacks[0])}.")
-    del stacks[0][blocks:]
+    if blocks > len(stack):
+        raise MedreportError(f"trunk.blocks is {blocks}, and {name} has {len(stack)}.")
+    del stack[blocks:]
 
 
 def pool_to_grid(maps: Tensor, grid: int) -> Tensor:

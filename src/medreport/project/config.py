@@ -15,7 +15,7 @@ from medreport.metrics.evaluation.claims import Claim
 from medreport.metrics.evaluation.config import ScoringConfig
 from medreport.nn.medical import expand_trunk_preset
 from medreport.project.inheritance import inherited_methods, redeclared_settings
-from medreport.project.layout import CV_SPLIT, POINT_SEPARATOR, entry_name, project_home
+from medreport.project.layout import CV_SPLIT, POINT_SEPARATOR, entry_name, project_path
 from medreport.project.presets import overlay
 from medreport.project.promotion.config import RetrainConfig
 from medreport.reporting.table import Page, Tables
@@ -96,7 +96,7 @@ class Experiment(Layer):
     @property
     def init_folder(self) -> Path | None:
         """The folder that `init_from` names. A relative path leads from the project, never from a copy."""
-        return project_home() / Path(self.init_from).expanduser() if self.init_from else None
+        return project_path(self.init_from) if self.init_from else None
 
 
 @dataclass(frozen=True)

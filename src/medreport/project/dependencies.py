@@ -12,7 +12,7 @@ from medreport.metrics.labellers import labeller_file
 from medreport.metrics.registry import score_name
 from medreport.plugins import file_of, own_imports
 from medreport.project.config import Params
-from medreport.project.layout import Layout, project_home
+from medreport.project.layout import Layout, project_home, project_path
 from medreport.project.links import holds_outputs, link_ingested_images, write_links
 
 Targets = dict[str, Path | None]  # the file that each link leads to, by the link's name
@@ -88,6 +88,13 @@ def training_files(params: Params, name: str) -> Targets:
             **_metric_files(config.train.metric_names),
         }
     )
+    if config.train.outside_data:
+        files["outside_data"] = table = project_path(config.train.outside_data)
+        if not table.is_file():
+            raise MedreportError(
+                f"{name}: train.outside_data is {config.train.outside_data}, which is no file. "
+                "`medreport ingest` writes such a table."
+            )
     if folder := experiment.init_folder:
         return files | {f"init_from.{file.name}": file for file in _files_in(folder) if file.name != DECODE}
     for value in (config.trunk.name, *asdict(config.model).values()):

@@ -102,10 +102,12 @@ def _training_notes(params: Params, name: str) -> list[str]:
     if experiment.start:
         notes.append(_fine_tuning_note(params, name))
     notes.append(method.footnote(config.model, config.trunk, config.train.rewards))
-    if config.train.extra_data:
+    if config.train.extra_data and params.data.extra_data and params.data.split_file:
         notes.append(
             "It also learnt from the studies outside the split file, so it had more data than the rest."
         )
+    if config.train.outside_data:
+        notes.append("It also learnt from outside data: the labels of studies from another source.")
     notes.append(leakage_footnote(config.trunk.name, config.trunk.weights))
     if method.uses_labeller(config.model) and params.data.labeller == "none":
         notes.append(method.without_labeller)

@@ -13,6 +13,11 @@ CV_SPLIT = "cv"  # The name of the split that pools the predictions of all folds
 Plan = TypeVar("Plan")
 
 
+def project_path(setting: str) -> Path:
+    """Returns the path that a setting names. A relative one leads from the project, never from a copy."""
+    return project_home() / Path(setting).expanduser()
+
+
 def project_home() -> Path:
     """Returns the project's own folder, even while `dvc exp run --temp` works in a copy of it.
 

@@ -188,7 +188,7 @@ def _check_plan(params: Params) -> CheckPlan:
         "words": params.data.words,
         "by": list(params.scoring.by),
         "context": sorted({column for config in configs.values() for column in config.context}),
-        "extra_data": [name for name, config in configs.items() if config.train.extra_data],
+        "extra_data": [name for name, config in configs.items() if config.train.extra_data is True],
         "folds": max(params.folds_of(name) for name in configs),
     }
 

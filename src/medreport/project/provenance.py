@@ -6,13 +6,13 @@ from typing import Any
 
 import pandas as pd
 
-from medreport.data.studies import EXTRA_SPLIT, read_studies
+from medreport.data.studies import EXTRA_SPLIT, is_studies_table, read_studies
 from medreport.files import read_json
-from medreport.inference.training_overlap import TrainingSet, find_overlap, patient_keys
+from medreport.inference.training_overlap import TrainingSet, find_overlap
 from medreport.model_sources import is_pointer, source_folders
 from medreport.project.dataset_plan import read_dataset_plan
 from medreport.project.layout import Layout
-from medreport.training.data_origin import Origin
+from medreport.training.data_origin import Origin, patient_keys
 from medreport.training.model_folder import read_run_config
 
 
@@ -87,7 +87,7 @@ def training_set(folder: Path) -> TrainingSet:
     patients: set[str] = set()
     runs = [run for source in source_folders(folder) for _, run in _lineage(source) if run]
     tables = {run.layout.studies for run in runs if run.layout.studies.is_file()}
-    for table in tables:
+    for table in tables | _outside_tables(runs):
         studies = read_studies(table)
         patients |= set().union(*patient_keys(studies)[origin.trained_on(studies)])
     return TrainingSet(origin, frozenset(patients), patients_checked=bool(tables))
@@ -97,6 +97,13 @@ def held_out_studies_seen(folder: Path, studies: pd.DataFrame) -> int:
     """Counts the studies outside the table's training splits whose image or patient the model has seen."""
     held_out = ~studies["split"].isin(["train", EXTRA_SPLIT])
     return int(find_overlap(studies, held_out, training_set(folder)).either.sum())
+
+
+def _outside_tables(runs: list[ProjectRun]) -> set[Path]:
+    """Returns the tables of outside studies that these runs were trained on, where they still exist."""
+    settings = [(run.project, run.record["recipe"]["train"].get("outside_data")) for run in runs]
+    paths = (project / Path(path).expanduser() for project, path in settings if path)
+    return set(filter(is_studies_table, paths))
 
 
 def _lineage(folder: Path) -> list[tuple[Path, ProjectRun | None]]:

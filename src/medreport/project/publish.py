@@ -61,8 +61,7 @@ def export(
         options = Options(metrics=metrics, labeller=labeller, words=_words_for_card(folder))
         log.info("Scoring it for the card, on the %s studies.", split)
         training = training_set(folder)
-        scores = evaluate_model(folder, studies, options, split=split, cache=cache, training=training)
-        evaluation = scores, options.scoring.metrics
+        evaluation = evaluate_model(folder, studies, options, split=split, cache=cache, training=training)
     else:
         log.warning(
             "The card has no scores, since the model's studies are not at hand. --studies names some."

@@ -12,7 +12,7 @@ from medreport.data.vocabulary import Vocabulary
 from medreport.errors import MedreportError
 from medreport.files import digest
 from medreport.methods.base import Findings
-from medreport.project.layout import Layout
+from medreport.project.layout import Layout, project_path
 from medreport.project.links import linked_digest
 from medreport.project.provenance import held_out_studies_seen, origin_of
 from medreport.settings import Values
@@ -20,6 +20,7 @@ from medreport.training.checkpoints import History, TrainingState
 from medreport.training.config import HardwareConfig, RunConfig
 from medreport.training.data_origin import Origin
 from medreport.training.loaders import read_tokenised_studies
+from medreport.training.outside_data import read_outside_studies
 from medreport.training.train import RunEnvironment, checkpoint_path, train
 from medreport.trust import allow_code
 
@@ -50,6 +51,7 @@ class TrainingJob:
     environment: RunEnvironment
     dataset: str  # its name in the model's origin
     marked_restricted: bool | None
+    outside: pd.DataFrame | None = None  # the studies of `train.outside_data`
 
     @property
     def checkpoint(self) -> Path:
@@ -106,6 +108,9 @@ def prepare_job(
         environment=RunEnvironment(layout.cache, layout.checkpoints, digest(inputs), hardware),
         dataset=dataset,
         marked_restricted=marked_restricted,
+        outside=read_outside_studies(project_path(path), studies)
+        if (path := config.train.outside_data)
+        else None,
     )
 
 
@@ -126,10 +131,13 @@ def train_run(
         job.findings,
         on_epoch,
         job.start,
+        job.outside,
     )
     if ranks.rank() == 0:
         dataset = {"dataset": job.dataset, "marked_restricted": job.marked_restricted}
         origin = Origin.from_studies(dataset, job.studies, job.config, job.seed)
+        if job.outside is not None:
+            origin = origin.with_outside_data(job.outside, job.marked_restricted)
         if job.start:
             origin = origin.fine_tuned_from(origin_of(job.start))
         origin.save(out)

@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import nctdtrinc, stdtrit
+from scipy.special import fdtrc, nctdtrinc, stdtrit
 
 ALPHA = 0.05
 POWER = 0.8
@@ -109,6 +109,22 @@ def effective_patients(patients: np.ndarray) -> int:
     """
     squares = np.bincount(patients).astype(float) ** 2
     return max(round(squares.sum() ** 2 / (squares**2).sum()), min(2, len(squares)))
+
+
+def equality_p(draws: np.ndarray, patients: int) -> float:
+    """Returns the p of the claim that several groups have the same score, or NaN if it cannot be tested.
+
+    `draws` is (groups, 1 + resamples), with the observed scores first. This is Wald's test, with the
+    resamples' covariance. An F distribution allows for the smallest group having few `patients`.
+    """
+    draws = draws[np.isfinite(draws[:, 0])]
+    gaps = draws[1:] - draws[:1]
+    resampled = gaps[:, 1:][:, np.isfinite(gaps[:, 1:]).all(0)]
+    if not len(gaps) or resampled.shape[1] <= 2 * len(gaps):
+        return math.nan
+    covariance = np.atleast_2d(np.cov(resampled)) * patients / (patients - 1)
+    wald = gaps[:, 0] @ np.linalg.solve(covariance + _TIE_TOLERANCE * np.eye(len(gaps)), gaps[:, 0])
+    return max(float(fdtrc(len(gaps), patients - 1, wald / len(gaps))), _MIN_P)
 
 
 def holm(p: Sequence[float]) -> list[float]:

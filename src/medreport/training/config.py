@@ -30,12 +30,13 @@ class TrainingConfig:
     clip_value: NonNegative = 0.0  # the largest size of each value of a gradient; 0 leaves them alone
     init: Literal["pytorch", "xavier"] = "pytorch"  # how a new model's Transformer layers are initialised
     batches: Literal["by_length", "random"] = "by_length"  # Reports of similar length need less padding.
-    schedule: Literal["step", "cosine", "constant", "noam"] = "step"
+    schedule: Literal["step", "cosine", "linear", "constant", "noam"] = "step"
     warmup: NonNegative = 0.0  # epochs over which the rates rise from 0; `noam` then lets them fall as 1/√t
     decay: Share = 0.1  # `step` multiplies the rates by this between its stages
     decay_stages: Count | None = 3  # the number of equal stages; null makes every epoch one
     patience: Share = 1 / 3  # stop after this share of the epochs without a better validation score
     select: str = "bleu4"  # a score on the validation split, or `reward`
+    keep: Literal["best", "last"] = "best"  # the epoch to keep; with `last`, validation chooses nothing
     select_protocol: Literal["strict", "r2gen"] = "strict"  # the protocol under which `select` is scored
     search: Search = field(default_factory=Search)  # for validation, and the saved model's default
     views: Views = "first"
@@ -44,7 +45,9 @@ class TrainingConfig:
     rewards: dict[str, NonNegative] = field(default_factory=dict)
     nll_weight: NonNegative = 0.01  # the weight of the reference's cross-entropy, beside the rewards
     accumulation: Count = 1  # batches whose gradients are averaged for one update
-    extra_data: bool = False  # whether to train on the studies outside the split file too
+    # Whether to train on the studies outside the split file too. With `auto`, there need not be any.
+    extra_data: bool | Literal["auto"] = False
+    outside_data: str | None = None  # a studies table with labels alone, from which a classifier learns too
 
     def __post_init__(self) -> None:
         # A weight of 0 takes out a reward that a lower layer of the settings gave.
@@ -96,6 +99,10 @@ class RunConfig:
         model: Any = build(method.Settings, values.get("model"), f"{where}.model")
         trunk = method.trunk_for(model, build(TrunkSettings, values.get("trunk"), f"{where}.trunk"))
         train = build(TrainingConfig, values.get("train"), f"{where}.train")
+        if train.outside_data and not method.for_settings(model).has_classifier():
+            raise MedreportError(
+                f"{where}.train.outside_data needs a classifier, and {values['method']} has none."
+            )
         return cls(values["method"], model, trunk, train)
 
     def to_dict(self) -> dict[str, Any]:
@@ -131,9 +138,10 @@ class RunConfig:
 
     @property
     def needs_labeller(self) -> bool:
-        """Whether the method, the selection metric or a reward calls the data set's labeller."""
+        """Whether the method, outside data, the selection metric or a reward needs the labeller."""
         metrics = map(get_metric, self.train.metric_names)
-        return self.method_class.uses_labeller(self.model) or any(metric.needs_labeller for metric in metrics)
+        uses_labels = self.method_class.uses_labeller(self.model) or bool(self.train.outside_data)
+        return uses_labels or any(metric.needs_labeller for metric in metrics)
 
     @property
     def context(self) -> tuple[str, ...]:

@@ -12,9 +12,10 @@ import pandas as pd
 from pandas.api.types import is_list_like
 
 from medreport.data.demo import all_sentences
+from medreport.data.patients import canonical_patient
 from medreport.data.public_data import is_restricted_dataset, recognise
 from medreport.data.public_data.iu_xray import fingerprint, study_number
-from medreport.data.studies import EXTRA_SPLIT, PIXEL_DIGESTS
+from medreport.data.studies import EXTRA_SPLIT, GIVEN_PATIENT, PIXEL_DIGESTS
 from medreport.data.vocabulary import SPECIALS, Vocabulary, split_words
 from medreport.errors import MedreportError
 from medreport.files import atomic_write, check_version, read_json, write_json
@@ -25,8 +26,8 @@ from medreport.training.config import RunConfig
 ORIGIN_FILE = "origin.json"
 IMAGES_FILE = "training_images.bin"
 # Format 1 stored no version, listed no images, and judged a data set to be public by its name or its ids.
-# Format 2 had no `imported`.
-FORMAT = 3
+# Format 2 had no `imported`, and format 3 no `outside_studies`.
+FORMAT = 4
 _FINGERPRINT_BYTES = 8
 
 
@@ -49,6 +50,7 @@ class Origin:
     lists_all_images: bool = False  # whether `images` is complete
     # Other code trained it on unknown images, so `images` lists those studies by id and report.
     imported: bool = False
+    outside_studies: int = 0  # It also learnt from the labels of this many studies of another source.
     images: bytes = field(default=b"", repr=False)  # the training images' fingerprints, sorted and joined
 
     @property
@@ -100,6 +102,19 @@ class Origin:
             images=b"".join(sorted(set(map(_fingerprint, identities)))),
         )
 
+    def with_outside_data(self, studies: pd.DataFrame, marked_restricted: bool | None) -> Self:
+        """Returns this origin for a model that also learnt from some outside studies.
+
+        Nothing is known of those, so they are restricted unless the user has said that the data set is not.
+        """
+        images = {_fingerprint(digest) for digests in image_identities(studies) for digest in digests}
+        return replace(
+            self,
+            outside_studies=len(studies),
+            restricted=marked_restricted is not False,
+            images=b"".join(sorted(self._fingerprints() | images)),
+        )
+
     def fine_tuned_from(self, parent: "Origin | None") -> Self:
         """Returns this origin joined with that of the starting model, which is None if it is unknown."""
         if parent is None:
@@ -112,6 +127,7 @@ class Origin:
             started_from=started_from,
             restricted=self.restricted or parent.restricted,
             unverified=parent.unverified,
+            outside_studies=max(self.outside_studies, parent.outside_studies),
             lists_all_images=parent.lists_all_images,
         )
 
@@ -124,6 +140,7 @@ class Origin:
         return replace(
             reduce(cls.with_images_of, known),
             training_studies=max(origin.training_studies for origin in known),
+            outside_studies=max(origin.outside_studies for origin in known),
             started_from=max(origin.started_from for origin in known),
             restricted=any(origin.restricted for origin in known),
             unverified=any(origin.unverified for origin in known),
@@ -187,6 +204,21 @@ def image_identities(studies: pd.DataFrame) -> pd.Series:
         for file_digests, pixel_digests in zip(studies["image_digests"], pixel_column, strict=True)
     ]
     return pd.Series(digests, index=studies.index, dtype=object)
+
+
+def patient_keys(studies: pd.DataFrame) -> pd.Series:
+    """Returns the set of ids by which each study's patient may be known in another table.
+
+    It is empty where the table names no patients: the studies "1" of two clinics are of different people.
+    """
+    if not studies.attrs.get("patients_known", not studies["patient"].equals(studies["id"])):
+        return studies["patient"].map(lambda _: set())
+    original_ids = studies.get(GIVEN_PATIENT, studies["patient"]).fillna("")
+    keys = [
+        {canonical_patient(spelling) for spelling in spellings if spelling}
+        for spellings in zip(studies["patient"], original_ids, strict=True)
+    ]
+    return pd.Series(keys, index=studies.index)
 
 
 def _report_identities(studies: pd.DataFrame) -> pd.Series:

@@ -39,6 +39,7 @@ from medreport.training.checkpoints import (
 from medreport.training.config import HardwareConfig, TrainingConfig
 from medreport.training.likelihood import reference_nll, reference_word_counts
 from medreport.training.optimizer import Updater, lr_factor
+from medreport.training.outside_data import with_outside_losses
 from medreport.training.self_critical import make_reward, self_critical_steps
 
 LOSS_SYNC_STEPS = 32  # Reading a loss blocks the GPU, so losses are read in groups.
@@ -217,6 +218,7 @@ class Trainer:
             steps = self_critical_steps(model, epoch, self.reward, self.config.nll_weight)
         else:
             steps = model.steps(epoch)
+        steps = with_outside_losses(steps, model, epoch)
         bar = tqdm(desc=f"Epoch {overall_number}", unit="step", leave=False, disable=self._hide_bars, delay=2)
         with bar, nullcontext() if resumable else self._signals.suspended():
             while (losses := self.updater.next_losses(steps)) is not None:
@@ -293,8 +295,8 @@ class Trainer:
         return self.state.history[self.state.best_epoch - 1][self.config.selection_column]
 
     def _is_best(self, score: float) -> bool:
-        """Returns whether a validation score is the first or the best so far. An undefined one is worst."""
-        if not self.state.best_epoch:
+        """Returns whether a validation score makes its epoch the one to keep. An undefined one is worst."""
+        if not self.state.best_epoch or self.config.keep == "last":
             return True
         best = self._best_score()
         improves = not math.isfinite(best) or self.config.direction * (score - best) > 0

@@ -121,6 +121,8 @@ def lr_factor(epoch: int, epochs: int, config: TrainingConfig, share_done: float
     factor = 1.0
     if config.schedule == "cosine":
         factor = (1 + math.cos(math.pi * (epoch - 1) / epochs)) / 2
+    elif config.schedule == "linear":  # Unlike the others, it falls at every step.
+        factor = 1 - (epoch - 1 + share_done) / epochs
     elif config.schedule == "step":
         stage_epochs = math.ceil(epochs / (config.decay_stages or epochs))
         factor = config.decay ** ((epoch - 1) // stage_epochs)

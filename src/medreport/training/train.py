@@ -30,9 +30,10 @@ from medreport.training.checkpoints import History, TrainingState
 from medreport.training.config import HardwareConfig, RunConfig, TrainingConfig
 from medreport.training.fine_tuning import load_for_fine_tuning
 from medreport.training.hardware import select_device
-from medreport.training.loaders import make_model_loader
+from medreport.training.loaders import make_cached_loader, make_model_loader
 from medreport.training.loop import Trainer
 from medreport.training.model_folder import save_model
+from medreport.training.outside_data import make_outside_data
 
 CALIBRATION_BATCHES = 64  # A frozen trunk's features are centred on the mean of so many batches.
 MAX_OOD_SAMPLES = 1000  # The out-of-distribution detector is fitted on at most so many of each split.
@@ -48,6 +49,7 @@ class RunEnvironment:
     checkpoints: Path
     inputs: str  # A digest of the data and the code. With the settings and the seed, it names checkpoints.
     hardware: HardwareConfig
+    is_fold: bool = False  # A fold's model only predicts its fold, so it needs no check of new images.
 
 
 def train(
@@ -60,16 +62,20 @@ def train(
     findings: Findings | None = None,
     on_epoch_end: Callable[[History], None] = lambda history: None,
     start: Path | None = None,
+    outside: pd.DataFrame | None = None,
 ) -> TrainingState:
     """Trains on the `train` split, selects the best epoch on `val`, and saves the model folder `out`.
 
     `findings` is the data set's labeller. `on_epoch_end` gets the whole history after each epoch.
-    `start` is a model folder to fine-tune, and must count in the digest `environment.inputs`.
+    `start` is a model folder to fine-tune, and must count in the digest `environment.inputs`. So must
+    `outside`, the studies that `train.outside_data` names.
     """
     device = select_device(environment.hardware)
     torch.manual_seed(seed)
     model = initial_model(config, vocabulary, start).to(device)
     data = make_training_data(model, config.train, studies, environment, findings)
+    if outside is not None:
+        data.outside = make_outside_data(model, config.train, outside, environment.cache, findings)
     if not config.trunk.fine_tune and not start:
         batches = data.training.shuffled(np.random.default_rng(0), whole=True)
         model.vision.calibrate(batch.images for batch in islice(batches, CALIBRATION_BATCHES))
@@ -95,7 +101,7 @@ def train(
 
     if ranks.rank() == 0:
         ood_detector = None
-        if model.reads_images(config.model):
+        if model.reads_images(config.model) and not environment.is_fold:
             paths = [image.path for sample in data.training.samples for image in sample.images]
             model.parts.assets[TRAINED_ON_CHESTS] = are_chest_radiographs(paths)
             ood_detector = _fit_ood_detector(model, data)
@@ -158,6 +164,9 @@ def make_training_data(
         findings=findings,
         direction=config.direction,
         splitter=model.parts.vocabulary.splitter,
+        cached_features=lambda vision, loader: make_cached_loader(
+            vision, loader.samples, environment.cache, loader.batch_size, augment=False
+        ),
     )
 
 

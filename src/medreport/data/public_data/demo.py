@@ -13,6 +13,7 @@ def is_demo(studies: pd.DataFrame) -> bool:
     sentences = all_sentences()
     return all(
         re.fullmatch(r"synthetic\d{5,}", study)
+        and len(reports)
         and all(sentences.issuperset(re.split(r"(?<=\.) ", report)) for report in reports)
         and all(map(_may_be_phantom, images))
         for study, reports, images in zip(studies["id"], studies["reports"], studies["images"], strict=True)

@@ -33,7 +33,7 @@ Location = TypeVar("Location")  # This is usually the path of a data set's main 
 
 @dataclass(slots=True)
 class Study:
-    """One study as its source gives it. A usable one needs an id, an image and a report."""
+    """One study as its source gives it. A usable one needs an id, an image, and a report or labels."""
 
     id: str
     patient: str
@@ -70,6 +70,7 @@ class Reading:
     states_priors: bool = False  # If it does not, the priors follow from the dates.
     names_patients: bool = True  # If it does not, each study's `patient` is only the study's id.
     published: bool = False  # Papers report on a published split, so it must stay whole.
+    label_names: list[str] | None = None  # If the studies have labels alone, these are all that occur.
     # It has made the reports plain text. The papers' data sets skip it, so that they stay as published.
     unwrapper: Unwrapper = field(default_factory=Unwrapper)
 

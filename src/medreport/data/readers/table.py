@@ -7,6 +7,7 @@ from pathlib import Path
 import pandas as pd
 
 from medreport.data.headers import MissingColumnError, find_column
+from medreport.data.readers import label_table
 from medreport.data.readers.base import Reading, parse_view
 from medreport.data.readers.patient_column import (
     refuse_doubtful_columns,
@@ -46,9 +47,15 @@ def locate(files: list[Path]) -> Path | None:
 
 
 def read(path: Path, source: Source, unpack_folder: Path) -> Reading:
-    """Returns the studies in the table at `path`."""
-    frame = _add_split_from_sheets(path, _load_table(path, source), source)
-    return read_frame(path, frame, source)
+    """Returns the studies in the table at `path`. If it has no reports, they may have labels alone."""
+    try:
+        frame = _load_table(path, source)
+    except MissingColumnError:
+        labels = _load_labels(path, source)
+        if labels is None:
+            raise
+        return label_table.read_frame(path, _add_split_from_sheets(path, labels, source), source)
+    return read_frame(path, _add_split_from_sheets(path, frame, source), source)
 
 
 def read_frame(path: Path, frame: pd.DataFrame, source: Source) -> Reading:
@@ -105,7 +112,16 @@ def _load_table(path: Path, source: Source, *, needs_reports: bool = True) -> pd
         return frame
     except MissingColumnError as error:
         advice = _COLUMNS_ADVICE if needs_reports else "Name your own column with --column image=NAME."
-        raise MedreportError(f"{error} {advice}") from None
+        raise MissingColumnError(f"{error} {advice}") from None
+
+
+def _load_labels(path: Path, source: Source) -> pd.DataFrame | None:
+    """Returns a table that has no reports, if it has images and labels."""
+    try:
+        frame = _load_table(path, source, needs_reports=False)
+    except MissingColumnError:
+        return None
+    return frame if label_table.has_labels(frame, source) else None
 
 
 def _required_columns(source: Source, *, needs_reports: bool = True) -> list[list[str]]:

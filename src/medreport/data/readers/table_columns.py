@@ -26,15 +26,15 @@ _NAMES_TEXT = {
     "id": "study_id study study_uid study_instance_uid accession accession_number exam_id report_id id uid",
     "patient": " ".join(USUAL_NAMES + SLIDE_NAMES),
     "image": "image_path image_paths image_file image_name file_path filename path image images img img_path "
-    "file dicom_path image_id dicom_id",
+    "file dicom_path image_id dicom_id image_index",
     "report": "report reports report_text text caption captions conversations conversation messages",
     "findings": "findings finding section_findings",
     "impression": "impression impressions conclusion section_impression",
-    "view": "view views view_position projection",
+    "view": "view views view_position projection frontal_lateral",
     "split": "split set subset partition",
     "date": "study_date exam_date date",
     "normal": "normal is_normal",
-    "labels": "labels label",
+    "labels": "labels label finding_labels",
     "indication": "indication indications clinical_indication reason_for_exam clinical_history "
     "section_clinical_history history section_history",
     "prior": "prior_study_id previous_study_id",  # A column called just `prior` may hold anything.

@@ -53,7 +53,8 @@ class _Row(NamedTuple):
 class TableParser:
     """Decides which of a table's columns plays which role, and turns its rows into studies."""
 
-    def __init__(self, path: Path, frame: pd.DataFrame, source: Source) -> None:
+    def __init__(self, path: Path, frame: pd.DataFrame, source: Source, *, keep_view: bool = False) -> None:
+        """With `keep_view`, the view's column is also copied as it is, since it may tell PA from AP."""
         self.path = path
         self.frame = frame
         named, unnamed = divide_columns(frame, source)
@@ -86,6 +87,8 @@ class TableParser:
                 f"{path} lacks a column for `sections: {self.sections}`. Name it in `columns`."
             )
         self.extra_columns = self._find_extra_columns(named, text_roles)
+        if keep_view and (column := self.columns.get("view")):
+            self.extra_columns[column] = "view"
         self.read_indication = indication_reader(frame, source)
 
     def join_lines(self, *, is_required: bool) -> None:
@@ -171,7 +174,7 @@ class TableParser:
             study.views += self._views(row)
         study.normal = self._normal(rows)
         if column := self.columns.get("labels"):
-            labels = (label for row in rows for label in _cell_items(row.cells[column], "[;|]") if label)
+            labels = (label for row in rows for label in cell_items(row.cells[column], "[;|]") if label)
             study.labels = list(dict.fromkeys(labels))
         return study
 
@@ -236,7 +239,7 @@ class TableParser:
             ]
         count = len(self._images(row))
         cell = row.cells[self.columns["view"]]
-        views = _cell_items(cell, "[;|,]") if count > 1 else [cell_string(cell)]
+        views = cell_items(cell, "[;|,]") if count > 1 else [cell_string(cell)]
         return [parse_view(view) for view in views] if len(views) == count else [""] * count
 
     def _row_reports(self, row: _Row) -> list[str]:
@@ -272,7 +275,7 @@ def _first_filled(texts: Iterable[str]) -> str:
     return next(filter(None, texts), "")
 
 
-def _cell_items(cell: Any, separators: str) -> list[str]:
+def cell_items(cell: Any, separators: str) -> list[str]:
     """Returns the items of a list, of a list that was saved as text, or of text between `separators`."""
     items = cell if isinstance(cell, list) else parse_list(cell)
     if items is None:
@@ -281,4 +284,4 @@ def _cell_items(cell: Any, separators: str) -> list[str]:
 
 
 def _image_names(cell: Any) -> list[str]:
-    return [name for name in _cell_items(cell, _IMAGE_SEPARATORS) if name]
+    return [name for name in cell_items(cell, _IMAGE_SEPARATORS) if name]

@@ -2,9 +2,10 @@
 
 from collections.abc import Callable, Sequence
 from itertools import product
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from medreport.methods.grounded.fitted import Fitted
@@ -13,6 +14,15 @@ from medreport.nn.ridge import CHUNK_ROWS, column_means, ridge_in_chunks
 
 # It takes the indices of some training studies, and returns their sources and their `present` flags.
 SourceReader = Callable[[Tensor], tuple[Sequence[Tensor], Tensor]]
+
+
+class OutsideRows(NamedTuple):
+    """Studies of another source, which inform the regression of some targets and not the calibration."""
+
+    read_sources: SourceReader
+    truth: Tensor  # (studies, targets) The column of a target that the source does not label is NaN.
+    groups: Tensor  # (studies,) Each group is centred by itself, so that nothing is learnt from its look.
+    weight: float
 
 
 class Classifier(Fitted):
@@ -55,6 +65,7 @@ class Classifier(Fitted):
         broader: Tensor,
         folds: Tensor,
         penalty: float,
+        outside: OutsideRows | None = None,
     ) -> None:
         """Fits the regression to all the studies, and the calibration to scores held out by `folds`.
 
@@ -71,10 +82,27 @@ class Classifier(Fitted):
         def features(rows: Tensor) -> Tensor:
             return _centre_sources(*read_sources(rows), centre) * scale
 
-        def regress(rows: Tensor, targets: Callable[[Tensor], Tensor]) -> Tensor:
-            return ridge_in_chunks(
+        read_outside = _centred_outside(outside, centre, scale) if outside else None
+
+        def regress(rows: Tensor, targets: Callable[[Tensor], Tensor], unit: Tensor | float = 1.0) -> Tensor:
+            """Returns the weights for `targets`, whose first columns are the binary targets over `unit`."""
+            weight = ridge_in_chunks(
                 lambda chunk: (features(chunk), targets(chunk)), rows, len(centre), penalty
             )
+            if outside and read_outside:
+                # The targets that the outside studies label are fitted again, to the studies of both sources.
+                labelled = outside.truth[0].isfinite().nonzero()[:, 0]
+
+                def read_both(chunk: Tensor) -> tuple[Tensor, Tensor]:
+                    own, other = chunk[chunk < len(y)], chunk[chunk >= len(y)] - len(y)
+                    parts = [(features(own), y[own])] if len(own) else []
+                    parts += [read_outside(other)] if len(other) else []
+                    x, both = map(torch.cat, zip(*parts, strict=True))
+                    return x, (both / unit)[:, labelled]
+
+                both_rows = torch.cat([rows, len(y) + torch.arange(len(outside.truth))])
+                weight[:, labelled] = ridge_in_chunks(read_both, both_rows, len(centre), penalty)
+            return weight
 
         held_out = y.new_zeros(len(widths), *y.shape)  # What each source adds to the held-out scores.
         if len(folds.unique()) > 1:
@@ -92,7 +120,7 @@ class Classifier(Fitted):
             calibrations.append(fit_platt_scaling(_calibration_inputs(scores, broader), truth))
         mean_counts = column_means(counts)
         weight = regress(
-            all_rows, lambda rows: torch.cat([y[rows] / score_std, counts[rows] - mean_counts], 1)
+            all_rows, lambda rows: torch.cat([y[rows] / score_std, counts[rows] - mean_counts], 1), score_std
         )
         self.set_buffers(
             centre=centre,
@@ -102,6 +130,23 @@ class Classifier(Fitted):
             slopes=torch.stack(calibrations)[..., :2],
             intercepts=torch.stack(calibrations)[..., 2],
         )
+
+
+def _centred_outside(
+    outside: OutsideRows, centre: Tensor, scale: Tensor
+) -> Callable[[Tensor], tuple[Tensor, Tensor]]:
+    """Returns a function from outside rows to their features and targets, centred by group and weighted."""
+    membership = F.one_hot(outside.groups).float()
+    shares = membership / membership.sum(0)  # (studies, groups)
+
+    def features(rows: Tensor) -> Tensor:
+        return _centre_sources(*outside.read_sources(rows), centre) * scale
+
+    chunks = torch.arange(len(shares)).split(CHUNK_ROWS)
+    mean_features = torch.stack([shares[rows].T @ features(rows) for rows in chunks]).sum(0)
+    y = outside.truth - (shares.T @ outside.truth)[outside.groups]
+    factor = outside.weight**0.5
+    return lambda rows: (factor * (features(rows) - mean_features[outside.groups[rows]]), factor * y[rows])
 
 
 def _calibration_inputs(scores: Tensor, broader: Tensor) -> Tensor:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import compress
 from typing import Annotated, Any, Literal, NamedTuple
 
@@ -11,16 +12,17 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from medreport.data.context import INDICATION, HashedWords
-from medreport.data.loader import Batch, Sample
+from medreport.data.loader import Batch, Loader, Sample
 from medreport.decoding.config import Search
 from medreport.errors import MedreportError
-from medreport.methods.base import ONE_VIEW, Method, Parts, Report, TrainingData
+from medreport.methods.base import ONE_VIEW, Method, OutsideData, Parts, Report, TrainingData
 from medreport.methods.grounded import phrasebook
-from medreport.methods.grounded.classifier import Classifier, SourceReader
+from medreport.methods.grounded.classifier import Classifier, OutsideRows, SourceReader
 from medreport.methods.grounded.outlines import Outlines
 from medreport.methods.grounded.targets import Targets
 from medreport.nn.ridge import CHUNK_ROWS
 from medreport.nn.trunks import TrunkSettings, pool_to_grid
+from medreport.nn.vision import Vision
 from medreport.settings import Range, Share
 
 GRID_WEIGHTS = {3: 0.75, 1: 0.25}  # A view is pooled to grids of these sizes, which count this much.
@@ -43,6 +45,7 @@ class GroundedSettings:
     likely: Share = 0.5  # A finding is stated from this probability on.
     doubtful: Share = 0.1  # A finding is hedged from this probability on.
     context: tuple[Literal["indication"], ...] = ()
+    incidental: bool = False  # It also reports six findings that CheXpert's classes lack, such as scoliosis.
 
 
 class Sentence(NamedTuple):
@@ -82,9 +85,14 @@ class Grounded(Method):
         log_odds, (sentences,) = self.compose(batch)
         return [log_odds[0] @ sentence.class_weights.to(log_odds) for sentence in sentences]
 
+    def finding_logits(self, batch: Batch, classes: Sequence[str]) -> dict[str, Tensor]:
+        """Returns the log-odds of every class."""
+        log_odds, _ = self.compose(batch)
+        return dict(zip(self.class_info["classes"], log_odds.T, strict=True))
+
     def compose(self, batch: Batch) -> tuple[Tensor, list[list[Sentence]]]:
         """Returns the (studies, classes) log-odds, and each study's sentences."""
-        log_odds, word_counts = self.classifier(*self.sources(batch))
+        log_odds, word_counts = self.classify(batch)
         log_odds, detail_log_odds = log_odds.tensor_split([len(self.class_info["classes"])], dim=1)
         mentioned = self.select_findings(log_odds.detach())
         studies = zip(
@@ -103,12 +111,21 @@ class Grounded(Method):
             reports.append(sentences or [Sentence(EMPTY_REPORT, contradicts[0])])
         return log_odds, reports
 
+    def classify(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        """Returns the log-odds of the classes and then of their details, and the expected word counts."""
+        return self.classifier(*self.sources(batch))
+
+    @property
+    def frozen_vision(self) -> Vision:
+        """The image encoder whose features the linear classifier reads."""
+        return self.vision
+
     def sources(self, batch: Batch) -> tuple[list[Tensor], Tensor]:
         """Returns the classifier's inputs, each (studies, columns), and (studies, sources) flags of presence.
 
         The sources are the first view, the mean of the other views and, if it is read, the indication.
         """
-        maps = self.vision(batch.images).mT.unflatten(2, (self.vision.grid, -1))
+        maps = self.frozen_vision(batch.images).mT.unflatten(2, (self.frozen_vision.grid, -1))
         views = batch.by_study(
             torch.cat([pool_to_grid(maps, side).flatten(1) for side in GRID_WEIGHTS], dim=1)
         )
@@ -136,6 +153,9 @@ class Grounded(Method):
         )
         selected = (probabilities >= self.settings.likely) | is_hedged
         selected &= selected.new_tensor([name != info["normal"] for name in info["classes"]])
+        # An incidental finding that is too unlikely to be mentioned must not cost the report a sentence.
+        is_incidental = selected.new_tensor([name in phrasebook.INCIDENTALS for name in info["classes"]])
+        selected &= ~is_incidental | (probabilities >= min(SUSPECTED_FROM, self.settings.likely))
 
         classes = log_odds.shape[1]
         exclusive = selected.new_tensor(info["exclusive"]).view(classes, classes)
@@ -173,29 +193,27 @@ class Grounded(Method):
 
     # Fitting
 
-    @torch.no_grad()
     def prepare(self, course: TrainingData) -> None:
         """Fits the whole model, in closed form except for the calibration.
 
         The seed decides only the folds.
         """
-        samples = course.training.samples
+        self.fit(course.training, self.make_targets(course), course.outside)
+
+    def make_targets(self, course: TrainingData) -> Targets:
+        """Returns what the training reports say of each study."""
+        return Targets(course.training.samples, course.findings, incidental=self.settings.incidental)
+
+    @torch.no_grad()
+    def fit(self, training: Loader, targets: Targets, outside: OutsideData | None) -> None:
+        """Fits the linear classifier and the outlines. The loaders give `frozen_vision`'s cached features."""
+        samples = training.samples
         # The runs in reports/ made this draw before `_patient_folds` made its own. The result is unused, but
         # without it a seed would give other folds, and their recorded scores could not be reproduced.
         torch.randperm(len(samples))
-        targets = Targets(samples, course.findings)
         self.class_info.update(targets.class_info)
         word_counts = self.outlines.fit(targets.reports, *targets.normal_sentences())
-
-        def read_sources(rows: Tensor) -> tuple[list[Tensor], Tensor]:
-            loader = replace(course.training, samples=[samples[row] for row in rows.tolist()])
-            batches = []
-            for batch in loader.in_order():
-                sources, present = self.sources(batch)
-                batches.append([tensor.cpu() for tensor in (*sources, present)])
-            *sources, present = map(torch.cat, zip(*batches, strict=True))
-            return sources, present
-
+        read_sources = partial(self._read_sources, training)
         first_view, other_views, *_ = statistics = _source_statistics(read_sources, len(samples))
         self.parts.assets[ONE_VIEW] = not other_views.studies
         scales = [
@@ -213,13 +231,30 @@ class Grounded(Method):
             broader=targets.broader,
             folds=_patient_folds(samples),
             penalty=self.settings.penalty,
+            outside=self._outside_rows(outside, targets) if outside else None,
         )
+
+    def _read_sources(self, loader: Loader, rows: Tensor) -> tuple[list[Tensor], Tensor]:
+        """Returns `sources` for some of a loader's samples, on the CPU."""
+        batches = []
+        for batch in replace(loader, samples=[loader.samples[row] for row in rows.tolist()]).in_order():
+            sources, present = self.sources(batch)
+            batches.append([tensor.cpu() for tensor in (*sources, present)])
+        *sources, present = map(torch.cat, zip(*batches, strict=True))
+        return sources, present
+
+    def _outside_rows(self, outside: OutsideData, targets: Targets) -> OutsideRows:
+        """Returns the outside studies as the classifier takes them. They label no detail of a finding."""
+        unlabelled = targets.truth.shape[1] - len(outside.classes)
+        truth = F.pad(torch.from_numpy(outside.truth).float(), (0, unlabelled), value=torch.nan)
+        groups = torch.from_numpy(outside.groups)
+        return OutsideRows(partial(self._read_sources, outside.loader), truth, groups, outside.weight)
 
     def _view_scale(self, std: Tensor) -> Tensor:
         """Returns column scales that give a grid's columns one variance, and the view a mean square of 1."""
         variances = []
         for side, weight in GRID_WEIGHTS.items():
-            columns = self.vision.channels * side**2
+            columns = self.frozen_vision.channels * side**2
             variances.append(torch.full((columns,), weight / columns))
         return torch.where(std > 1e-4, torch.cat(variances).sqrt() / std, 0)
 

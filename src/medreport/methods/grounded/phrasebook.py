@@ -1,4 +1,4 @@
-"""The English wording of chest X-ray reports: stating or hedging CheXpert's findings, and denying them."""
+"""The English wording of chest X-ray reports: stating or hedging findings, and denying them."""
 
 import re
 from collections.abc import Collection, Sequence
@@ -46,7 +46,44 @@ TERMS = {
     "Support Devices": Term("a support device", r"device|tube|\bline|catheter|foreign|hardware", SIDES),
 }
 
-NEVER_WEAKLY_HEDGED = {"Support Devices"}  # Nobody writes that a tube cannot be excluded.
+
+class Incidental(NamedTuple):
+    """The wording of a finding that CheXpert's classes lack. It takes no side, degree or zone."""
+
+    stated: str
+    hedged: str
+    denied_by: str  # A normal sentence that matches this pattern contradicts the finding.
+
+
+_INFLATION = "expanded|inflated|aerated|volume"
+# "No acute bony abnormality" leaves room for wear, and "The bones are normal" does not.
+_NORMAL_BONES = r"^(?!.*(acute|fractur|intact)).*(\bbon[ey]|osseous|skelet|spine|vertebr)"
+INCIDENTALS = {
+    "Degenerative Spine": Incidental(
+        "There are degenerative changes of the spine.",
+        "There may be degenerative changes of the spine.",
+        _NORMAL_BONES,
+    ),
+    "Granuloma": Incidental(
+        "There is a calcified granuloma.", "There may be a calcified granuloma.", "granulom|nodul"
+    ),
+    "Hyperinflation": Incidental(
+        "The lungs are hyperinflated.", "The lungs may be hyperinflated.", _INFLATION
+    ),
+    "Low Lung Volumes": Incidental(
+        "There are low lung volumes.", "There may be low lung volumes.", _INFLATION
+    ),
+    "Tortuous Aorta": Incidental("The aorta is tortuous.", "The aorta may be tortuous.", "aort"),
+    "Scoliosis": Incidental(
+        "There is scoliosis of the spine.",
+        "There may be scoliosis of the spine.",
+        _NORMAL_BONES,
+    ),
+}
+OPPOSITES = ("Hyperinflation", "Low Lung Volumes")
+
+# Nobody writes that a tube, or a tortuous aorta, cannot be excluded.
+NEVER_WEAKLY_HEDGED = {"Support Devices", *INCIDENTALS}
 
 _OTHER_PARTS = "trachea|diaphragm|soft tissue|abdom|hil(a|um)|aort|adenopathy|free air"
 _ANY_PART = "|".join([_OTHER_PARTS, *(term.denied_by for term in TERMS.values())])
@@ -83,12 +120,14 @@ def is_normal(sentence: str) -> bool:
 def contradicts(sentence: str, finding: str) -> bool:
     """Returns whether a normal sentence contradicts a finding.
 
-    One that names no body part contradicts all.
+    One that names no body part contradicts all, except that "nothing acute" allows an incidental finding.
     """
     text = sentence.lower()
-    if "cardiopulmonary" in text or not re.search(_ANY_PART, text):
-        return True
-    return finding in TERMS and bool(re.search(TERMS[finding].denied_by, text))
+    is_about_everything = "cardiopulmonary" in text or not re.search(_ANY_PART, text)
+    if finding in INCIDENTALS:
+        is_about_everything &= not re.search("acute|active", text)
+    term = TERMS.get(finding) or INCIDENTALS.get(finding)
+    return is_about_everything or bool(term and re.search(term.denied_by, text))
 
 
 def details_of(report: str, finding: str) -> set[str]:
@@ -102,6 +141,8 @@ def details_of(report: str, finding: str) -> set[str]:
 
 def statement(finding: str, details: Collection[str] = ()) -> str:
     """Returns a sentence that states a finding. Of two details that exclude each other, neither is used."""
+    if finding in INCIDENTALS:
+        return INCIDENTALS[finding].stated
     side, degree, zone = (_sole_detail(details, choices) for choices in (SIDES, DEGREES, ZONES))
     verb = "is"
     noun = TERMS[finding].noun
@@ -120,7 +161,7 @@ def statement(finding: str, details: Collection[str] = ()) -> str:
 
 def hedge(finding: str) -> str:
     """Returns a sentence which says that the finding may be there."""
-    return f"There may be {TERMS[finding].noun}."
+    return INCIDENTALS[finding].hedged if finding in INCIDENTALS else f"There may be {TERMS[finding].noun}."
 
 
 def weak_hedge(findings: Sequence[str]) -> str:

@@ -15,6 +15,7 @@ from medreport.data.sentences import sentence_case
 from medreport.methods.base import Findings
 from medreport.methods.grounded import phrasebook
 from medreport.methods.grounded.outlines import MIN_PATIENTS, shared_sentences, standalone_sentences
+from medreport.metrics.labelling.rules.incidental import INCIDENTAL_FINDINGS, incidental_findings
 from medreport.metrics.labelling.rules.labeller import is_chest_english
 
 MIN_CASES = 10  # With this many cases a detail is learnt, and the absence of a pair of findings is no chance.
@@ -28,7 +29,8 @@ class Targets:
     """The labels of the training reports, and what they show about the classes and the sentences.
 
     In English chest reports, CheXpert's classes take the phrasebook's wording. The wording of any other
-    finding is learnt from the reports.
+    finding is learnt from the reports. With `incidental`, English chest reports also give as classes those
+    of `INCIDENTAL_FINDINGS` that have enough cases. They come after the labeller's.
     """
 
     reports: list[list[str]]  # Each report's standalone sentences.
@@ -36,25 +38,31 @@ class Targets:
     broader: Tensor  # See `Classifier.broader`.
     class_info: dict[str, Any]  # What a model keeps in order to compose reports.
 
-    def __init__(self, samples: Sequence[Sample], findings: Findings | None) -> None:
+    def __init__(
+        self, samples: Sequence[Sample], findings: Findings | None, *, incidental: bool = False
+    ) -> None:
         self._texts = [sample.references[0] for sample in samples]
         self._patients = [sample.patient for sample in samples]
         self.reports = list(map(standalone_sentences, self._texts))
 
         labeller = getattr(findings, "labeller", None)  # A plain function names no class, and has no hedges.
         self._labeller = labeller or findings or (lambda texts: np.zeros((len(texts), 0)))
+        self._incidental_columns: list[int] = []
         self._found = abs(self._label(self._texts)) == 1  # (studies, classes) stated or suspected
         self._names = list(getattr(labeller, "classes", map(str, range(self._found.shape[1]))))
-        normal_class = getattr(labeller, "normal_class", None)
-        self._is_finding = np.array([name != normal_class for name in self._names], dtype=bool)
         self._is_chest_english = bool(
             set(self._names) & set(phrasebook.TERMS)
             and np.mean(list(map(is_chest_english, self._texts[:200]))) > 0.5
         )
+        if incidental and self._is_chest_english:
+            self._add_incidental_classes()
+        normal_class = getattr(labeller, "normal_class", None)
+        self._is_finding = np.array([name != normal_class for name in self._names], dtype=bool)
+        self._is_incidental = np.arange(len(self._names)) >= len(self._names) - len(self._incidental_columns)
         self._in_phrasebook = np.array(
             [self._is_chest_english and name in phrasebook.TERMS for name in self._names], dtype=bool
         )
-        self._is_learnt = self._is_finding & ~self._in_phrasebook
+        self._is_learnt = self._is_finding & ~self._in_phrasebook & ~self._is_incidental
 
         details = self._detail_targets()
         self.truth = torch.tensor(np.column_stack([self._found, *details.values()]), dtype=torch.float32)
@@ -94,13 +102,27 @@ class Targets:
                 )
         return sentences, torch.from_numpy(denies), torch.from_numpy(contradicts & self._is_finding)
 
+    def _add_incidental_classes(self) -> None:
+        """Adds each incidental finding that the reports have often enough, unless the labeller has it."""
+        found = incidental_findings(self._texts)
+        for column, name in enumerate(INCIDENTAL_FINDINGS):
+            if found[:, column].sum() >= MIN_CASES and name not in self._names:
+                self._incidental_columns.append(column)
+                self._names.append(name)
+        self._found = np.hstack([self._found, found[:, self._incidental_columns]])
+
     def _label(self, texts: Sequence[str]) -> np.ndarray:
         """Returns (texts, classes) labels: 1 if stated, 0 if denied, -1 if suspected, and otherwise NaN."""
         if not texts:
             return np.zeros((0, self._found.shape[1]))
         labels = np.asarray(self._labeller([*texts, "."]), dtype=float)
         # Some labellers give 0 for what is not mentioned, as the empty text shows. Then 0 is no denial.
-        return np.where((labels == 0) & (labels[-1] == 0), np.nan, labels)[:-1]
+        labels = np.where((labels == 0) & (labels[-1] == 0), np.nan, labels)[:-1]
+        if not self._incidental_columns:
+            return labels
+        return np.hstack(
+            [labels, np.where(incidental_findings(texts)[:, self._incidental_columns], 1, np.nan)]
+        )
 
     def _detail_targets(self) -> dict[tuple[str, str], np.ndarray]:
         """Returns for each (finding, detail) whether each report gives it, or NaN if it lacks the finding."""
@@ -119,10 +141,10 @@ class Targets:
     def _broader_weights(self, details: int) -> Tensor:
         """Returns weights by which each class's broader score says how abnormal the study looks.
 
-        The normal class gets the opposite sign, and a detail has no broader score.
+        The normal class gets the opposite sign. A detail or an incidental finding has no broader score.
         """
-        sign = torch.from_numpy(np.where(self._is_finding, 1.0, -1.0)).float()
-        weights = sign[:, None] * sign.where(sign > 0, -NORMAL_WEIGHT)
+        sign = torch.from_numpy(np.where(self._is_finding, 1.0, -1.0) * ~self._is_incidental).float()
+        weights = sign[:, None] * sign.where(sign >= 0, -NORMAL_WEIGHT)
         return torch.block_diag(weights.T, torch.zeros(details, details))
 
     def _learn_wording(self) -> dict[str, list[str]]:
@@ -152,6 +174,8 @@ class Targets:
         exclusive = _far_below_chance(self._found.sum(0), together, self._found, min_expected=MIN_CASES)
         rows = list(map(self._names.index, wording))
         exclusive[rows] |= self._label([stated for stated, _ in wording.values()]) == 0
+        is_opposite = np.isin(self._names, phrasebook.OPPOSITES)
+        exclusive |= np.triu(np.outer(is_opposite, is_opposite), 1)
         return exclusive | exclusive.T
 
     def _rarely_with(self, sentences: Sequence[str], found: np.ndarray) -> np.ndarray:

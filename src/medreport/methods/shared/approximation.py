@@ -11,7 +11,7 @@ from medreport.data.loader import Batch, Sample
 from medreport.errors import MedreportError
 from medreport.methods.base import Method, TrainingData
 from medreport.methods.shared.terms import mine_tags, tag_matrix
-from medreport.methods.shared.topics import Topics
+from medreport.methods.shared.topics import TOPIC_OF_CLASS, TOPICS, Topics
 from medreport.nn.trunks import TrunkSettings
 
 T = TypeVar("T")
@@ -49,12 +49,30 @@ class Approximation(Method):
             )
         return truth
 
+    def topic_logits(self, logits: Tensor, classes: Sequence[str]) -> dict[str, Tensor]:
+        """Returns `finding_logits`, given the (studies, topics) logits of a classifier of topics."""
+        if (tags := self.parts.assets.get("topics")) is not None:
+            return tag_logits(logits, tags, classes)
+        columns = list(TOPICS)
+        return {
+            cls: logits[:, columns.index(TOPIC_OF_CLASS[cls])] for cls in classes if cls in TOPIC_OF_CLASS
+        }
+
     @classmethod
     def footnote(cls, settings: Any, trunk: TrunkSettings, rewards: Collection[str]) -> str:
         """Returns the warning that these are not the authors' results."""
         return (
             "An approximation of the published method, with departures. These are not its authors' results."
         )
+
+
+def tag_logits(logits: Tensor, tags: Sequence[str], classes: Sequence[str]) -> dict[str, Tensor]:
+    """Returns `finding_logits`, given the (studies, tags) logits. A class needs a tag of its own name."""
+    # The tag "normal" says that one organ is, and not that the study is.
+    names = {
+        cls: (cls.lower(), TOPIC_OF_CLASS.get(cls)) for cls in classes if TOPIC_OF_CLASS.get(cls) != "normal"
+    }
+    return {cls: logits[:, tags.index(tag)] for cls in names for tag in names[cls] if tag and tag in tags}
 
 
 def sample_reports(samples: Sequence[Sample]) -> list[str]:

@@ -48,6 +48,21 @@ ORGANS = {
     "bone": ("bon", "osse", "rib", "fractur", "skelet"),
     "spine": ("spin", "vertebr", "scolio", "spondyl", "degenerat"),
 }
+# These of CheXpert's classes are topics too.
+TOPIC_OF_CLASS = {
+    "No Finding": "normal",
+    "Cardiomegaly": "cardiomegaly",
+    "Lung Lesion": "lesion",
+    "Lung Opacity": "opacity",
+    "Edema": "edema",
+    "Pneumonia": "pneumonia",
+    "Atelectasis": "atelectasis",
+    "Pneumothorax": "pneumothorax",
+    "Pleural Effusion": "effusion",
+    "Pleural Other": "thickening",
+    "Fracture": "fracture",
+    "Support Devices": "foreign object",
+}
 TOPIC_COUNT = len(TOPICS)
 NORMAL_TOPIC = list(TOPICS).index("normal")
 TAG_NEIGHBOURS = 3  # A tag that stands in for a topic is joined to this many others.

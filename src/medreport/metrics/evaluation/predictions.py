@@ -27,6 +27,7 @@ from medreport.metrics.evaluation.text_tables import (
     align_rows,
     use_shared_ids,
 )
+from medreport.metrics.probabilities import PROBABILITIES
 from medreport.settings import unknown
 
 log = logging.getLogger(__name__)
@@ -83,7 +84,7 @@ def read_paired_predictions(
     """Returns a DataFrame for each of several tables of predictions, which must hold the same studies.
 
     Each has a row per study, sorted by id: `id`, `file row`, `reference` (a list) and `prediction`. It also
-    has `patient`, `normal`, `cut_off`, `teacher_forced` and the columns `by`, where a table has them.
+    has `patient`, `normal`, `cut_off`, `teacher_forced`, `probabilities` and the columns `by`, if given.
 
     With `references`, the references are read from that table and joined by id, or by row if neither has ids.
     `columns` gives a table's own name for `id`, `reference` or `prediction`.
@@ -230,6 +231,9 @@ def _join(predictions: StudyRows, references: StudyRows, by: Sequence[str]) -> p
     if predictions.has_column("cut_off"):
         columns["cut_off"] = [bool(flag) for flag in predictions.booleans("cut_off")]
     columns |= {name: predictions.numbers(name) for name in likelihood.COLUMNS if name in predictions.table}
+    # Another tool's column of this name, such as a list for each token, is passed over.
+    if PROBABILITIES in predictions.table and str(predictions.table[PROBABILITIES].iloc[0]).startswith("{"):
+        columns[PROBABILITIES] = predictions.probabilities(PROBABILITIES)
 
     # What describes the study, and not the prediction, may be in either table.
     both = (predictions, references)

@@ -3,10 +3,12 @@
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from functools import cached_property, partial
+from itertools import chain
 
 from medreport.data.words import Splitter
 from medreport.errors import MedreportError
 from medreport.metrics.base import Measure, Metric, References
+from medreport.metrics.labelling.given import are_labels
 from medreport.metrics.overlap import count_words
 from medreport.metrics.protocols import (
     R2GenProtocol,
@@ -83,10 +85,13 @@ class PreparedStudies:
             self._normalised.values(),
             partial(training.word_counts, protocol),
         )
+        self._are_labels = are_labels(list(chain(*references)))
         self._undefined_reasons: dict[type[Metric], str] = {}
 
     def why_undefined(self, metric: Metric) -> str:
         """Returns the reason why these studies cannot get the metric's scores, or ""."""
+        if self._are_labels and not metric.scores_labels:
+            return "the studies have labels and no reports"
         if type(metric) not in self._undefined_reasons:
             self._undefined_reasons[type(metric)] = metric.why_undefined(self._references_for(metric))
         return self._undefined_reasons[type(metric)]

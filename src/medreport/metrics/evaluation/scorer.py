@@ -12,7 +12,6 @@ import numpy as np
 import pandas as pd
 
 from medreport.data.context import CONTEXT_FLOORS, PRIOR_COPY
-from medreport.errors import MedreportError
 from medreport.files import digest
 from medreport.metrics.base import Measure, Metric, References
 from medreport.metrics.clinical import CLASS_COUNT
@@ -20,12 +19,13 @@ from medreport.metrics.diversity import distinct_share, is_repetitive, stops_mid
 from medreport.metrics.evaluation.config import ScoringConfig
 from medreport.metrics.evaluation.left_out import LEFT_OUT, reason_cell
 from medreport.metrics.evaluation.prepared import PreparedStudies, TrainingReports
+from medreport.metrics.evaluation.subgroups import P_BETWEEN, Subgroups
 from medreport.metrics.labellers import why_unrecognised
 from medreport.metrics.labelling.base import Labeller, majority_vote, readable_mask, why_unpunctuated
+from medreport.metrics.labelling.given import GivenLabels, are_labels
 from medreport.metrics.labels import Labels
 from medreport.metrics.registry import get_metric, score_name
 from medreport.plugins import file_of, user_code_digest
-from medreport.settings import unknown
 from medreport.stats.bootstrap import (
     ResampledScores,
     Resampler,
@@ -37,10 +37,9 @@ from medreport.stats.bootstrap import (
 log = logging.getLogger(__name__)
 
 VERSION = 1  # It rises when the definition of a score, or the form of results.csv, changes.
-MAX_GROUPS = 50  # A `by` column may have this many different values.
 
 _EXPOSURE_BIAS_SCORES = ("bleu4", "cider")
-_COUNTS = ("clinical_support", "finding_cases", CLASS_COUNT)  # These get no interval.
+_COUNTS = ("clinical_support", "finding_cases", "pointing_boxes", CLASS_COUNT)  # These get no interval.
 _PREFETCHED_SHUFFLES = 1  # A metric that works in the background is too slow for more.
 
 Run = tuple[str, int]  # A run is an experiment and a seed.
@@ -101,6 +100,8 @@ class SplitScorer:
         self._references = [list(reports) for reports in studies["reference"]]
         all_references = list(chain(*self._references))
         labeller_problem = why_unrecognised(labeller, all_references) if labeller else ""
+        if labeller and are_labels(all_references):
+            labeller = GivenLabels(labeller, all_references)
         self.labeller = None if labeller_problem else labeller
         self._labels = Labels(self.labeller, scoring.uncertain) if self.labeller else None
         unfit_protocols = training.unfit_protocols(scoring.protocols, all_references)
@@ -111,7 +112,7 @@ class SplitScorer:
         }
         self._floors = {run: _context_floors(frame, training.reports or ()) for run, frame in runs.items()}
         self._floor_texts = [texts for floors in self._floors.values() for texts in floors.values()]
-        self._groups = _group_studies(studies, scoring.by)
+        self._subgroups = Subgroups(studies, scoring.by, self._resampler(), self.patients())
         self._shuffles = self._resampler().shuffles(len(studies), scoring.shuffles)
 
         all_texts = list(
@@ -146,18 +147,23 @@ class SplitScorer:
         """Yields the scores of the metrics that `prefetch_metrics` started, once they have finished."""
         return self._score_metrics(self._wait_for(metrics), self._shuffles[:_PREFETCHED_SHUFFLES])
 
-    def differences(self, a: Run, b: Run, prefetched: Iterable[Metric]) -> Iterator[tuple[str | float, ...]]:
-        """Yields each headline score's name, both runs' values, their difference, its interval and p."""
+    def differences(self, a: Run, b: Run, prefetched: Iterable[Metric]) -> Iterator[dict[str, Any]]:
+        """Yields a `Difference` for each headline score, with its name under `metric` and its `subset`.
+
+        The subsets are "all" and the `by` groups. A group also has `p_between`, which tests whether the
+        difference is the same in all the groups of its column.
+        """
         for _, measure in self._measures(chain(self._direct_metrics(), self._wait_for(prefetched))):
             statistics = self._statistics(measure, list(self._prepared))
             if a in statistics and b in statistics:
-                formula = measure.with_companions
-                differences = self._resampler().difference(formula, statistics[a], statistics[b])
-                for (name, _), difference in differences.items():
-                    if np.isfinite(difference.p):
-                        yield name, *difference
-                    else:
+                first, second = statistics[a], statistics[b]
+                differences = self._resampler().difference(measure.with_companions, first, second)
+                for (name, cls), difference in differences.items():
+                    if not cls and np.isfinite(difference.p):
+                        yield {"metric": name, "subset": "all", **difference._asdict()}
+                    elif not cls:
                         self._leave_out([name], "it is undefined for one of the two files")
+                yield from self._group_differences(measure, first, second)
             elif statistics and measure.columns:
                 self._leave_out(measure.names, "only one of the two files has it")
 
@@ -186,6 +192,30 @@ class SplitScorer:
         """Returns each study's patient, numbered from 0. Without that column, each study is a patient."""
         patients = self._studies.get("patient", self._studies["id"]).to_numpy()
         return pd.factorize(patients if subset == "all" else patients[self._subsets[subset]])[0]
+
+    def _group_differences(
+        self, measure: Measure, first: np.ndarray, second: np.ndarray
+    ) -> Iterator[dict[str, Any]]:
+        """Yields the rows of `differences` for the `by` groups, given two runs' statistics."""
+        tests = {(column, name): p for column, name, p in self._subgroups.tests(measure, first, second)}
+        for column, groups in self._subgroups.by_column.items():
+            for subset, rows in groups.items():
+                differences = self._resampler(subset).difference(
+                    measure.subset_scores, first[rows], second[rows]
+                )
+                for (name, cls), difference in differences.items():
+                    if (
+                        name in (*measure.names, *measure.companions)
+                        and not cls
+                        and np.isfinite(difference.p)
+                    ):
+                        p_between = tests.get((column, name), np.nan)
+                        yield {
+                            "metric": name,
+                            "subset": subset,
+                            **difference._asdict(),
+                            "p_between": p_between,
+                        }
 
     def _build_metrics(self, device: Any, labeller_problem: str) -> dict[str, Metric]:
         """Returns the metrics by name, except those that need a labeller when there is none."""
@@ -236,7 +266,7 @@ class SplitScorer:
             indices = np.flatnonzero(mask.to_numpy(dtype=bool, na_value=False))
             if len(indices):
                 subsets[name] = indices
-        return subsets | self._groups
+        return subsets | self._subgroups.indices
 
     def _measures(self, metrics: Iterable[Metric]) -> Iterator[tuple[list[str], Measure]]:
         """Yields the metrics' measures, each after the protocols that it holds for.
@@ -294,6 +324,8 @@ class SplitScorer:
             yield from _with_intervals(scores, subset)
 
         if measure.names:
+            for column, name, p in self._subgroups.tests(measure, statistics):
+                yield Score("all", column, f"{name}{P_BETWEEN}", p)
             if shuffles and not measure.columns:
                 yield from self._shuffled_floor(measure, run, statistics, shuffles)
             exposure_bias = self._exposure_bias(measure, run, by_subset["all"])
@@ -434,24 +466,6 @@ def _context_floors(predictions: pd.DataFrame, training_reports: Sequence[str]) 
         commonest = Counter(training_reports or [""]).most_common(1)[0][0]
         floors[PRIOR_COPY] = [text or commonest for text in floors[PRIOR_COPY]]
     return floors
-
-
-def _group_studies(studies: pd.DataFrame, columns: Sequence[str]) -> dict[str, np.ndarray]:
-    """Returns the indices of the studies that have each value of each column, under `column=value`."""
-    groups: dict[str, np.ndarray] = {}
-    for column in columns:
-        if column not in studies:
-            raise unknown("column to score by:", column, studies.columns.drop("reference"))
-        cells = studies[column].astype(object).where(studies[column].notna(), "")
-        values = np.array([str(cell).strip() or "(blank)" for cell in cells])
-        distinct = np.unique(values)
-        if len(distinct) > MAX_GROUPS:
-            raise MedreportError(
-                f"Column {column!r} has {len(distinct)} different values, and scores are given for "
-                f"{MAX_GROUPS} at most. Add a column that groups them."
-            )
-        groups |= {f"{column}={value}": np.flatnonzero(values == value) for value in distinct}
-    return groups
 
 
 def _metric_signature(name: str) -> str:

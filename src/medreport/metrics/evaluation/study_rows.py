@@ -1,5 +1,6 @@
 """Groups the rows of one table of predictions by study, and checks and unwraps their texts."""
 
+import json
 import logging
 import re
 from collections.abc import Iterable, Sequence
@@ -123,6 +124,15 @@ class StudyRows:
             raise MedreportError(f"{self.source}, {name_rows(bad_rows)}: `{name}` must be a number.")
         return values.tolist()
 
+    def probabilities(self, name: str) -> list[dict[str, float]]:
+        """Returns each study's probability of each class, from a column `name` of JSON objects."""
+        values = list(map(_parse_probabilities, self.texts(name)))
+        if bad_rows := self.rows_where(not row for row in values):
+            raise MedreportError(
+                f"{self.source}, {name_rows(bad_rows)}: `{name}` must give each class a number from 0 to 1."
+            )
+        return values
+
     def booleans(self, name: str) -> list[bool | None]:
         """Returns each study's truth value in the column `name`, or None where it is empty."""
         words = [text.lower() for text in self.texts(name)]
@@ -155,6 +165,15 @@ class StudyRows:
                 "Check for a stray quote that joins several rows."
             )
         return texts
+
+
+def _parse_probabilities(text: str) -> dict[str, float]:
+    """Returns the probabilities in a JSON object, or none if the text is anything else."""
+    try:
+        probabilities = {name: float(value) for name, value in json.loads(text).items()}
+    except (ValueError, TypeError, AttributeError):
+        return {}
+    return probabilities if all(0 <= value <= 1 for value in probabilities.values()) else {}
 
 
 def _has_too_many_words(text: str) -> bool:

@@ -7,6 +7,7 @@ import pandas as pd
 
 from medreport.data.context import OPTIONAL_COLUMNS
 from medreport.data.studies import EXTRA_SPLIT, RESERVED_COLUMNS, assign_folds, read_studies
+from medreport.data.study_labels import require_reports
 from medreport.data.words import get_splitter
 from medreport.errors import MedreportError
 from medreport.metrics.evaluation.results import check_protocols
@@ -33,6 +34,7 @@ def run(layout: Layout) -> None:
     plan = layout.read_plan("check", CheckPlan)
     dataset = read_dataset_plan(layout)
     studies = read_studies(layout.studies)
+    require_reports(studies)
     _check_splits(layout, studies, plan)
     check_subset_columns(layout, studies, plan["by"])
     _check_context_columns(studies, plan["context"])

@@ -121,7 +121,9 @@ def _fold_job(job: TrainingJob, plan: TrainPlan, number: int) -> TrainingJob:
         job,
         studies=job.studies[assign_folds(job.studies, plan["folds"]) != number],
         start=start,
-        environment=replace(job.environment, inputs=digest([job.environment.inputs, number, plan["folds"]])),
+        environment=replace(
+            job.environment, inputs=digest([job.environment.inputs, number, plan["folds"]]), is_fold=True
+        ),
     )
 
 
