@@ -105,7 +105,8 @@ def test_boxes_are_found_by_study_or_by_file_in_nihs_own_layout(tmp_path):
     studies = ingested(tmp_path, NIH)
     file = tmp_path / "BBox_List_2017.csv"
     file.write_text(
-        "Image Index,Finding Label,Bbox [x,y,w,h],,,\na.png,Mass,1,2,3,4\nc,Nodule,5,5,1,1\nz.png,Mass,1,1,1,1\n"
+        "Image Index,Finding Label,Bbox [x,y,w,h],,,\n"
+        "a.png,Mass,1,2,3,4\nc,Nodule,5,5,1,1\nz.png,Mass,1,1,1,1\n"
     )
     boxes, unplaced = read_boxes(file, studies)
     assert [(box.study, box.finding, box.corners) for box in boxes] == [

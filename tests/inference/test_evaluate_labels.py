@@ -34,6 +34,11 @@ def grounded(phantoms, tmp_path_factory):
     return folder / "model"
 
 
+@pytest.fixture
+def decoder(trained):  # noqa: F811
+    return trained()
+
+
 @pytest.fixture(scope="module")
 def by_view(grounded, hospital, tmp_path_factory):
     file = tmp_path_factory.mktemp("scored") / "grounded.parquet"
@@ -82,11 +87,11 @@ def test_only_the_labelled_classes_are_scored_and_as_scikit_learn_scores_them(by
 def test_a_model_without_probabilities_is_scored_by_its_reports_and_can_be_compared(
     by_view,
     hospital,
-    trained,
+    decoder,
     tmp_path,
 ):
     file = tmp_path / "decoder.parquet"
-    found = evaluated(trained(), hospital[0], "--predictions", file, "--by", "view")
+    found = evaluated(decoder, hospital[0], "--predictions", file, "--by", "view")
     assert "finding_auc" not in found["scores"]["model"]
     compared = json.loads(
         medreport("compare", by_view[1], file, "--by", "view", "--resamples", "100", "--json")
@@ -169,9 +174,9 @@ def test_the_usual_place_never_comes_from_the_patients_own_boxes():
 
 @pytest.mark.parametrize("kind", ["grounded", "decoder"])
 def test_real_maps_are_scored_and_a_box_of_a_larger_image_is_refused(
-    kind, grounded, trained, hospital, tmp_path
+    kind, grounded, decoder, hospital, tmp_path
 ):
-    model = grounded if kind == "grounded" else trained()
+    model = grounded if kind == "grounded" else decoder
     whole = [(f"film{number}", "Cardiomegaly", 0.0, 0.0, 1.0, 1.0) for number in range(4)]
     text = medreport(
         "evaluate",

@@ -12,7 +12,6 @@ from medreport.data.sentences import split_sentences
 from medreport.decoding.search import Search
 from medreport.inference.gradcam import explain
 from medreport.methods.grounded import phrasebook
-from medreport.methods.grounded_best import affirmed_words
 from medreport.metrics.labelling.rules.incidental import INCIDENTAL_FINDINGS, incidental_findings
 from medreport.metrics.labels import get_labels
 from medreport.nn.augmentation import dropping_patches, warp
@@ -74,11 +73,6 @@ def test_incidental_findings_are_learnt_and_never_contradicted(phantoms, tmp_pat
     for text, probabilities in table[["prediction", "probabilities"]].to_numpy():
         assert ("Scoliosis" in incidentals_in(text)) == (probabilities["Scoliosis"] >= 0.25)
         assert ("bony structures are normal" in text) == (probabilities["Scoliosis"] < 0.25)
-
-
-def test_only_affirmed_words_are_targets():
-    words, flags = affirmed_words(["No effusion. Large heart."] * 30 + ["Small effusion."] * 30)
-    assert dict(zip(words, flags[0], strict=True)) == {"heart": 1, "large": 1, "effusion": 0, "small": 0}
 
 
 @torch.no_grad()

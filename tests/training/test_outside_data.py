@@ -51,7 +51,8 @@ def test_ridge_with_outside_rows_equals_scikit_learns_weighted_fit_of_centred_gr
 
     classifier = Classifier({})
     classifier.fit(
-        reader(x), [x.mean(0)], [torch.ones(5)], y, torch.zeros(40, 1), torch.zeros(2, 2), torch.arange(40) % 5, 2.0,
+        reader(x), [x.mean(0)], [torch.ones(5)], y, torch.zeros(40, 1), torch.zeros(2, 2),
+        torch.arange(40) % 5, 2.0,
         OutsideRows(reader(other), other_y, groups, 0.3),
     )  # fmt: skip
 
@@ -73,7 +74,7 @@ def test_ridge_with_outside_rows_equals_scikit_learns_weighted_fit_of_centred_gr
 def test_a_classifier_learns_what_only_the_outside_labels_say(
     method, phantoms, outside, tmp_path, monkeypatch
 ):
-    """The outside studies call a chest without an effusion Cardiomegaly, and the own reports are arbitrary."""
+    """The outside studies call a chest without an effusion Cardiomegaly. The own reports are arbitrary."""
     monkeypatch.setattr("medreport.training.outside_data.OUTSIDE_WEIGHT", 4)  # so that a few steps are enough
     _, studies, truth = outside
     own = pd.concat(

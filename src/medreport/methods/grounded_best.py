@@ -4,14 +4,11 @@ The two err differently. The frozen one reads every view and the indication, and
 such as scoliosis. The fine-tuned one reads the first view, and is the better judge of textures.
 """
 
-from collections import Counter
 from collections.abc import Collection, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
-from itertools import chain
 from typing import Any
 
-import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -22,7 +19,6 @@ from medreport.data.ranks import batch_mean
 from medreport.errors import MedreportError
 from medreport.methods.base import Epoch, Losses, Parts, TrainingData
 from medreport.methods.grounded.method import Grounded, GroundedSettings
-from medreport.metrics.labelling.rules.labeller import report_sentences, words_with_polarity
 from medreport.nn.augmentation import dropping_patches, warp
 from medreport.nn.trunks import TrunkSettings, transformer_blocks
 from medreport.nn.vision import Vision
@@ -33,8 +29,6 @@ KEPT_PATCHES = 0.5  # A vision Transformer is trained on this share of each imag
 REGIONS = 3  # The head also reads the mean of each of so many regions a side.
 REGION_SCALE = 0.1  # Their many weights would otherwise learn too fast.
 PLACE_SCALE = 10.0  # A place's one weight would otherwise learn too slowly.
-MAX_WORDS = 300  # The network also learns which of these commonest words a report affirms.
-MIN_WORD_REPORTS = 25
 CALIBRATION_IMAGES = 128  # The head's inputs are standardised by about so many images.
 
 
@@ -47,21 +41,21 @@ class GroundedBestSettings(GroundedSettings):
 
 
 class AttentionHead(nn.Module):
-    """Scores each target in every patch, and pools the patches with a softmax that favours high scores."""
+    """Scores each class in every patch, and pools the patches with a softmax that favours high scores."""
 
     spread: Tensor  # (channels,) the standard deviation of the features
 
-    def __init__(self, grid: int, channels: int, targets: int) -> None:
+    def __init__(self, grid: int, channels: int, classes: int) -> None:
         super().__init__()
         self.grid = grid
         self.register_buffer("spread", torch.ones(channels))
-        self.patch_weight = nn.Parameter(torch.zeros(channels, 2 * targets))
-        self.place = nn.Parameter(torch.zeros(FROZEN_GRID**2, targets))
-        self.region_weight = nn.Parameter(torch.zeros(REGIONS**2 * channels, targets))
-        self.bias = nn.Parameter(torch.zeros(targets))
+        self.patch_weight = nn.Parameter(torch.zeros(channels, 2 * classes))
+        self.place = nn.Parameter(torch.zeros(FROZEN_GRID**2, classes))
+        self.region_weight = nn.Parameter(torch.zeros(REGIONS**2 * channels, classes))
+        self.bias = nn.Parameter(torch.zeros(classes))
 
     def forward(self, features: Tensor, is_kept: Tensor) -> Tensor:
-        """Maps (images, patches, channels) features to (images, targets) logits, from the kept patches."""
+        """Maps (images, patches, channels) features to (images, classes) logits, from the kept patches."""
         with torch.autocast(features.device.type, enabled=False):
             x = features / self.spread
             scores, salience = (x @ self.patch_weight).chunk(2, dim=-1)
@@ -107,15 +101,15 @@ class GroundedBest(Grounded):
         """Returns Grounded's outputs, with each class's log-odds moved towards the network's."""
         log_odds, word_counts = super().classify(batch)
         classes, details = log_odds.tensor_split([len(self.class_info["classes"])], dim=1)
-        tuned = self.tuned_logits(batch)[:, : classes.shape[1]]
-        return torch.cat([classes.lerp(tuned, self.settings.tuned_share), details], dim=1), word_counts
+        classes = classes.lerp(self.tuned_logits(batch), self.settings.tuned_share)
+        return torch.cat([classes, details], dim=1), word_counts
 
     def finding_logits(self, batch: Batch, classes: Sequence[str]) -> dict[str, Tensor]:
         """Returns the network's logit of every class."""
-        return dict(zip(self.class_info["classes"], self.tuned_logits(batch).T, strict=False))
+        return dict(zip(self.class_info["classes"], self.tuned_logits(batch).T, strict=True))
 
     def tuned_logits(self, batch: Batch) -> Tensor:
-        """Returns the network's (studies, classes + words) logits. In training, its images are augmented."""
+        """Returns the network's (studies, classes) logits. In training, its images are augmented."""
         pixels = batch.by_study(batch.images)[:, 0]
         is_kept = torch.ones(len(pixels), self.vision.grid**2, dtype=torch.bool, device=pixels.device)
         drops_patches = self.training and self._drops_patches
@@ -128,12 +122,11 @@ class GroundedBest(Grounded):
         return self.head(features[: len(pixels)], is_kept)
 
     def losses(self, batch: Batch, epoch: Epoch) -> Losses:
-        """Returns the network's cross-entropy of the classes, and of the words that the report affirms."""
+        """Returns the network's cross-entropy of the classes."""
         logits = self.tuned_logits(batch)
-        truth = send(self.truth[batch.rows], logits.device).float()
-        losses = self.target_weights * F.binary_cross_entropy_with_logits(logits, truth, reduction="none")
-        classes, words = losses.tensor_split([len(self.class_info["classes"])], dim=1)
-        return {"findings": batch_mean(classes), "words": batch_mean(words)}
+        truth = send(self.truth[batch.rows], logits.device)
+        losses = F.binary_cross_entropy_with_logits(logits, truth, self.class_weights, reduction="none")
+        return {"findings": batch_mean(losses)}
 
     def prepare(self, course: TrainingData) -> None:
         """Fits Grounded to the frozen features, and readies the network's head for training."""
@@ -151,23 +144,22 @@ class GroundedBest(Grounded):
         self._drops_patches = bool(self._blocks) and self.vision.trunk.own_grid() == self.vision.grid
 
         names = self.class_info["classes"]
-        words, has_word = affirmed_words([sample.references[0] for sample in training.samples])
-        self.truth = np.hstack([targets.truth[:, : len(names)].numpy().astype(bool), has_word])
-        rates = torch.from_numpy((self.truth.sum(0) + 0.5) / (len(self.truth) + 1)).float()
-        # A rare target counts more, so that it is not drowned. One with a rate of a tenth counts 1.
-        self.target_weights = send((rates * (1 - rates) / 0.09) ** -0.25, training.device)
-        # A run that starts from a model keeps its head, if that has the same targets.
-        if self.parts.assets.get("tuned_targets") != [*names, *words]:
-            self.parts.assets["tuned_targets"] = [*names, *words]
+        self.truth = targets.truth[:, : len(names)].numpy()
+        rates = torch.from_numpy((self.truth.sum(0) + 0.5) / (len(self.truth) + 1))
+        # A rare class counts more, so that it is not drowned. One with a rate of a tenth counts 1.
+        self.class_weights = send((rates * (1 - rates) / 0.09) ** -0.25, training.device)
+        # A run that starts from a model keeps its head, if that has the same classes.
+        if self.parts.assets.get("tuned_classes") != names:
+            self.parts.assets["tuned_classes"] = list(names)
             self._reset_head(course, rates)
 
     def _new_head(self) -> AttentionHead:
-        targets = len(self.parts.assets.get("tuned_targets", ()))
-        return AttentionHead(self.vision.grid, self.vision.channels, targets).to(self.vision.centre.device)
+        classes = len(self.parts.assets.get("tuned_classes", ()))
+        return AttentionHead(self.vision.grid, self.vision.channels, classes).to(self.vision.centre.device)
 
     @torch.no_grad()
     def _reset_head(self, course: TrainingData, rates: Tensor) -> None:
-        """Makes a head that gives every study the targets' `rates`, and standardises its inputs."""
+        """Makes a head that gives every study the classes' `rates`, and standardises its inputs."""
         samples = course.training.samples
         chosen = samples[:: max(1, len(samples) // CALIBRATION_IMAGES)]
         batches = replace(course.training, samples=chosen).in_order()
@@ -196,18 +188,3 @@ class GroundedBest(Grounded):
     def footnote(cls, settings: Any, trunk: TrunkSettings, rewards: Collection[str]) -> str:
         """Returns that its trunk is fine-tuned, as those of the other rows may not be."""
         return "It fine-tunes a copy of its trunk, whatever the size."
-
-
-def affirmed_words(reports: Sequence[str]) -> tuple[list[str], np.ndarray]:
-    """Returns the commonest words outside any denial, and (reports, words) flags of where they occur."""
-    sentences = list(map(report_sentences, reports))
-    words_of = {
-        sentence: {
-            word for word, is_affirmed in words_with_polarity(sentence) if is_affirmed and word.isalpha()
-        }
-        for sentence in set(chain(*sentences))
-    }
-    affirmed = [set().union(*map(words_of.__getitem__, report)) for report in sentences]
-    counts = Counter(word for words in affirmed for word in sorted(words))
-    common = [word for word, count in counts.most_common(MAX_WORDS) if count >= MIN_WORD_REPORTS]
-    return common, np.array([[word in words for word in common] for words in affirmed], dtype=bool)
