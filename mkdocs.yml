@@ -9,6 +9,7 @@ nav:
   - Tutorial: tutorial.md
   - How to:
       - Use your own data: own-data.md
+      - Use labels without reports: labels-alone.md
       - Read exports: exports.md
       - Other languages: languages.md
       - Test an idea: experiments.md

@@ -10,8 +10,8 @@ from PIL import Image
 from trained import medreport, trained  # noqa: F401
 
 from medreport.errors import MedreportError
-from medreport.inference.notices import NOTICE
 from medreport.loading import load
+from medreport.notices import NOTICE
 
 STUDY = {"StudyInstanceUID": "1.2.5", "SeriesInstanceUID": "1.2.6", "PatientID": "7"}
 

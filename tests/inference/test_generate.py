@@ -16,9 +16,9 @@ from medreport.data.sentences import sentence_case
 from medreport.data.studies import write_studies
 from medreport.errors import MedreportError
 from medreport.inference import batch_generation
-from medreport.inference.notices import NOTICE
 from medreport.inference.study_finder import find_studies
 from medreport.loading import load
+from medreport.notices import NOTICE
 from medreport.training.model_folder import load_model
 from medreport.training.predict import predict
 

@@ -13,9 +13,9 @@ from trained import medreport, trained  # noqa: F401
 
 from medreport.data.demo import draw_phantom, sample_findings
 from medreport.errors import MedreportError
-from medreport.inference.notices import UNFAMILIAR
 from medreport.loading import load
 from medreport.nn import ood as spread
+from medreport.notices import UNFAMILIAR
 from medreport.tracking import served
 
 

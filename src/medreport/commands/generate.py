@@ -171,7 +171,7 @@ def _save_output(results: "list[StudyResult]", out: Path) -> None:
 
 def _print_results(results: "list[StudyResult]", *, many: bool, as_json: bool, out: Path | None) -> None:
     """Prints the reports as JSON or as text, or only their count if a table of them was saved as `out`."""
-    from medreport.inference.notices import NOTICE
+    from medreport.notices import NOTICE
     from medreport.reporting.escape import one_line
 
     if as_json:

@@ -17,7 +17,6 @@ from medreport.data.images import ImageError, load_image
 from medreport.data.studies import Context
 from medreport.inference.generator import ReportGenerator, Withheld
 from medreport.inference.gradcam import check_explainable, explain, save_figure
-from medreport.inference.notices import NOTICE, UNFAMILIAR
 from medreport.inference.study import (
     DifferentPatientsError,
     NotOneStudyError,
@@ -27,6 +26,7 @@ from medreport.inference.study import (
 )
 from medreport.inference.study_finder import OVERLAY_SUFFIX
 from medreport.methods.base import Report
+from medreport.notices import NOTICE, UNFAMILIAR
 from medreport.privacy import ignore_in_git, private_output
 from medreport.reporting.escape import spreadsheet
 

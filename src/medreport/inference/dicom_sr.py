@@ -17,8 +17,8 @@ from medreport.data.outputs import check_writable
 from medreport.data.sentences import split_sentences
 from medreport.errors import MedreportError
 from medreport.inference.batch_generation import StudyResult
-from medreport.inference.notices import NOTICE, UNFAMILIAR
 from medreport.inference.study import check_headers, read_header
+from medreport.notices import NOTICE, UNFAMILIAR
 from medreport.privacy import private_output
 
 _REPORT = Code("18748-4", "LN", "Diagnostic Imaging Report")

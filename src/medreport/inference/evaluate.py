@@ -160,6 +160,8 @@ def evaluate_model(
             cache,
             _BATCH_SIZE,
             likelihood=scoring.needs_likelihoods,
+            # With no context at hand, other images would only repeat the shuffled floor, at twice the cost.
+            context_floors=not labels_alone or not set(source_columns(config.context)).isdisjoint(scored),
         )
         predictions = predictions.assign(**pointing)
         if labels_alone:

@@ -121,7 +121,7 @@ def summary_notes(summary: dict[str, Any]) -> list[str]:
 
 def _class_scores(results: pd.DataFrame) -> dict[str, Any]:
     """Returns, from one run's results, the scores of each class that `_CLASS_TABLES` shows."""
-    shown = [name for titles in _CLASS_TABLES for name in titles]
+    shown = ["finding_cases", *(name for titles in _CLASS_TABLES for name in titles)]
     rows = results[(results["subset"] == "all") & (results["class"] != "") & results["metric"].isin(shown)]
     scores = {
         cls: {row.metric: _value_and_interval(row) for row in group.itertuples()}

@@ -19,12 +19,12 @@ from medreport.errors import MedreportError
 from medreport.inference.collate import collate_images
 from medreport.inference.gradcam import Explanation, explain
 from medreport.inference.image_checks import ImageChecker
-from medreport.inference.notices import UNFAMILIAR
 from medreport.inference.search_options import with_options
 from medreport.inference.study import PreparedStudy, StudyImage, check_image_count, read_image, resolve_views
 from medreport.methods.base import ONE_VIEW, Report
 from medreport.model_sources import source_folders
 from medreport.nn.ood import image_descriptors
+from medreport.notices import UNFAMILIAR
 from medreport.settings import unknown
 from medreport.training.config import HardwareConfig
 from medreport.training.hardware import select_device

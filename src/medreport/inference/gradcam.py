@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import torch
 from PIL import Image
+from scipy.ndimage import gaussian_filter
 from torch import Tensor
 
 from medreport.data.burned_in import ShareablePicture
@@ -21,10 +22,11 @@ from medreport.decoding.config import Search
 from medreport.errors import MedreportError
 from medreport.files import atomic_write
 from medreport.inference.collate import collate_images
-from medreport.inference.notices import NOTICE
 from medreport.methods.base import Method
 from medreport.methods.grounded import phrasebook
+from medreport.notices import MAP_NOTICE, NOTICE
 
+_SMOOTH_GRID = 9  # A finer map is blurred by one cell of this grid.
 _PEAK_OPACITY = 0.6
 _IMAGE_PIXELS = 320  # along an image's longer side in a figure
 _IMAGES_PER_ROW = 4  # in a figure, unless one study has more
@@ -47,11 +49,11 @@ def explain(
     """Generates the report for one study's `images`, all of which are read, and returns it with its maps."""
     text, features, gradients = sentence_gradients(model, images, search, context)
     report_gradient = gradients.sum(0, keepdims=True)
-    maps = grad_cam(features, np.concatenate([report_gradient, gradients]))  # (1 + sentences, views, patches)
-    maps -= maps.min((1, 2), keepdims=True)
-    peaks = maps.max((1, 2), keepdims=True)
+    # (1 + sentences, views, grid, grid)
+    maps = _as_grids(grad_cam(features, np.concatenate([report_gradient, gradients])))
+    maps -= maps.min((1, 2, 3), keepdims=True)
+    peaks = maps.max((1, 2, 3), keepdims=True)
     maps = maps / np.where(peaks > 0, peaks, 1)
-    maps = maps.reshape(len(maps), len(images), model.vision.grid, model.vision.grid)
     report = model.vocabulary.for_reading(text)
     captions = list(filter(None, SENTENCE_END.split(report)))
     return Explanation(report, captions, whole=maps[0], by_sentence=maps[1:], fit=model.vision.settings.fit)
@@ -107,7 +109,7 @@ def finding_maps(model: Method, image: Image.Image, findings: Sequence[str], con
             for name in findings
         ]
         gradients = np.array([_gradient(score, features) for score in scores])
-    return grad_cam(features.numpy(force=True), gradients).reshape(-1, model.vision.grid, model.vision.grid)
+    return _as_grids(grad_cam(features.numpy(force=True), gradients))[:, 0]
 
 
 def stretch_map(heat: np.ndarray, size: tuple[int, int], fit: Fit) -> np.ndarray:
@@ -141,8 +143,8 @@ def save_figure(explanation: Explanation, images: Sequence[ShareablePicture], ou
     maps = [np.zeros_like(explanation.whole), explanation.whole, *explanation.by_sentence]
     columns = min(len(maps), max(1, _IMAGES_PER_ROW // len(images)))
     rows = math.ceil(len(maps) / columns)
-    figure = Figure(figsize=(3.3 * len(images) * columns, 3.9 * rows + 0.3), layout="constrained")
-    figure.supxlabel(NOTICE, fontsize=10)
+    figure = Figure(figsize=(3.3 * len(images) * columns, 3.9 * rows + 0.6), layout="constrained")
+    figure.supxlabel(f"{NOTICE} {MAP_NOTICE}", fontsize=10, wrap=True)
     for number, (caption, heats) in enumerate(zip(captions, maps, strict=True), 1):
         axes = figure.add_subplot(rows, columns, number)
         axes.imshow(_draw_panel(images, heats, explanation.fit))
@@ -161,6 +163,15 @@ def _draw_panel(images: Sequence[ShareablePicture], heats: np.ndarray, fit: Fit)
         left = index * _IMAGE_PIXELS
         panel[: picture.height, left : left + picture.width] = np.asarray(picture)
     return panel
+
+
+def _as_grids(maps: np.ndarray) -> np.ndarray:
+    """Returns (..., patches) maps as (..., grid, grid). A fine grid is blurred, since one patch is noisy."""
+    grid = math.isqrt(maps.shape[-1])
+    maps = maps.reshape(*maps.shape[:-1], grid, grid)
+    if grid <= _SMOOTH_GRID:
+        return maps
+    return gaussian_filter(maps, grid / _SMOOTH_GRID, mode="constant", axes=(-2, -1))
 
 
 @contextmanager

@@ -7,9 +7,9 @@ from pathlib import Path
 from medreport.files import read_json
 from medreport.inference.evaluate import Evaluation
 from medreport.inference.evaluation_summary import summarise_evaluation, summary_notes, summary_table
-from medreport.inference.notices import NOTICE
 from medreport.model_sources import source_folders
 from medreport.nn.medical import leakage_footnote
+from medreport.notices import NOTICE
 from medreport.reporting.escape import markdown
 from medreport.settings import Values, flattened
 from medreport.training.config import RunConfig

@@ -17,9 +17,9 @@ from medreport.data.images import load_image
 from medreport.data.studies import study_contexts
 from medreport.errors import MedreportError
 from medreport.inference.generator import ReportGenerator, Withheld
-from medreport.inference.notices import NOTICE, UNFAMILIAR
 from medreport.inference.study import NotOneStudyError, PreparedStudy, resolve_views
 from medreport.methods.base import Report
+from medreport.notices import NOTICE, UNFAMILIAR
 from medreport.trust import allow_code
 
 MAX_IMAGE_BYTES = 32 * 2**20

@@ -29,6 +29,7 @@ def predict(
     batch_size: int,
     *,
     likelihood: bool = False,
+    context_floors: bool = True,
 ) -> pd.DataFrame:
     """Returns a table with each study's `id`, `reference`, `prediction` and `cut_off`.
 
@@ -36,7 +37,7 @@ def predict(
     - One that gives its findings' probabilities adds `probabilities`.
     - One that uses the default search, unless it is a pool, adds `teacher_forced`, and with `likelihood`
       the columns of the likelihood metrics.
-    - One that reads context adds two floors: its report for `other_images`, and any `prior_copy`.
+    - One that reads context adds `context_floors`: its report for `other_images`, and any `prior_copy`.
 
     `attrs["seconds"]` is the time that generating took, from features or pixels in memory.
     """
@@ -58,7 +59,7 @@ def predict(
             table = table.join(likelihoods(model, loader, ids, list(studies["patient"])))
         decode = partial(_decode_argmax, model.vocabulary)
         table["teacher_forced"] = map_teacher_forced(model, loader, batch_size, decode)
-    if model.reads_context(model.settings) and not model.reads_report(model.settings):
+    if context_floors and model.reads_context(model.settings) and not model.reads_report(model.settings):
         _, shuffled = next(shuffle_images(loader, ids, count=1))
         reports, _ = _generate_timed(model, shuffled, search, "With other images")
         table[OTHER_IMAGES] = [model.vocabulary.for_reading(report.text) for report in reports]

@@ -13,8 +13,8 @@ from medreport.data.images import ImageError, load_image
 from medreport.errors import MedreportError
 from medreport.inference.generator import ReportGenerator, Withheld
 from medreport.inference.gradcam import can_explain, explain, overlay
-from medreport.inference.notices import NOTICE, UNFAMILIAR
 from medreport.inference.study import PreparedStudy, StudyImage, check_image_count, resolve_views
+from medreport.notices import MAP_NOTICE, NOTICE, UNFAMILIAR
 from medreport.reporting.offline.document import data_uri
 
 MAX_INDICATION_CHARACTERS = 2000
@@ -71,6 +71,7 @@ def result_html(generator: ReportGenerator, uploads: Sequence[Upload], indicatio
     return _TEMPLATE.render(
         report=report,
         notice=NOTICE,
+        map_notice=MAP_NOTICE,
         indication=context.get(INDICATION),
         warnings=[f"{images[index].name} is {UNFAMILIAR}." for index in report.unfamiliar],
         read=[image.name for image in images],

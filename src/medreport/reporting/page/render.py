@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pandas as pd
 
+from medreport.notices import MAP_NOTICE
 from medreport.reporting import render
 from medreport.reporting.notes import TEST_NOTE
 from medreport.reporting.offline.document import render_html
@@ -42,6 +43,7 @@ def render_page(
         summary=summarise(scores, experiments, digits),
         papers=summarise_papers(scores, experiments, digits),
         test_note=TEST_NOTE,
+        map_notice=MAP_NOTICE,
         claims=tables.get("claims"),
         overview=charts.overview_chart(scores, experiments),
         findings=charts.finding_grid(scores, experiments),
