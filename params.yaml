@@ -32,7 +32,6 @@ experiments:
   token_mixer_consensus: {}
   jima_consensus: {}
   grounded: {}              # ours
-  language_model: {}
 
 # Runs that start from one of those, as in [{name: wcl, start_from: r2gen}]. See docs/fine-tuning.md.
 continued: []

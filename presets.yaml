@@ -26,6 +26,7 @@ sizes:
       kgae: {model: {nodes: 64, bank: 128, alignment_epochs: 6, reconstruction_epochs: 3}}
       clinical_bert: {model: {pretraining_epochs: 3}}
       ita: {model: {layers: 1}}
+      hub_vlm: {train: {epochs: 2, batch_size: 4, lr: 5.0e-4, trunk_lr: 1.0e-4, schedule: linear, warmup: 0.05}}
       language_model: {model: {name: tiny, image_grid: 4}, train: {trunk_lr: 0.003}}
   small:
     trunk: {name: facebook/dinov2-small}
@@ -53,6 +54,7 @@ sizes:
       kgae: {model: {bank: 512, alignment_epochs: 4, reconstruction_epochs: 4}}
       clinical_bert: {model: {pretraining_epochs: 4}}
       ita: {model: {layers: 1}}
+      hub_vlm: {train: {epochs: 2, batch_size: 4, lr: 5.0e-4, trunk_lr: 1.0e-4, schedule: linear, warmup: 0.05}}
       language_model:
         model: {image_grid: 3}
         train: {epochs: 1, batch_size: 4, lr: 0.001, schedule: noam, warmup: 0.1, search: {beam: 1}}
@@ -67,6 +69,8 @@ sizes:
         train: {init: xavier, clip_value: 0.1}
       grounded: {trunk: {name: dinov2-half}}
       grounded_best: *grounded_best
+      hub_vlm:
+        train: {epochs: 3, batch_size: 16, lr: 2.0e-4, trunk_lr: 2.0e-5, schedule: linear, warmup: 0.1, clip: 1.0, select: nll}
       # From here on, the views and schedules are those for IU X-Ray. docs/peers.md gives MIMIC-CXR's.
       r2gen:
         trunk: {name: timm/resnet101.tv_in1k}
@@ -221,6 +225,14 @@ groups:
       model: {processor: {do_image_splitting: false}}  # one tile of 512 pixels in place of 17
       train: {search: {beam: 1}}
 
+  - # tuned_vlm: the same model with LoRA
+    tuned_vlm:
+      method: hub_vlm
+      title: SmolVLM-256M, tuned
+      tables: [pretrained]
+      model: {tuning: lora, image_size: 512, processor: {do_image_splitting: false}, lora_rank: 16, lora_alpha: 32}
+      train: {search: {beam: 1}}
+
   - # table8
     image_to_text: {method: token_mixer, title: Image-to-text, tables: [table8], model: {decoder: cross_attention, objective: v}}
     text_to_text_cross: {method: token_mixer, title: Text-to-text, tables: [table8], model: {decoder: cross_attention, objective: t}}
@@ -279,3 +291,14 @@ continued_groups:
         tiny: {train: {epochs: 4, lr: 3.0e-4, rewards: {bleu4: 0.495, clinical_f1: 0.495}}}
         small: {train: {epochs: 2, lr: 1.0e-4, rewards: {bertscore: 0.495, clinical_f1: 0.495}}}
         paper: {train: {epochs: 30, lr: 5.0e-5, schedule: constant, rewards: {bertscore: 0.495, radgraph: 0.495}}}
+
+  - # grpo: in params.yaml: {name: token_mixer_grpo, start_from: token_mixer}
+    - name: token_mixer_grpo
+      start_from: token_mixer
+      title: Token-Mixer, GRPO
+      tables: [ours]
+      train: {rewards: {finding_credit: 1.0, rouge_l: 1.0}, group_size: 8, kl_weight: 0.1, select: reward}
+      sizes:
+        tiny: {train: {epochs: 2, lr: 3.0e-4}}
+        small: {train: {epochs: 3, batch_size: 16, lr: 1.0e-4}}
+        paper: {train: {epochs: 10, batch_size: 16, lr: 1.0e-5, trunk_lr: 1.0e-6, schedule: constant}}

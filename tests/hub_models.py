@@ -125,3 +125,84 @@ def published(folder, cache, name, commit):
         (root / part).mkdir(parents=True, exist_ok=True)
     folder.rename(root / "snapshots" / commit)
     (root / "refs" / "main").write_text(commit)
+
+
+_TURNS = (
+    "{% for m in messages %}<turn>{{ m.role }}:{% for part in m.content %}"
+    "{{ 'IMAGE' if part.type == 'image' else ' ' + part.text }}{% endfor %}<done>\n{% endfor %}"
+    "{{ '<turn>assistant:' if add_generation_prompt }}"
+)
+VLM_FAMILIES = ("smolvlm", "gemma3", "qwen2_5_vl", "qwen3_vl")
+
+
+def chat_model(folder, family, **widths):
+    """An image-text model of one of `VLM_FAMILIES`, whose turns end with a token other than its eos."""
+    special = {
+        "smolvlm": {"image_token": "<image>", "fake": "<fake_token_around_image>", "whole": "<global-img>"},
+        "gemma3": {"image_token": "<soft>", "boi_token": "<boi>", "eoi_token": "<eoi>"},
+    }.get(
+        family, {"image_token": "<|image_pad|>", "video_token": "<|video_pad|>", "first": "<|vision_start|>"}
+    )
+    special = {name if name.endswith("_token") else f"{name}_token": text for name, text in special.items()}
+    special |= {"turn_token": "<turn>", "done_token": "<done>"}
+    words = tokenizer(folder, pad_token="<pad>", extra_special_tokens=special)
+    ids = {"eos_token_id": words.done_token_id, "pad_token_id": words.pad_token_id, "bos_token_id": None}
+    text = {"vocab_size": len(words), "head_dim": 8, **ids, **_SIZES, **_GATED} | widths
+    vision = {"image_size": 16, "patch_size": 4, "intermediate_size": 24, **_SIZES}
+    if family == "smolvlm":
+        sides = {"size": {"longest_edge": 16}, "max_image_size": {"longest_edge": 16}}
+        pictures = transformers.Idefics3ImageProcessor(do_image_splitting=False, **sides)
+        processor = transformers.Idefics3Processor(pictures, words, 4, _TURNS.replace("IMAGE", "<image>"))
+        config = transformers.Idefics3Config(
+            text_config=text | {"model_type": "llama"},
+            vision_config=vision,
+            image_token_id=words.image_token_id,
+            pad_token_id=words.pad_token_id,
+        )
+    elif family == "gemma3":
+        pictures = transformers.Gemma3ImageProcessor(size={"height": 16, "width": 16})
+        processor = transformers.Gemma3Processor(pictures, words, _TURNS.replace("IMAGE", "<boi>"), 4)
+        config = transformers.Gemma3Config(
+            text_config=text | {"sliding_window": 12, "layer_types": ["sliding_attention", "full_attention"]},
+            vision_config=vision,
+            mm_tokens_per_image=4,
+            **{f"{name}_token_index": getattr(words, f"{name}_token_id") for name in ("boi", "eoi", "image")},
+        )
+    else:
+        processor, config = _qwen(family, words, text)
+    processor.save_pretrained(folder)
+    torch.manual_seed(0)
+    net = transformers.AutoModelForImageTextToText.from_config(config)
+    for parameter in net.parameters():  # Gemma's projector starts at zero, and would hide the image.
+        if parameter.ndim > 1:
+            torch.nn.init.normal_(parameter, std=0.3)
+    net.save_pretrained(folder)
+    return folder
+
+
+def _qwen(family, words, text):
+    """Qwen-VL's processor and configuration. Its positions have three axes, and Qwen3-VL adds a deep stack."""
+    kind = {"qwen2_5_vl": "Qwen2_5_VL", "qwen3_vl": "Qwen3VL"}[family]
+    pictures = transformers.Qwen2VLImageProcessor(
+        patch_size=4, size={"shortest_edge": 16**2, "longest_edge": 16**2}
+    )
+    template = _TURNS.replace("IMAGE", "<|vision_start|><|image_pad|>")
+    videos = (
+        transformers.Qwen2VLVideoProcessor()
+        if family == "qwen2_5_vl"
+        else transformers.Qwen3VLVideoProcessor()
+    )
+    vision = {"depth": 2, "hidden_size": 16, "num_heads": 2, "intermediate_size": 24, "patch_size": 4}
+    if family == "qwen2_5_vl":
+        vision |= {"window_size": 8, "fullatt_block_indexes": [1]}
+    else:
+        vision |= {"deepstack_visual_indexes": [0, 1], "num_position_embeddings": 16}
+    rope = {"rope_type": "default", "rope_theta": 100.0, "mrope_section": [2, 1, 1]}
+    config = getattr(transformers, f"{kind}Config")(
+        text_config=text | {"rope_parameters": rope},
+        vision_config=vision | {"out_hidden_size": 16},
+        image_token_id=words.image_token_id,
+        video_token_id=words.video_token_id,
+        vision_start_token_id=words.first_token_id,
+    )
+    return getattr(transformers, f"{kind}Processor")(pictures, words, videos, template), config

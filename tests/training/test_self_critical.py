@@ -18,7 +18,12 @@ from medreport.methods.base import Report, TrainingData
 from medreport.metrics.bertscore import BertScore
 from medreport.metrics.labels import get_labels
 from medreport.nn.state import State
-from medreport.training.self_critical import check_metrics_available, make_reward, policy_loss
+from medreport.training.self_critical import (
+    check_metrics_available,
+    make_reward,
+    policy_loss,
+    token_log_probs,
+)
 
 TRUE = ["a b c d. e f.", "a b c d e.", "g h. i j a b.", "j i h g f e."]
 WRITTEN = ["a b c d. e.", "a b c d e.", "g h. i j", ""]
@@ -64,7 +69,7 @@ def test_the_loss_is_the_mean_over_drawn_words_of_advantage_times_log_p():
     for row, place in (drawn[:, 1:] != PAD).nonzero().tolist():
         e = logits[row, place].exp()
         terms.append(-advantage[row] * torch.log(e[drawn[row, place + 1]] / (e[END] + e[4:].sum())))
-    loss = policy_loss(model, batch, drawn, advantage)
+    loss = policy_loss(token_log_probs(model, batch, drawn), drawn[:, 1:] != PAD, advantage)
     torch.testing.assert_close(loss, sum(terms) / len(terms))
     loss.backward()
     assert all(parameter.grad.isfinite().all() for parameter in model.decoder.parameters())

@@ -25,6 +25,8 @@ INDICATION_TOKENS = 64  # A model reads at most this many.
 OTHER_IMAGES = "other_images"
 PRIOR_COPY = "prior_copy"
 CONTEXT_FLOORS = (OTHER_IMAGES, PRIOR_COPY)
+# A pretrained language model's prompt has a line for each of these texts, in this order.
+HEADINGS = {PRIOR_REPORT: "Prior report:", INDICATION: "Indication:"}
 
 
 def context_columns(kinds: Collection[ContextKind]) -> list[str]:

@@ -63,7 +63,7 @@ def can_explain(model: Method) -> bool:
     """Returns whether a model generates token by token from images, or scores its own sentences."""
     if _has_sentence_scores(model):
         return True
-    return model.is_autoregressive() and not model.reads_report(model.settings)
+    return model.is_autoregressive() and not model.reads_report(model.settings) and model.vision.grid > 0
 
 
 def check_explainable(model: Method) -> None:

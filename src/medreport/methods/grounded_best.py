@@ -182,7 +182,15 @@ class GroundedBest(Grounded):
     @classmethod
     def ignores(cls, part: str, key: str) -> bool:
         """Returns true for the search, and for what only self-critical training reads."""
-        return part == "train" and key in ("search", "rewards", "nll_weight", "init", "batches")
+        return part == "train" and key in (
+            "search",
+            "rewards",
+            "nll_weight",
+            "group_size",
+            "kl_weight",
+            "init",
+            "batches",
+        )
 
     @classmethod
     def footnote(cls, settings: Any, trunk: TrunkSettings, rewards: Collection[str]) -> str:

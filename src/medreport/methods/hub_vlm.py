@@ -1,49 +1,43 @@
-"""A vision-language model from the Hugging Face hub, which is prompted and never trained here."""
+"""A vision-language model from the Hugging Face hub, either prompted as it is or tuned with LoRA."""
 
-import inspect
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from typing import Any, Literal
 
 import torch
 from PIL import Image
 from torch import Tensor
 
-from medreport.data.context import INDICATION, PRIOR_IMAGE, PRIOR_REPORT, ContextKind, context_columns
+from medreport.data.context import HEADINGS, PRIOR_IMAGE, ContextKind, context_columns
 from medreport.data.loader import Batch
-from medreport.data.vocabulary import ReportLength
+from medreport.data.vocabulary import ReportLength, Tokenizer
 from medreport.decoding.config import Search
 from medreport.decoding.draws import Sampler
 from medreport.decoding.search import add_length_bonus
 from medreport.errors import MedreportError
+from medreport.files import digest
 from medreport.methods.base import Method, Parts, Report
-from medreport.nn.hub import Pretrained, check_model_name, explain_load_errors, quiet_transformers
-from medreport.nn.tensor_budget import outside_budget
+from medreport.nn.causal_lm import LoraSettings, add_lora
+from medreport.nn.context import drop_context
+from medreport.nn.hub import check_model_name
+from medreport.nn.state import State
 from medreport.nn.trunks import ImageSize, TrunkSettings
-from medreport.settings import Count, unknown
+from medreport.nn.vlm import Chat, ChatTokenizer, HubVlmModel, Prompt, VlmVision, as_image, blank_image
+from medreport.settings import Count, Natural, Share
 
-Chat = list[dict[str, Any]]  # One study's messages, as transformers' chat templates take them.
 ScoreEdit = Callable[[Tensor, Tensor], Tensor]  # It takes the tokens so far, and the next one's scores.
 
-_HEADINGS = {PRIOR_REPORT: "Prior report", INDICATION: "Indication"}
-# transformers reads these from `**kwargs`, so no signature lists them.
-_COMMON_OPTIONS = (
-    "backend",
-    "use_fast",
-    "add_prefix_space",
-    "bos_token",
-    "clean_up_tokenization_spaces",
-    "eos_token",
-    "model_max_length",
-    "pad_token",
-    "padding_side",
-    "split_special_tokens",
-    "truncation_side",
+_TUNING_KEYS = (
+    *(setting.name for setting in fields(LoraSettings)),
+    "context_dropout",
+    "tune_projector",
+    "tower_lora_rank",
 )
+_MAX_CACHED_PROMPTS = 10_000
 
 
 @dataclass(frozen=True)
-class VlmSettings:
+class VlmSettings(LoraSettings):
     """The settings under `model`."""
 
     name: str = "HuggingFaceTB/SmolVLM-256M-Instruct"  # It may also be a folder.
@@ -57,6 +51,16 @@ class VlmSettings:
     max_tokens: ReportLength = 128
     batch_size: Count = 8
     context: tuple[ContextKind, ...] = ()
+    quantize: Literal["4bit"] | None = None  # The language model's frozen weights then take 4 bits each.
+    tuning: Literal["lora"] | None = None  # With null the model is only prompted.
+    context_dropout: Share = 0.25
+    tune_projector: bool = False
+    tower_lora_rank: Natural = 0  # Above 0, the vision tower is tuned too, through LoRA of this rank.
+
+    @property
+    def tunes_vision(self) -> bool:
+        """Whether training changes the images' features, which then cannot be cached."""
+        return self.tune_projector or self.tower_lora_rank > 0
 
 
 class HubVlm(Method):
@@ -67,7 +71,15 @@ class HubVlm(Method):
 
     def __init__(self, settings: VlmSettings, parts: Parts) -> None:
         super().__init__(settings, parts)
-        self.vlm = _PretrainedVlm(settings, parts.assets.setdefault("vlm", {}))
+        self.vlm = HubVlmModel(
+            settings.name,
+            parts.assets.setdefault("vlm", {}),
+            settings.revision,
+            settings.dtype,
+            settings.processor,
+            remote_code=settings.trust_remote_code,
+            four_bit=settings.quantize == "4bit",
+        )
 
     def write(self, batch: Batch, search: Search) -> list[Report]:
         """Returns the model's answer to each study's chat, generated `batch_size` at a time."""
@@ -96,14 +108,35 @@ class HubVlm(Method):
         return draws
 
     @classmethod
+    def for_settings(cls, settings: VlmSettings) -> type[Method]:
+        """Returns `TunedVlm` if the settings ask for tuning."""
+        if not settings.tuning or issubclass(cls, TunedVlm):
+            return cls
+        if cls is not HubVlm:
+            raise MedreportError(f"To take model.tuning, {cls.__name__} must derive from TunedVlm.")
+        return TunedVlm
+
+    @classmethod
+    def ignores(cls, part: str, key: str) -> bool:
+        """Returns true for the settings of tuning, since this model is only prompted."""
+        return super().ignores(part, key) or (part == "model" and key in _TUNING_KEYS)
+
+    @classmethod
     def trunk_for(cls, settings: VlmSettings, trunk: TrunkSettings) -> TrunkSettings:
-        """Returns settings by which batches hold pixels, since a `fine_tune` trunk has no feature cache."""
-        return TrunkSettings(image_size=settings.image_size, fine_tune=True, fit=trunk.fit, bicubic=True)
+        """Returns settings by which batches hold pixels, unless a frozen tower's features can be cached."""
+        is_cached = bool(settings.tuning) and not settings.tunes_vision
+        return TrunkSettings(
+            image_size=settings.image_size, fine_tune=not is_cached, fit=trunk.fit, bicubic=True
+        )
 
     @classmethod
     def check(cls, settings: VlmSettings, trunk: TrunkSettings) -> None:
-        """Raises `MedreportError` unless `name` can be a hub model or a folder."""
+        """Raises `MedreportError` for a malformed name, or for settings that conflict."""
         check_model_name("model.name", settings.name)
+        if settings.tune_projector and settings.dtype != "float32":
+            raise MedreportError(
+                "with tune_projector, dtype must be float32. train.precision mixes in bfloat16."
+            )
 
     @classmethod
     def reads_context(cls, settings: VlmSettings) -> Sequence[str]:
@@ -117,23 +150,25 @@ class HubVlm(Method):
 
     def _make_chats(self, batch: Batch) -> list[Chat]:
         """Returns a chat for each study."""
-        prior_images = iter(() if batch.prior_images is None else batch.prior_images)
-        chats = []
-        for row, images in enumerate(batch.images.split(batch.present.sum(1).tolist())):
-            context = {column: texts[row] for column, texts in batch.context.items()}
-            prior_image = next(prior_images) if context.get(PRIOR_IMAGE) else None
-            chats.append(self._make_chat(images, prior_image, context))
-        return chats
+        studies = _split_by_study(batch, batch.images, batch.prior_images)
+        return [self._make_chat(list(map(as_image, images)), context) for images, context in studies]
 
-    def _make_chat(self, images: Tensor, prior_image: Tensor | None, context: dict[str, str]) -> Chat:
-        """Returns one study's messages: any system message, and then the images, context and prompt."""
-        content = list(map(_image_content, images))
-        if prior_image is not None:
-            prior = [_text_content("Prior image:"), _image_content(prior_image)]
-            content = [*prior, _text_content("Current study:"), *content]
+    def _make_chat(self, images: Sequence[Image.Image], context: Mapping[str, str]) -> Chat:
+        """Returns one study's messages: any system message, and then the images, context and prompt.
+
+        If the context has a prior image, that is the first of `images`.
+        """
+        content: list[dict[str, Any]] = [{"type": "image", "image": image} for image in images]
+        if context.get(PRIOR_IMAGE):
+            content = [
+                _text_content("Prior image:"),
+                content[0],
+                _text_content("Current study:"),
+                *content[1:],
+            ]
         lines = [
-            f"{heading}: {self._sanitise(context[column])}"
-            for column, heading in _HEADINGS.items()
+            f"{heading} {self._sanitise(context[column])}"
+            for column, heading in HEADINGS.items()
             if context.get(column)
         ]
         content.append(_text_content("\n".join([*lines, self.settings.prompt])))
@@ -182,6 +217,95 @@ class HubVlm(Method):
         return [Report(text.strip(), cut_off=not end) for text, end in zip(texts, ended, strict=True)]
 
 
+class TunedVlm(HubVlm):
+    """The same model with LoRA, trained on the report alone. It is decoded by medreport's own searches."""
+
+    write = Method.write
+    draw = Method.draw
+
+    def __init__(self, settings: VlmSettings, parts: Parts) -> None:
+        super().__init__(settings, parts)
+        if not self.vlm.takes_features:
+            raise MedreportError(
+                f"{settings.name} cannot be tuned: its code in transformers takes no `mm_encoder_outputs`. "
+                "Upgrade transformers, or choose another model."
+            )
+        self._prompt_inputs: dict[str, dict[str, Tensor]] = {}
+        self.vocabulary = self.make_tokenizer()
+        self.vision = VlmVision(parts.trunk, self.vlm, identity=[settings.processor, settings.dtype])
+
+        network = self.vlm.trunk
+        settings.add_lora_to(network.get_decoder())
+        if rank := settings.tower_lora_rank:
+            add_lora(network.get_encoder("image"), "all-linear", rank, rank, settings.lora_dropout)
+        if settings.tune_projector:
+            if not self.vlm.projectors():
+                raise MedreportError(f"{settings.name} has no module that is named as a projector.")
+            for projector in self.vlm.projectors():
+                projector.requires_grad_(True)
+        if settings.gradient_checkpointing:
+            self.vlm.enable_gradient_checkpointing()
+
+    def make_tokenizer(self) -> Tokenizer:
+        """Returns the model's own tokenizer, whose end token is the one that ends a turn of its chat."""
+        if not hasattr(self, "vlm"):  # `Method` asks before the model is loaded.
+            return self.parts.vocabulary
+        return ChatTokenizer(
+            self.vlm, self.parts.assets.setdefault("tokenizer", {}), self.settings.max_tokens
+        )
+
+    def start(self, batch: Batch) -> State:
+        """Returns the state after each study's chat."""
+        batch = drop_context(batch, self.settings.context_dropout if self.training else 0.0)
+        priors = batch.prior_images
+        # `forward` skips the hooks by which Grad-CAM and `image_weight` replace the study's own features.
+        prior_features = self.vision.forward(priors) if priors is not None and len(priors) else None
+        studies = _split_by_study(batch, self.vision(batch.images), prior_features)
+        return self.vlm.start(
+            [Prompt(self._inputs_for(len(images), context), images) for images, context in studies]
+        )
+
+    def forward(self, state: State, tokens: Tensor) -> Tensor:
+        """Returns the model's (rows, length, words) logits."""
+        return self.vlm(state, tokens, len(self.vocabulary))
+
+    def _inputs_for(self, images: int, context: Mapping[str, str]) -> dict[str, Tensor]:
+        """Returns the processor's inputs for a chat with so many images, except for their pixels.
+
+        All images have one size, so blank ones give the same tokens. Most studies share one prompt.
+        """
+        key = digest([images, bool(context.get(PRIOR_IMAGE)), [context.get(column) for column in HEADINGS]])
+        if key not in self._prompt_inputs:
+            if len(self._prompt_inputs) >= _MAX_CACHED_PROMPTS:
+                self._prompt_inputs.clear()
+            inputs = self.vlm.process(
+                self._make_chat([blank_image(self.settings.image_size)] * images, context)
+            )
+            self._prompt_inputs[key] = {name: value for name, value in inputs.items() if "pixel" not in name}
+        return self._prompt_inputs[key]
+
+    @classmethod
+    def ignores(cls, part: str, key: str) -> bool:
+        """Returns true for `model.batch_size`, whose place `hardware.decode_batch` takes."""
+        return (part, key) == ("model", "batch_size")
+
+    @classmethod
+    def architecture_keys(cls, settings: VlmSettings) -> list[str]:
+        """Returns the pretrained model's identity, and the settings of its adapters."""
+        return [
+            "name", "revision", "dtype", "quantize", "processor", "image_size", "tuning", "lora_rank",
+            "lora_alpha", "lora_layers", "tower_lora_rank", "tune_projector",
+        ]  # fmt: skip
+
+    @classmethod
+    def footnote(cls, settings: VlmSettings, trunk: TrunkSettings, rewards: Collection[str]) -> str:
+        """Returns a note that names the model, and warns that it may have seen these studies."""
+        return (
+            f"{settings.name}, tuned with LoRA. Its makers' data may hold these studies. It has its own "
+            "tokens, so its nll is not like others'."
+        )
+
+
 class _SamplersChoice:
     """Edits each step's scores so that a greedy search takes the sampler's words."""
 
@@ -195,58 +319,18 @@ class _SamplersChoice:
         return torch.full_like(scores, -torch.inf).scatter_(1, words[:, None], 0.0)
 
 
-class _PretrainedVlm(Pretrained):
-    """The hub's frozen network, as `trunk`, with its `processor`."""
-
-    exportable = False  # Nothing in it was trained here, and its processor must stay with it.
-
-    def __init__(self, settings: VlmSettings, assets: dict[str, Any]) -> None:
-        super().__init__(assets)
-        name = settings.name
-        is_new = not assets
-        transformers = quiet_transformers()
-        with explain_load_errors(name), outside_budget():
-            source = self.source(name, settings.revision) | {"trust_remote_code": settings.trust_remote_code}
-            self.processor = transformers.AutoProcessor.from_pretrained(**source, **settings.processor)
-            if not hasattr(self.processor, "tokenizer"):  # It is a bare tokenizer or image processor.
-                raise MedreportError(
-                    f"{name} is the wrong kind of model for hub_vlm, which needs one that reads both "
-                    "images and text. For a text model, use the method language_model."
-                )
-            if is_new:  # A stored model must open whatever keys it was given.
-                _check_options(settings.processor, self.processor)
-            self.trunk = transformers.AutoModelForImageTextToText.from_pretrained(
-                **source, dtype=settings.dtype
-            )
-        if not getattr(self.processor, "chat_template", None) or self.trunk.config.is_encoder_decoder:
-            raise MedreportError(f"{name} is no chat model. Choose an instruction-tuned, decoder-only one.")
-        self.processor.tokenizer.padding_side = "left"
-        self.mark_fetched(self.trunk.requires_grad_(False))
-
-
-def _check_options(options: Mapping[str, Any], processor: Any) -> None:
-    """Refuses an option that neither the processor nor its parts take, since transformers would ignore it."""
-    for key, value in options.items():
-        # The preset turns this off whichever model is named, and a processor that lacks it has it off.
-        if key == "do_image_splitting" and not value:
-            continue
-        if key not in (valid := _valid_options(processor)):
-            raise unknown("key in model.processor:", key, valid)
-
-
-def _valid_options(processor: Any) -> list[str]:
-    """Returns the keyword arguments that a processor, its tokenizer or its image processor takes."""
-    names = processor.get_attributes()
-    options = {*_COMMON_OPTIONS, *inspect.signature(type(processor).__init__).parameters}
-    for part in (getattr(processor, name) for name in names):
-        options.update(inspect.signature(type(part).__init__).parameters)
-        options.update(getattr(getattr(part, "valid_kwargs", None), "__annotations__", ()))
-    return sorted(options - {"self", "args", "kwargs", *names})
-
-
-def _image_content(pixels: Tensor) -> dict[str, Any]:
-    """Returns (channels, height, width) pixels as an item of a chat message."""
-    return {"type": "image", "image": Image.fromarray(pixels.permute(1, 2, 0).numpy(force=True))}
+def _split_by_study(
+    batch: Batch, images: Tensor, priors: Tensor | None
+) -> list[tuple[Tensor, dict[str, str]]]:
+    """Returns each study's images, after any prior image, and its context. They may be pixels or features."""
+    prior_images = iter(() if priors is None else priors)
+    studies = []
+    for row, own in enumerate(images.split(batch.present.sum(1).tolist())):
+        context = {column: texts[row] for column, texts in batch.context.items()}
+        studies.append(
+            (torch.cat([next(prior_images)[None], own]) if context.get(PRIOR_IMAGE) else own, context)
+        )
+    return studies
 
 
 def _text_content(text: str) -> dict[str, Any]:

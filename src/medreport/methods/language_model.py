@@ -14,21 +14,28 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
-from medreport.data.context import INDICATION, INDICATION_TOKENS, PRIOR_REPORT, ContextKind, context_columns
+from medreport.data.context import (
+    HEADINGS,
+    INDICATION,
+    INDICATION_TOKENS,
+    PRIOR_REPORT,
+    ContextKind,
+    context_columns,
+)
 from medreport.data.devices import send
 from medreport.data.loader import Batch
 from medreport.data.vocabulary import ReportLength, Tokenizer
 from medreport.errors import MedreportError
 from medreport.methods.base import Epoch, Losses, Method, Parts, TrainingData
 from medreport.methods.token_mixer import StructuredTextEncoder, alternating_losses
-from medreport.nn.causal_lm import CausalModel, add_lora, tiny_llama_notes
+from medreport.nn.causal_lm import CausalModel, LoraSettings, add_lora, tiny_llama_notes
 from medreport.nn.context import drop_context, prior_features
 from medreport.nn.hub import HubTokenizer, check_model_name, explain_load_errors
 from medreport.nn.layers import Dimensions, Encoder, Sinusoids
 from medreport.nn.ridge import ridge
 from medreport.nn.state import State
 from medreport.nn.trunks import TrunkSettings, pool_to_grid
-from medreport.settings import Count, Natural, NonNegative, Range, Share
+from medreport.settings import Count, Natural, Range, Share
 
 TINY = "tiny"
 _MAX_ALIGNMENT_STUDIES = 4096
@@ -36,7 +43,7 @@ _ALIGNMENT_PENALTY = 0.02  # It is a share of the features' variance, chosen on 
 
 
 @dataclass(frozen=True)
-class LanguageModelSettings(Dimensions):
+class LanguageModelSettings(LoraSettings, Dimensions):
     """The settings under `model`. The dimensions are those of the `tiny` model and of the text encoder."""
 
     name: str = (
@@ -45,15 +52,8 @@ class LanguageModelSettings(Dimensions):
     revision: str | None = None  # With null it is the hub's latest, which the model folder then pins.
     trust_remote_code: bool = False
     tuning: Literal["frozen", "lora", "full"] | None = None  # With null it is `lora`, or `full` for `tiny`.
-    lora_rank: Count = 8
-    lora_alpha: NonNegative = 16.0
-    lora_dropout: Share = 0.0
-    lora_layers: tuple[
-        str, ...
-    ] = ()  # Names, as in [q_proj, v_proj]. With none, every linear layer has LoRA.
     trunk_lora_rank: Natural = 0  # Above 0, a fine-tuned trunk trains through LoRA alone.
     dtype: Literal["float32", "bfloat16"] = "float32"  # The type of the language model's frozen weights.
-    gradient_checkpointing: bool = False
     image_grid: Count | None = None  # The image tokens along each side. With null it is `trunk.grid`.
     align: bool = True  # If true, the projector starts from a regression on the reports' word vectors.
     prompt: str = "Findings:\n"
@@ -275,8 +275,7 @@ class LanguageModel(Method):
         settings = self.settings
         network = self.language.trunk.requires_grad_(settings.tuning == "full")
         if settings.tuning == "lora":
-            layers = list(settings.lora_layers) or "all-linear"
-            add_lora(network, layers, settings.lora_rank, settings.lora_alpha, settings.lora_dropout)
+            settings.add_lora_to(network)
         if rank := settings.trunk_lora_rank:
             add_lora(self.vision.trunk.net, "all-linear", rank, rank, settings.lora_dropout)
         if settings.gradient_checkpointing:
@@ -298,12 +297,11 @@ class LanguageModel(Method):
 
     def _context_sections(self) -> dict[str, tuple[str, int]]:
         """Returns, for each text column that is read, its heading and the most tokens that both may take."""
-        sections = {
-            PRIOR_REPORT: ("Prior report:", self.vocabulary.max_length),
-            INDICATION: ("Indication:", INDICATION_TOKENS),
-        }
+        limits = {PRIOR_REPORT: self.vocabulary.max_length, INDICATION: INDICATION_TOKENS}
         columns = self.reads_context(self.settings)
-        return {column: section for column, section in sections.items() if column in columns}
+        return {
+            column: (heading, limits[column]) for column, heading in HEADINGS.items() if column in columns
+        }
 
     def _check_length(self) -> None:
         """Raises `MedreportError` if the longest prompt and report would not fit in the language model."""

@@ -11,6 +11,7 @@ from medreport.metrics.labelling.rules.labeller import RuleLabeller, is_chest_en
 from medreport.stats.bootstrap import ResampledScores
 
 _HEDGED_WEIGHT = 0.5  # A finding that is stated as a fact weighs 1.
+_MENTION_COST = 0.25  # Mentioning a finding pays only if it is right more often than this.
 _MIN_RECOGNISED_SHARE = 0.2
 _SAMPLE_SIZE = 200  # About so many references are checked to be about the chest.
 
@@ -56,6 +57,25 @@ class FindingF1(_FindingsMetric):
         """Returns the F1. As a reward, one readable report scores 1 where neither side finds anything."""
         numerator, denominator, readable = sums.T
         return np.where((denominator == 0) & (studies == 1), readable, numerator / denominator)
+
+
+class FindingCredit(_FindingsMetric):
+    """What a report's findings earn, less what its wrong ones cost. As a reward, it never pays for silence.
+
+    A right finding earns its credit in `FindingF1`, which is 1 at most, and every finding that is mentioned
+    costs `_MENTION_COST`. So a report without findings gets 0, for a normal study and an abnormal one alike.
+    """
+
+    title = "Finding credit"
+
+    def statistics(self, predictions: Sequence[str], references: References) -> np.ndarray:
+        """Returns each study's net credit against its best reference."""
+        credits = []
+        for prediction, texts in zip(predictions, references, strict=True):
+            mentioned = _readable_findings(prediction)
+            earned = max(_f1_fraction(mentioned, _readable_findings(text))[0] for text in texts) / 2
+            credits.append(earned - _MENTION_COST * sum(map(_weight, mentioned)))
+        return np.array(credits)
 
 
 class FalseFindings(_FindingsMetric):

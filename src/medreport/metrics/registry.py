@@ -16,7 +16,7 @@ from medreport.metrics import rad_eval, rexrank
 from medreport.metrics.base import Metric, direction, snake_case
 from medreport.metrics.bertscore import BertScore
 from medreport.metrics.clinical import Clinical
-from medreport.metrics.findings import FalseFindings, FindingF1
+from medreport.metrics.findings import FalseFindings, FindingCredit, FindingF1
 from medreport.metrics.likelihood import ImageGain, ImageMatch, Nll
 from medreport.metrics.meteor import MeteorScore
 from medreport.metrics.overlap import Bleu, Cider, RougeL, TokenF1
@@ -39,6 +39,7 @@ METRICS: dict[str, type[Metric]] = {
     "image_gain": ImageGain,
     "image_match": ImageMatch,
     "finding_f1": FindingF1,
+    "finding_credit": FindingCredit,
     "false_findings": FalseFindings,
     "finding_auc": FindingAuc,
     "pointing_accuracy": PointingAccuracy,

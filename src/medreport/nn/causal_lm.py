@@ -17,7 +17,7 @@ from medreport.nn.hub import Pretrained, config_to_dict, quiet_transformers
 from medreport.nn.layers import Dimensions
 from medreport.nn.state import State
 from medreport.nn.tensor_budget import outside_budget
-from medreport.settings import unknown
+from medreport.settings import Count, NonNegative, Share, unknown
 
 _UNKNOWN_TOKEN_LOGIT = -1e4  # It is given to a padding token that the model does not know.
 
@@ -42,7 +42,43 @@ class CausalState(State):
             self.cache.reorder_cache(rows)
 
 
-class CausalModel(Pretrained):
+class CachedDecoder(Pretrained):
+    """The base class of transformers' models that read a prompt and then tokens into a cache of their own."""
+
+    def adopt(self, network: Any) -> None:
+        """Takes a network as `trunk`."""
+        self.trunk: Any = network
+        self._forward_parameters = set(inspect.signature(network.forward).parameters)
+        # Older versions of transformers call the cache `past_key_values`.
+        self._cache_name = "cache" if "cache" in self._forward_parameters else "past_key_values"
+        self._uses_checkpointing = False
+
+    def enable_gradient_checkpointing(self) -> None:
+        """Turns gradient checkpointing on."""
+        self._uses_checkpointing = True
+        enable = getattr(self.trunk, "activation_checkpointing_enable", None)
+        enable = enable or self.trunk.gradient_checkpointing_enable  # This is its older name.
+        enable({"use_reentrant": False})
+
+    def read(
+        self, state: CausalState, inputs: dict[str, Any], positions: Tensor, length: int, words: int
+    ) -> Tensor:
+        """Reads `inputs` into the state's cache, and returns the last (rows, length, words) logits."""
+        if state.position and state.cache is None:
+            raise MedreportError("With gradient_checkpointing, training must read a report in one pass.")
+        optional = {"position_ids": positions, "logits_to_keep": length, self._cache_name: state.cache}
+        out = self.trunk(
+            **inputs,
+            use_cache=not (self.training and self._uses_checkpointing),
+            **{key: value for key, value in optional.items() if key in self._forward_parameters},
+        )
+        state.cache = getattr(out, self._cache_name)
+        state.position += length
+        logits = out.logits[:, -length:].float()
+        return F.pad(logits, (0, words - logits.shape[-1]), value=_UNKNOWN_TOKEN_LOGIT)
+
+
+class CausalModel(CachedDecoder):
     """A causal language model of transformers.
 
     If its note has a `config` and no `named`, it is built from that alone, with random weights.
@@ -61,24 +97,20 @@ class CausalModel(Pretrained):
             note["text_only"] = True  # A stored model without this key holds the other parts too.
         if self.must_fetch:
             with outside_budget():
-                self.trunk: Any = auto.from_pretrained(**self.source(name, revision), **options)
+                self.adopt(auto.from_pretrained(**self.source(name, revision), **options))
             note["config"] = config_to_dict(self.trunk.config)
         else:
-            self.trunk = auto.from_config(transformers.AutoConfig.for_model(**note["config"]), **options)
+            self.adopt(auto.from_config(transformers.AutoConfig.for_model(**note["config"]), **options))
         if note.get("text_only"):
             _remove_other_modalities(self.trunk)
         if self.must_fetch:
             self.mark_fetched(self.trunk)
         self.exportable = type(self.trunk).__module__.startswith("transformers.")
-        self._forward_parameters = set(inspect.signature(self.trunk.forward).parameters)
-        # Older versions of transformers call the cache `past_key_values`.
-        self._cache_name = "cache" if "cache" in self._forward_parameters else "past_key_values"
         takes_cache = {"inputs_embeds", self._cache_name} <= self._forward_parameters
         if not takes_cache or (self.must_fetch and not self._returns_cache(name)):
             raise MedreportError(
                 f"{name} is no causal language model that reads vectors into a cache. BERT's kin are not."
             )
-        self._uses_checkpointing = False
         self.width: int = self.trunk.get_input_embeddings().weight.shape[1]
         self.longest = getattr(self.trunk.config.get_text_config(), "max_position_embeddings", None)
 
@@ -98,13 +130,6 @@ class CausalModel(Pretrained):
                 f"Choose another model. It said: {error}"
             ) from error
         return getattr(out, self._cache_name, None) is not None
-
-    def enable_gradient_checkpointing(self) -> None:
-        """Turns gradient checkpointing on."""
-        self._uses_checkpointing = True
-        enable = getattr(self.trunk, "activation_checkpointing_enable", None)
-        enable = enable or self.trunk.gradient_checkpointing_enable  # This is its older name.
-        enable({"use_reentrant": False})
 
     def embed(self, tokens: Tensor) -> Tensor:
         """Returns the tokens' input embeddings.
@@ -133,8 +158,6 @@ class CausalModel(Pretrained):
         assert isinstance(state, CausalState)
         x = self.embed(tokens)
         length = tokens.shape[1]
-        if state.position and state.cache is None:
-            raise MedreportError("With gradient_checkpointing, training must read a report in one pass.")
         new_positions = length
         if state.position == 0:
             x = torch.cat([state.own.pop("prompt").to(x), x[:, 1:]], dim=1)
@@ -142,17 +165,27 @@ class CausalModel(Pretrained):
         present = F.pad(state.own["present"], (0, new_positions), value=True)
         state.own["present"] = present
         positions = (present.cumsum(1) - 1).clamp(min=0)[:, -x.shape[1] :]
-        optional = {"position_ids": positions, "logits_to_keep": length, self._cache_name: state.cache}
-        out = self.trunk(
-            inputs_embeds=x,
-            attention_mask=present.long() if state.padded else None,
-            use_cache=not (self.training and self._uses_checkpointing),
-            **{key: value for key, value in optional.items() if key in self._forward_parameters},
+        inputs = {"inputs_embeds": x, "attention_mask": present.long() if state.padded else None}
+        return self.read(state, inputs, positions, length, words)
+
+
+@dataclass(frozen=True)
+class LoraSettings:
+    """The settings under `model` of every method that tunes a pretrained language model."""
+
+    lora_rank: Count = 8
+    lora_alpha: NonNegative = 16.0
+    lora_dropout: Share = 0.0
+    lora_layers: tuple[
+        str, ...
+    ] = ()  # Names, as in [q_proj, v_proj]. With none, every linear layer has LoRA.
+    gradient_checkpointing: bool = False
+
+    def add_lora_to(self, net: nn.Module) -> None:
+        """Freezes a language model and gives it these adapters, in place."""
+        add_lora(
+            net, list(self.lora_layers) or "all-linear", self.lora_rank, self.lora_alpha, self.lora_dropout
         )
-        state.cache = getattr(out, self._cache_name)
-        state.position += length
-        logits = out.logits[:, -length:].float()
-        return F.pad(logits, (0, words - logits.shape[-1]), value=_UNKNOWN_TOKEN_LOGIT)
 
 
 def add_lora(net: nn.Module, targets: str | list[str], rank: int, alpha: float, dropout: float) -> None:

@@ -17,6 +17,7 @@ class Vision(nn.Module):
         self.settings = settings
         self.trunk = Trunk(settings, note).requires_grad_(settings.fine_tune)
         self.grid = settings.grid
+        self.patches = settings.grid**2
         self.channels = self.trunk.channels
         self.centre: Tensor
         self.spread: Tensor
@@ -32,13 +33,23 @@ class Vision(nn.Module):
     def forward(self, images: Tensor) -> Tensor:
         """Maps (images, 3, size, size) pixels, or cached features, to (images, grid², channels)."""
         if images.ndim == 4:
-            images = self.trunk(images) if self.settings.fine_tune else self.frozen_features(images)
+            images = self.encode(images) if self.settings.fine_tune else self.frozen_features(images)
         return (images.float() - self.centre) / self.spread
+
+    def encode(self, pixels: Tensor) -> Tensor:
+        """Returns the trunk's own output for (images, 3, size, size) bytes."""
+        return self.trunk(pixels)
+
+    def cache_identity(self) -> tuple[str, bytes]:
+        """Returns the trunk's name, and all that decides its features except for the preprocessing."""
+        weights = sorted(self.trunk.state_dict().items())
+        parts = [name.encode() + tensor.cpu().numpy().tobytes() for name, tensor in weights]
+        return self.settings.name, b"".join([f"{self.grid}".encode(), *parts])
 
     def frozen_features(self, pixels: Tensor) -> Tensor:
         """Returns a frozen trunk's output, rounded as in the cache, so both give the same report."""
         with torch.autocast(pixels.device.type, enabled=False):
-            return self.trunk(pixels).half()
+            return self.encode(pixels).half()
 
     def calibrate(self, features: Iterable[Tensor]) -> None:
         """Sets the mean and the scale of the features, from batches of the training images' features.

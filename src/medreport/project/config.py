@@ -230,7 +230,7 @@ class Params:
             values = overlay(values, {key: section for key, section in sections.items() if section})
         train = values.get("train", {})
         if train.get("select") == "nll" and "select" not in (experiment.train or {}):
-            train["select"] = _nll_or_substitute(experiment.method, train.get("rewards"))
+            train["select"] = _nll_or_substitute(values, f"experiments.{name}")
         return values
 
     @cached_property
@@ -259,10 +259,14 @@ def model_keys(method: str) -> set[str]:
     return {setting.name for setting in fields(get_method(method).Settings)}
 
 
-def _nll_or_substitute(method: str, rewards: object) -> str:
+def _nll_or_substitute(values: Values, where: str) -> str:
     """Returns what a run selects on if `nll` is only its default, which does not suit every run."""
-    if not get_method(method).is_autoregressive():
+    method = get_method(values["method"])
+    if not method.for_settings(
+        build(method.Settings, values.get("model"), f"{where}.model")
+    ).is_autoregressive():
         return "bleu4"
+    rewards = values["train"].get("rewards")
     return "reward" if isinstance(rewards, dict) and any(rewards.values()) else "nll"
 
 

@@ -125,9 +125,11 @@ def _fine_tuning_note(params: Params, name: str) -> str:
     start = "a model from outside this data set's runs"
     if start_from := params.experiments[name].start_from:
         start = params.experiments[start_from].title or start_from
-    if rewards := params.run_config(name).train.rewards:
-        titles = " and ".join(map(_reward_title, rewards))
-        return f"Fine-tuned from {start}, self-critically, rewarding {titles}."
+    train = params.run_config(name).train
+    if train.rewards:
+        titles = " and ".join(map(_reward_title, train.rewards))
+        how = "self-critically" if train.group_size == 1 else "by GRPO"
+        return f"Fine-tuned from {start}, {how}, rewarding {titles}."
     return f"Fine-tuned from {start}."
 
 

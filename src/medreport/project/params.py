@@ -5,6 +5,7 @@ from pathlib import Path
 
 from medreport.errors import MedreportError
 from medreport.methods.registry import get_method
+from medreport.metrics.evaluation.config import ScoringConfig
 from medreport.model_sources import uses_other_models
 from medreport.project.comparisons import check_comparisons
 from medreport.project.config import Experiment, Params
@@ -38,8 +39,22 @@ def build_params(values: Values) -> Params:
     # An experiment with `model_of` is checked after those whose settings it takes.
     for name in sorted(params.experiments, key=lambda name: bool(params.experiments[name].sources)):
         check_experiment(params, name)
+    params = replace(params, scoring=_with_check_on_rewards(params))
     check_comparisons(params)
     return params
+
+
+def _with_check_on_rewards(params: Params) -> ScoringConfig:
+    """Returns the scoring settings, with `false_findings` added if a chest model is trained on rewards.
+
+    A reward can be earned by stating findings at random, which the rewarded score itself would not show.
+    """
+    scoring = params.scoring
+    is_rewarded = any(params.run_config(name).train.rewards for name in params.experiments)
+    is_chest = params.data.labeller.startswith(("rules", "chexbert"))
+    if is_rewarded and is_chest and "false_findings" not in scoring.metrics:
+        return replace(scoring, metrics=(*scoring.metrics, "false_findings"))
+    return scoring
 
 
 def _with_continued_runs(params: Params) -> dict[str, Experiment]:

@@ -208,7 +208,7 @@ def _features_plan(params: Params) -> FeaturesPlan:
     for name in sorted(params.experiments):
         config = params.run_config(name)
         experiment = params.experiments[name]
-        has_own_trunk = not (experiment.start or experiment.sources)
+        has_own_trunk = config.method_class.uses_trunk and not (experiment.start or experiment.sources)
         cached = has_own_trunk and uses_cache(config.method_class, config.model, config.trunk)
         plan["trunks"][name] = (asdict(config.trunk) if cached else None, config.train.views)
     return plan

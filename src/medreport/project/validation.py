@@ -88,7 +88,8 @@ def can_fine_tune(method: str, start: RunConfig) -> bool:
     Classes are compared by name, since a model folder has its own copy of a user's method.
     """
     ancestors = {cls.__name__ for cls in get_method(method).mro()}
-    return start.method_class.has_objective() and start.method_class.__name__ in ancestors
+    names = {start.method_class.__name__, get_method(start.method).__name__}
+    return start.method_class.has_objective() and not names.isdisjoint(ancestors)
 
 
 def _check_names(params: Params) -> None:
@@ -206,11 +207,22 @@ def _check_training_scores(config: RunConfig, *, fine_tuned: bool) -> None:
                 f"training cannot aim at {name}. Of the scores that read no text, nll selects."
             )
     if "false_findings" in train.rewards:
-        raise MedreportError("false_findings is undefined for a report that states none. Reward finding_f1.")
+        raise MedreportError(
+            "false_findings is undefined for a report that states none. Reward finding_credit."
+        )
     if train.rewards and not fine_tuned:
         raise MedreportError("train.rewards fine-tune a trained model. Use `continued` or init_from.")
-    if train.rewards and not uses_default_search(method):
-        raise MedreportError(f"train.rewards cannot tune {config.method}, which has a search of its own.")
+    if train.rewards and not method.is_autoregressive():
+        raise MedreportError(
+            f"train.rewards cannot tune {config.method}, which has no one decoder to sample."
+        )
+    if train.rewards and train.group_size == 1 and not uses_default_search(method):
+        raise MedreportError(
+            f"self-critical training cannot tune {config.method}, which has a search of its own. GRPO needs "
+            "no search: set train.group_size above 1."
+        )
+    if not train.rewards and (train.group_size > 1 or train.kl_weight):
+        raise MedreportError("train.group_size and train.kl_weight need train.rewards.")
     if train.rewards and not method.takes_rewards(config.model):
         raise MedreportError(f"train.rewards would read the reports that {config.method} is set to withhold.")
     if train.select == "nll" and method.has_objective() and not method.is_autoregressive():

@@ -44,6 +44,8 @@ class TrainingConfig:
     # With any reward, self-critical training replaces the method's objective. Each value is a weight.
     rewards: dict[str, NonNegative] = field(default_factory=dict)
     nll_weight: NonNegative = 0.01  # the weight of the reference's cross-entropy, beside the rewards
+    group_size: Annotated[int, Range(1, 1000)] = 1  # With more draws a study than one, rewards train by GRPO.
+    kl_weight: NonNegative = 0.0  # With rewards, the weight of the KL divergence from the starting model.
     accumulation: Count = 1  # batches whose gradients are averaged for one update
     # Whether to train on the studies outside the split file too. With `auto`, there need not be any.
     extra_data: bool | Literal["auto"] = False

@@ -94,7 +94,7 @@ def uses_cache(method: type[Method], settings: Any, trunk: TrunkSettings) -> boo
     """Returns whether a model's images come from a cache, and not straight from their files.
 
     A frozen trunk's features are always cached. Pixels are cached only for a model that reads them in every
-    epoch, which `hub_vlm`, for one, does not.
+    epoch, which an untuned `hub_vlm`, for one, does not.
     """
     return not trunk.fine_tune or (method.reads_images(settings) and method.has_objective())
 
@@ -105,11 +105,9 @@ def open_feature_cache(vision: Vision, root: Path) -> FeatureCache:
     # Preprocessing is identified by what it does to a probe image, both plain and augmented.
     for crop_seed in (None, (0, 1)):
         key.update(to_square(probe_image(), seed=crop_seed, **vision.settings.framing).tobytes())
-    key.update(f"{vision.grid}".encode())
-    for name, tensor in sorted(vision.trunk.state_dict().items()):
-        key.update(name.encode() + tensor.cpu().numpy().tobytes())
-    folder = root / f"{Path(vision.settings.name).name}-{key.hexdigest()[:16]}"
-    return FeatureCache(folder, (vision.grid**2, vision.channels))
+    name, identity = vision.cache_identity()
+    key.update(identity)
+    return FeatureCache(root / f"{Path(name).name}-{key.hexdigest()[:16]}", (vision.patches, vision.channels))
 
 
 def fill_feature_cache(cache: FeatureCache, vision: Vision, variants: Iterable[Variant]) -> int:

@@ -5,7 +5,7 @@ import math
 import os
 import time
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from copy import deepcopy
 from dataclasses import replace
@@ -24,6 +24,7 @@ from medreport.data.loader import LoaderState
 from medreport.errors import NonFiniteLossError
 from medreport.methods.base import Epoch, Losses, Method, TrainingData
 from medreport.metrics.diversity import diversity
+from medreport.metrics.objective import Objective
 from medreport.training.checkpoints import (
     DeferredSignals,
     History,
@@ -40,7 +41,7 @@ from medreport.training.config import HardwareConfig, TrainingConfig
 from medreport.training.likelihood import reference_nll, reference_word_counts
 from medreport.training.optimizer import Updater, lr_factor
 from medreport.training.outside_data import with_outside_losses
-from medreport.training.self_critical import make_reward, self_critical_steps
+from medreport.training.self_critical import frozen_copy, make_reward, reward_steps
 
 LOSS_SYNC_STEPS = 32  # Reading a loss blocks the GPU, so losses are read in groups.
 CHECKPOINT_POLL_STEPS = 8  # Agreeing on a checkpoint costs several processes an all_gather.
@@ -77,6 +78,8 @@ class Trainer:
         self.checkpoint_seconds = checkpoint_seconds
         self.updater = Updater(model, config, data.training.device)
         self.reward = make_reward(config.rewards, model.vocabulary, data) if config.rewards else None
+        # It is copied before any checkpoint is loaded, so that a resumed run has the same one.
+        self._reference = frozen_copy(model) if config.rewards and config.kl_weight else None
         self.state = TrainingState()
 
         self._pretraining_epochs = 0 if fine_tuning else model.pretraining_epochs
@@ -215,7 +218,7 @@ class Trainer:
                 between_batches, saved.get("batches", 0), saved.get("mapped", [])
             )
         if self.reward:
-            steps = self_critical_steps(model, epoch, self.reward, self.config.nll_weight)
+            steps = reward_steps(model, epoch, self.reward, self.config, self._reference)
         else:
             steps = model.steps(epoch)
         steps = with_outside_losses(steps, model, epoch)
@@ -254,6 +257,7 @@ class Trainer:
         scores = {}
         if self.reward:
             scores["val_reward"] = float(self.reward(reports, data.validation.samples).mean())
+            scores |= _false_findings(texts, data)
         if self.config.select == "nll":
             total_nll = reference_nll(model, loader, data.decode_batch).sum()
             scores["val_nll"] = float(total_nll / reference_word_counts(model, loader).sum())
@@ -360,3 +364,12 @@ class LossMeter:
                 )
             total, count = self._sums[name]
             self._sums[name] = [total + value, count + 1]
+
+
+def _false_findings(texts: Sequence[str], data: TrainingData) -> dict[str, float]:
+    """Returns `val_false_findings`, which shows a reward that is earned by guessing, where it is defined."""
+    objective = Objective("false_findings")
+    prepared, references = objective.prepare(texts, [sample.references for sample in data.validation.samples])
+    if objective.metric.why_undefined(references):
+        return {}
+    return {"val_false_findings": objective.corpus_score(prepared, references)}

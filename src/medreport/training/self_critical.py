@@ -1,11 +1,13 @@
-"""Implements self-critical sequence training (Rennie et al., CVPR 2017) for any token-by-token method.
+"""Trains a token-by-token method on rewards, by self-critical sequence training or by GRPO.
 
 A report's reward is a weighted sum of its scores. The model learns to make a sampled report likelier if that
-earns more than the greedy report does.
+earns more than a baseline. In self-critical training (Rennie et al., CVPR 2017) the baseline is the greedy
+report's reward. In GRPO (Shao et al., 2024) it is the mean reward of several reports for the same study.
 """
 
 import re
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from copy import deepcopy
 
 import numpy as np
 import torch
@@ -24,43 +26,88 @@ from medreport.metrics.ngrams import Corpus
 from medreport.metrics.objective import Objective
 from medreport.metrics.protocols import StrictProtocol, with_splitter
 from medreport.metrics.registry import get_metric
+from medreport.nn.state import State
+from medreport.training.config import TrainingConfig
 
 Reward = Callable[[Sequence[Report], Sequence[Sample]], np.ndarray]  # It gives one value for each report.
+_MIN_SPREAD = 1e-4  # It is added to the spread of a group's rewards, which may all be equal.
 
 
-def self_critical_steps(model: Method, epoch: Epoch, reward: Reward, nll_weight: float) -> Iterator[Losses]:
-    """Yields an epoch's losses in place of the method's own `steps`. It can resume in mid-epoch."""
+def reward_steps(
+    model: Method, epoch: Epoch, reward: Reward, config: TrainingConfig, reference: Method | None
+) -> Iterator[Losses]:
+    """Yields an epoch's losses in place of the method's own `steps`. It can resume in mid-epoch.
+
+    `reference` is the starting model, if `config.kl_weight` holds the model near it.
+    """
     loader = epoch.course.training
     tokenizer = model.vocabulary
+    group_size = config.group_size
     epoch_rewards = epoch.notes.setdefault("earned", [])
     for batch in loader.shuffled(epoch.rng):
         losses = {}
-        if nll_weight:
+        if config.nll_weight:
             logits = model.train()(model.start(batch), batch.tokens[:, :-1])
-            losses["report"] = nll_weight * nll(logits, batch.tokens, tokenizer.pad)
+            losses["report"] = config.nll_weight * nll(logits, batch.tokens, tokenizer.pad)
         _set_decoding_mode(model)
+        examples = [loader.samples[row] for row in batch.rows.repeat(group_size)]
         with torch.no_grad():
-            tokens = sample(model, model.start(batch), len(batch.rows), tokenizer.max_length, tokenizer)
+            state = _start_groups(model, batch, group_size)
+            tokens = sample(model, state, len(examples), tokenizer.max_length, tokenizer)
             sampled = [model.report(row) for row in tokens[:, 1:].tolist()]
-            greedy = model.write(batch, Search(beam=1))
-        examples = [loader.samples[row] for row in batch.rows]
-        sampled_rewards, greedy_rewards = np.split(reward([*sampled, *greedy], examples + examples), 2)
-        epoch_rewards += sampled_rewards.tolist()
-        losses["self_critical"] = policy_loss(model, batch, tokens, sampled_rewards - greedy_rewards)
+            greedy = model.write(batch, Search(beam=1)) if group_size == 1 else []
+        earned = reward([*sampled, *greedy], examples + examples[: len(greedy)])
+        rewards, greedy_rewards = np.split(earned, [len(sampled)])
+        epoch_rewards += rewards.tolist()
+        advantage = rewards - greedy_rewards if greedy else group_advantages(rewards, group_size)
+
+        is_word = tokens[:, 1:] != tokenizer.pad
+        log_p = token_log_probs(model, batch, tokens)
+        losses["self_critical" if greedy else "grpo"] = policy_loss(log_p, is_word, advantage)
+        if reference is not None:
+            with torch.no_grad():
+                reference_log_p = token_log_probs(reference, batch, tokens)
+            losses["kl"] = config.kl_weight * kl_divergence(log_p, reference_log_p, is_word)
         yield losses
     epoch.log["sampled_reward"] = np.concatenate(all_gather(epoch_rewards)).mean()
 
 
-def policy_loss(model: Method, batch: Batch, tokens: Tensor, advantage: np.ndarray) -> Tensor:
-    """Returns the mean of -advantage · log p over the sampled tokens.
+def group_advantages(rewards: np.ndarray, group_size: int) -> np.ndarray:
+    """Returns each reward's standard score among those of its study, whose draws lie next to each other."""
+    groups = rewards.reshape(-1, group_size)
+    spread = groups.std(1, ddof=1, keepdims=True) + _MIN_SPREAD
+    return ((groups - groups.mean(1, keepdims=True)) / spread).flatten()
 
-    `tokens` is (studies, length) and begins with the start token. `advantage` is (studies,).
+
+def token_log_probs(model: Method, batch: Batch, tokens: Tensor) -> Tensor:
+    """Returns the (draws, length - 1) log-probabilities with which tokens were sampled, and 0 at padding.
+
+    `tokens` is (draws, length) and begins with the start token. Each study has equally many draws.
     """
     targets = tokens[:, 1:]
-    mask = targets != model.vocabulary.pad
-    log_p = sampling_log_probs(model(model.start(batch), tokens[:, :-1]), model.vocabulary)
-    log_p = log_p.gather(2, targets[:, :, None])[:, :, 0].masked_fill(~mask, 0)
-    return batch_mean(-send(advantage.astype(np.float32), log_p.device)[:, None] * log_p, mask)
+    state = _start_groups(model, batch, len(tokens) // len(batch.rows))
+    log_p = sampling_log_probs(model(state, tokens[:, :-1]), model.vocabulary)
+    return log_p.gather(2, targets[:, :, None])[:, :, 0].masked_fill(targets == model.vocabulary.pad, 0)
+
+
+def policy_loss(log_p: Tensor, is_word: Tensor, advantage: np.ndarray) -> Tensor:
+    """Returns the mean of -advantage · log p over the sampled tokens. `advantage` is (draws,).
+
+    Each draw serves one update, so GRPO's clipped ratio is always 1, and has this same gradient.
+    """
+    return batch_mean(-send(advantage.astype(np.float32), log_p.device)[:, None] * log_p, is_word)
+
+
+def kl_divergence(log_p: Tensor, reference_log_p: Tensor, is_word: Tensor) -> Tensor:
+    """Returns GRPO's estimate of the KL divergence from the reference, as a mean over the sampled tokens."""
+    log_ratio = reference_log_p - log_p
+    return batch_mean(log_ratio.exp() - log_ratio - 1, is_word)
+
+
+def frozen_copy(model: Method) -> Method:
+    """Returns a copy of the model as it is now. The two share every weight that is not trained."""
+    shared = {id(parameter): parameter for parameter in model.parameters() if not parameter.requires_grad}
+    return deepcopy(model, shared).requires_grad_(False).eval()
 
 
 def make_reward(weights: Mapping[str, float], tokenizer: Tokenizer, data: TrainingData) -> Reward:
@@ -137,6 +184,16 @@ def _mark_ends(objective: Objective, text: str, *, cut_off: bool) -> str:
     """
     words = objective.protocol.prediction(re.sub(r"\.(?!\d)|。", " fullstop ", text)).split()
     return " ".join(words if cut_off else [*words, "theend"])
+
+
+def _start_groups(model: Method, batch: Batch, group_size: int) -> State:
+    """Returns the decoder's state with `group_size` rows for each study, whose images are encoded once."""
+    state = model.start(batch)
+    if group_size > 1:
+        rows = send(np.arange(len(batch.rows)).repeat(group_size), batch.tokens.device)
+        state.keep_studies(rows)
+        state.keep_hypotheses(rows)
+    return state
 
 
 def _set_decoding_mode(model: Method) -> None:

@@ -32,7 +32,8 @@ class FeaturesPlan(TypedDict):
     """The settings of the features stage."""
 
     # Each experiment's `TrunkSettings` and views. The trunk is None if the run needs no cache, or if it
-    # starts from a model: it then takes that model's trunk, and fills the cache itself.
+    # starts from a model: it then takes that model's trunk, and fills the cache itself. So does a method
+    # that has an image encoder of its own.
     trunks: dict[str, tuple[Values | None, Views]]
 
 
