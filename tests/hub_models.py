@@ -181,7 +181,7 @@ def chat_model(folder, family, **widths):
 
 
 def _qwen(family, words, text):
-    """Qwen-VL's processor and configuration. Its positions have three axes, and Qwen3-VL adds a deep stack."""
+    """Qwen-VL's processor and settings. Its positions have three axes, and Qwen3-VL adds a deep stack."""
     kind = {"qwen2_5_vl": "Qwen2_5_VL", "qwen3_vl": "Qwen3VL"}[family]
     pictures = transformers.Qwen2VLImageProcessor(
         patch_size=4, size={"shortest_edge": 16**2, "longest_edge": 16**2}

@@ -50,7 +50,7 @@ def test_nihs_own_table_is_read_in_chexperts_classes(tmp_path):
     ]  # fmt: skip
     assert "no labels" in (tmp_path / "studies.skipped.csv").read_text()
     notes = " ".join(study_labels(studies, OBSERVATIONS).notes)
-    assert "match no class (see --classes): Hernia." in notes
+    assert "(see --classes): Hernia." in notes
     assert "does not label them: Enlarged Cardiomediastinum, Cardiomegaly" in notes
 
 
@@ -116,3 +116,43 @@ def test_boxes_are_found_by_study_or_by_file_in_nihs_own_layout(tmp_path):
     file.write_text("id,finding,x,y,width,height\na,Mass,1,2,3,4\nc,Mass,1,2,0,4\n")
     with pytest.raises(MedreportError, match="row 3: a box needs"):
         read_boxes(file, studies)
+
+
+def test_a_box_never_lands_on_another_image_of_a_like_name(tmp_path):
+    studies = ingested(tmp_path, "id,image,labels\n1,p1/2.png,Mass\n2,p1/view.png,Mass\n3,p2/view.png,Mass\n")
+    file = tmp_path / "boxes.csv"
+    names = ["2.png", "2", "p2/view.jpg", "p9/view.png"]
+    file.write_text(
+        "id,finding,x,y,w,h,width,height\n" + "".join(f"{name},Mass,1,2,3,4,40,40\n" for name in names)
+    )
+    boxes, unplaced = read_boxes(file, studies)
+    assert ([box.study for box in boxes], unplaced, boxes[0].corners) == (["1", "2", "3"], 1, (1, 2, 4, 6))
+    for rows, message in {
+        "view.png,Mass,1,2,3,4": "several images",
+        "": "no boxes",
+        "1,Mass,.1,.2,.3,.4": "in pixels",
+    }.items():
+        file.write_text(f"id,finding,x,y,w,h\n{rows}")
+        with pytest.raises(MedreportError, match=message):
+            read_boxes(file, studies)
+
+
+def test_a_studys_rows_are_joined_and_an_unlabelled_one_is_skipped(tmp_path):
+    studies = ingested(
+        tmp_path,
+        "id,image,Frontal/Lateral,AP/PA,label,No Finding,Edema,Cardiomegaly\n"
+        "1,a.png,Lateral,,abnormal,,-1,\n1,b.png,Frontal,AP,abnormal,,,-1\n"
+        "2,c.png,Frontal,PA,normal,1,,\n3,d.png,Frontal,PA,,,,\n",
+    )
+    assert labels_of(studies) == {"No Finding": [0, 1], "Cardiomegaly": [-1, 0], "Edema": [-1, 0]}
+    assert list(studies["view"]) == ["AP", "PA"]
+
+
+def test_a_list_may_have_another_name_other_marks_and_another_word_for_normal(tmp_path, caplog):
+    text = f"image,finding,Befund\na.png,Pleural-Effusion/Edema.,{'Wort ' * 40}\nb.png,Healthy,\nc.png,N/A,\n"
+    options = {"columns": {"labels": "finding"}}
+    studies = ingested(tmp_path, text, classes={"Healthy": "No Finding"}, **options)
+    assert labels_of(studies) == {"No Finding": [0, 1], "Edema": [1, 0], "Pleural Effusion": [1, 0]}
+    assert "If 'Befund' holds reports" in caplog.text
+    with pytest.raises(MedreportError, match="Did you mean 'Healthy'"):
+        ingested(tmp_path, text, classes={"Helthy": "No Finding"}, **options)

@@ -81,6 +81,8 @@ def test_only_the_labelled_classes_are_scored_and_as_scikit_learn_scores_them(by
         roc_auc_score(truth[findings][is_ap], probabilities[findings][is_ap])
     )
     assert group["finding_auc"]["low"] < group["finding_auc"]["value"] <= group["finding_auc"]["high"]
+    floor = found["by"]["view"]["all_classes"]["groups"]["AP"]["clinical_f1_micro"]["value"]
+    assert floor == pytest.approx(f1_score(truth[is_ap], np.ones(truth[is_ap].shape), average="micro"))
     assert 0.01 < found["by"]["view"]["p"]["finding_auc"] <= 1  # The views were dealt out at random.
 
 

@@ -43,6 +43,9 @@ def fitted(method, studies, vocabulary, folder, training=None, **settings):
         ("Hyperexpanded lungs and an unfolded aorta.", {"Hyperinflation", "Tortuous Aorta"}),
         ("Lung volumes are a little low.", {"Low Lung Volumes"}),
         ("Normal lung volumes.", set()),
+        ("A noncalcified nodule. A non-calcified right nodule.", set()),
+        ("Atelectatic changes near the aortic arch.", set()),
+        ("Osteophytes of the left shoulder. Low volume pleural effusion.", set()),
         ("History: scoliosis.\nFindings: The lungs are clear.", set()),
     ],
 )

@@ -71,6 +71,7 @@ def score(
     from medreport.data.outputs import check_output
     from medreport.metrics.evaluation.left_out import left_out_notes
     from medreport.metrics.evaluation.results import write_results
+    from medreport.metrics.evaluation.subgroups import CASE_MIX_NOTE
     from medreport.metrics.standalone import Options, score_file, scores_by_name
 
     options = Options(
@@ -102,7 +103,7 @@ def score(
         print(json.dumps(scores_by_name(results, by or ())))
     else:
         table = _format_scores(results.to_dict("records"), options.scoring.metrics)
-        _print_table(table, left_out_notes(results), signature)
+        _print_table(table, [*left_out_notes(results), *[CASE_MIX_NOTE] * bool(by)], signature)
 
 
 @app.command()
@@ -180,29 +181,28 @@ def _format_scores(rows: Sequence[dict[str, Any]], metrics: Sequence[str]) -> st
     from medreport.metrics.evaluation.subgroups import P_BETWEEN
 
     names = _headline_names(rows, metrics)
-    values = {(row["subset"], row["metric"]): row["value"] for row in rows}
+    values = {(row["subset"], row["class"], row["metric"]): row["value"] for row in rows}
     subsets = [subset for subset in dict.fromkeys(row["subset"] for row in rows) if subset != "all"]
 
-    def cell(subset: str, metric: str, spec: str) -> str:
-        return format(values[subset, metric], spec) if (subset, metric) in values else ""
+    columns = list(dict.fromkeys(row["class"] for row in rows if row["metric"].endswith(P_BETWEEN)))
 
-    tests = {(row["class"], row["metric"]): row["value"] for row in rows if row["metric"].endswith(P_BETWEEN)}
-    columns = list(dict.fromkeys(column for column, _ in tests))
-    values |= tests
+    def cell(subset: str, cls: str, metric: str, spec: str) -> str:
+        return format(values[subset, cls, metric], spec) if (subset, cls, metric) in values else ""
+
     lines = [["metric", "score", "95% interval", "shuffled", "p", *subsets, *map("p by {}".format, columns)]]
     headline_rows = [row for row in rows if row["subset"] == "all" and row["metric"] in names]
     for row in sorted(headline_rows, key=lambda row: names.index(row["metric"])):
-        name = row["metric"]
+        name, cls = row["metric"], row["class"]
         spec = ".0f" if name in ("studies", "stated_findings", CLASS_COUNT) else ".4f"
         lines.append(
             [
-                f"{name} {row['class']}".strip(),
+                f"{name} {cls}".strip(),
                 format(row["value"], spec),
                 _format_interval(row["low"], row["high"], spec),
-                cell("all", f"{name}_shuffled", spec),
-                cell("all", f"{name}_p_vs_shuffled", ".3g"),
-                *(cell(subset, name, spec) for subset in subsets),
-                *(cell(column, name + P_BETWEEN, ".3g") for column in columns),
+                cell("all", cls, f"{name}_shuffled", spec),
+                cell("all", cls, f"{name}_p_vs_shuffled", ".3g"),
+                *(cell(subset, cls, name, spec) for subset in subsets),
+                *("" if cls else cell("all", column, name + P_BETWEEN, ".3g") for column in columns),
             ]
         )
     return _align(lines)

@@ -1,28 +1,32 @@
 """Reads a table of boxes that mark findings on the images of a studies table."""
 
 from collections import defaultdict
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from medreport.data.headers import find_column
-from medreport.data.image_files import without_suffix
+from medreport.data.image_files import IMAGE_SUFFIXES, without_suffix
 from medreport.data.readers.table_columns import cell_string
 from medreport.data.tables import read_table
 from medreport.data.views import reading_order
 from medreport.errors import MedreportError
 
-# These are the accepted names of each column. The last of each are those of NIH's BBox_List_2017.csv.
+# These are the accepted names of each column, the surest first. NIH's BBox_List_2017.csv has `Image Index`,
+# `Finding Label` and `Bbox [x`. Beside `w` and `h`, `width` and `height` are likely to be the image's own.
 _COLUMNS = {
-    "id": ("id", "study_id", "image", "image_id", "image_index"),
+    "id": ("image", "image_id", "image_index", "study_id", "id"),
     "finding": ("finding", "label", "class", "class_name", "finding_label"),
     "x": ("x", "left", "x_min", "bbox_x"),
     "y": ("y", "top", "y_min"),
-    "width": ("width", "w"),
-    "height": ("height", "h"),
+    "width": ("w", "width"),
+    "height": ("h", "height"),
 }
+
+
+_Image = tuple[str, str]  # a study's id, and the path of one of its images
 
 
 class Box(NamedTuple):
@@ -38,9 +42,11 @@ class Box(NamedTuple):
 def read_boxes(path: Path, studies: pd.DataFrame) -> tuple[list[Box], int]:
     """Returns the boxes on the studies' images, and the number of boxes that belong to none of them.
 
-    A box's `id` is an image's file name, or a study's id. The latter means the study's first frontal image.
+    A box's `id` is the end of an image's path, or a study's id, which means its first frontal image.
     """
     table = read_table(path, expect=list(_COLUMNS.values()))
+    if table.empty:
+        raise MedreportError(f"{path} has a header but no boxes.")
     cells = pd.DataFrame(
         {role: table[find_column(table, names)].map(cell_string) for role, names in _COLUMNS.items()}
     )
@@ -55,31 +61,36 @@ def read_boxes(path: Path, studies: pd.DataFrame) -> tuple[list[Box], int]:
             "height above 0."
         )
 
-    images = _images_by_name(studies)
+    if (numbers <= 1).all(axis=None):
+        raise MedreportError(f"{path} gives its boxes as shares of the image. Give them in pixels.")
+
+    by_study, by_file = _index_images(studies)
     boxes = []
     for (row, name, finding), (x, y, width, height) in zip(
         cells[["id", "finding"]].itertuples(), numbers.to_numpy().tolist(), strict=True
     ):
-        matches = images.get(name) or images.get(_bare_name(name), set())
+        file = without_suffix(name.replace("\\", "/").removeprefix("./"))
+        is_study = name in by_study and not name.lower().endswith(tuple(IMAGE_SUFFIXES))
+        matches = {by_study[name]} if is_study else by_file.get(file, set())
         if len(matches) > 1:
-            raise MedreportError(f"{path}, row {row}: several images have that name. Give the study's id.")
+            raise MedreportError(f"{path}, row {row}: several images have that name. Give more of its path.")
         boxes += [Box(row, *match, finding, (x, y, x + width, y + height)) for match in matches]
     if not boxes:
         raise MedreportError(f"No box in {path} has the id of a scored study, or the name of its image.")
     return boxes, len(cells) - len(boxes)
 
 
-def _images_by_name(studies: pd.DataFrame) -> dict[str, set[tuple[str, str]]]:
-    """Returns the study and the path of each image that a name may mean. A study's id comes first."""
-    by_file = defaultdict(set)
+def _index_images(studies: pd.DataFrame) -> tuple[dict[str, _Image], dict[str, set[_Image]]]:
+    """Returns each study's first frontal image, and the images whose path may end in each way.
+
+    An ending has no suffix, since a copy of the images may be in another format.
+    """
     by_study = {}
+    by_file = defaultdict(set)
     for study, images, views in studies[["id", "images", "views"]].to_numpy():
-        by_study[study] = {(study, images[reading_order(views)[0]])}
+        by_study[study] = (study, images[reading_order(views)[0]])
         for image in images:
-            by_file[_bare_name(image)].add((study, image))
-    return by_file | by_study
-
-
-def _bare_name(path: str) -> str:
-    """Returns a file's name without its folders and its suffix."""
-    return without_suffix(PurePosixPath(path.replace("\\", "/")).name)
+            parts = without_suffix(Path(image).as_posix()).split("/")
+            for start in range(len(parts)):
+                by_file["/".join(parts[start:])].add((study, image))
+    return by_study, by_file

@@ -31,7 +31,7 @@ from medreport.data.studies import (
     is_studies_table,
     write_studies,
 )
-from medreport.data.study_labels import CLASS_NAMES, LABEL_NAMES
+from medreport.data.study_labels import CLASS_NAMES, LABEL_NAMES, check_chosen_names
 from medreport.errors import MedreportError, printable
 
 log = logging.getLogger(__name__)
@@ -84,15 +84,18 @@ class Summary:
         return printable("\n".join(lines))
 
 
-def ingest(source: Source, out: Path, *, restricted: bool = True) -> Summary:
+def ingest(source: Source, out: Path, *, restricted: bool = True, check_classes: bool = True) -> Summary:
     """Writes the studies table to `out`, and beside it the lists of skipped studies and of problems.
 
     If the data is `restricted`, only those lists name studies and images, and messages do not.
+    Without `check_classes`, `source.classes` may name labels that the data lacks, such as those of its boxes.
     """
     check_studies_output(out)
     source = _check_paths(source, out)
     lists = ProblemLists(out, restricted)
     format_name, reading = read_source(source, out.with_suffix(".unpacked"))
+    if check_classes:
+        check_chosen_names(source.classes, reading.label_names or [])
     unwrapper = reading.unwrapper
     try:
         impression_only = (

@@ -19,7 +19,7 @@ NO_CLASS = "none"  # A label that the user maps to this is left out.
 
 # These are CheXpert's classes, each with its other names in CheXpert's test set and in NIH ChestX-ray14.
 _OTHER_NAMES = {
-    "No Finding": ("Normal",),
+    "No Finding": ("No Findings", "Normal"),
     "Enlarged Cardiomediastinum": (),
     "Cardiomegaly": (),
     "Lung Lesion": ("Nodule", "Mass"),
@@ -74,7 +74,9 @@ def match_classes(names: Sequence[str], classes: Sequence[str], chosen: Mapping[
 
 
 def check_chosen_names(chosen: Mapping[str, str], names: Sequence[str]) -> None:
-    """Refuses a class for a label that the data does not have, which is probably misspelt."""
+    """Refuses a class for a label that is not among the data's `names`, since it is probably misspelt."""
+    if chosen and not names:
+        raise MedreportError("--classes is for studies with labels alone, or for boxes. These have reports.")
     keys = set(map(name_key, names))
     for name in chosen:
         if name_key(name) not in keys:
@@ -86,8 +88,6 @@ def study_labels(
 ) -> StudyLabels:
     """Returns the labels of studies that have labels alone. `chosen` maps the data's names to `classes`."""
     names = studies.attrs[LABEL_NAMES]
-    if chosen is None:  # A caller that chooses classes may also have boxes, and checks the names itself.
-        check_chosen_names(studies.attrs[CLASS_NAMES], names)
     class_of = match_classes(names, classes, {**studies.attrs[CLASS_NAMES], **(chosen or {})})
     if not class_of:
         raise MedreportError(
@@ -105,8 +105,8 @@ def study_labels(
 
 
 def name_key(name: str) -> str:
-    """Returns a label's name without its case, spaces and underscores. Signs stay, since -1 is not 1."""
-    return re.sub(r"[\s_]+", "", name.casefold())
+    """Returns a label's name without its case, spaces and punctuation. A number keeps its sign and point."""
+    return re.sub(r"[\s_]|[-.](?!\d)", "", name.casefold())
 
 
 def _notes(names: Sequence[str], classes: Sequence[str], class_of: Mapping[str, str]) -> list[str]:
@@ -116,7 +116,9 @@ def _notes(names: Sequence[str], classes: Sequence[str], class_of: Mapping[str, 
         notes.append(f"Labels that count as another class: {join_with_and(renamed)}.")
     if unmatched := [name for name in names if name not in class_of]:
         listed = join_with_and(unmatched[:_MAX_LISTED_NAMES])
-        notes.append(f"Labels that are left out, since they match no class (see --classes): {listed}.")
+        notes.append(
+            f"Labels that match no class, and so count as none of the scored ones (see --classes): {listed}."
+        )
     if unlabelled := [cls for cls in classes if cls not in class_of.values()]:
         listed = join_with_and(unlabelled)
         notes.append(f"Classes that are left out, since the data does not label them: {listed}.")

@@ -16,10 +16,11 @@ from medreport.data.ingest import ingest
 from medreport.data.public_data import recognise
 from medreport.data.sentences import join_with_and
 from medreport.data.source import Source
-from medreport.data.studies import EXTRA_SPLIT, is_studies_table, read_studies
+from medreport.data.studies import EXTRA_SPLIT, RESERVED_COLUMNS, is_studies_table, read_studies
 from medreport.data.study_labels import (
     CLASS_NAMES,
     LABEL_NAMES,
+    UNCERTAIN_LABELS,
     check_chosen_names,
     has_labels_alone,
     match_classes,
@@ -193,15 +194,21 @@ def evaluate_model(
         splitter=splitter,
     )
     # With these columns, `medreport compare` can resample the patients and divide the studies.
+    own_columns = scored.columns.difference([*RESERVED_COLUMNS, UNCERTAIN_LABELS]) if labels_alone else []
     described = {
         column: list(scored[column])
-        for column in ("patient", "view", *scoring.by)
-        if column in scored and column not in predictions
+        for column in ("patient", *scoring.by, *own_columns)
+        if column not in predictions
     }
     return Evaluation(
         results=results.assign(split=split),
         predictions=runs["model"].assign(**described),
-        notes=[*notes, *(floor.note for floor in floors.values()), *left_out_notes(results)],
+        notes=[
+            *notes,
+            *(floor.note for floor in floors.values()),
+            *left_out_notes(results),
+            *_absent_class_notes(results) * labels_alone,
+        ],
         overlapping=len(all_studies) - len(studies),
         synthetic=recognise(studies) == "demo",
         metrics=scoring.metrics,
@@ -210,12 +217,20 @@ def evaluate_model(
     )
 
 
+def _absent_class_notes(results: pd.DataFrame) -> list[str]:
+    """Returns a sentence on the classes that the data labels and no scored study has, if there are any."""
+    support = results.query("experiment == 'model' and subset == 'all' and metric == 'clinical_support'")
+    if absent := list(support.loc[support["value"] == 0, "class"]):
+        return [f"No scored study has {join_with_and(absent)}, so each counts as 0 in the macro F1."]
+    return []
+
+
 def _choose_metrics(options: Options, *, labels_alone: bool, has_boxes: bool) -> tuple[str, ...]:
     """Returns the metrics that were asked for, or else those that suit the studies, with any for boxes."""
     metrics = _LABEL_METRICS if labels_alone and not options.requested_names else options.scoring.metrics
-    if labels_alone and (unfit := [name for name in metrics if not get_metric(name).scores_labels]):
+    if labels_alone and not any(get_metric(name).scores_labels for name in metrics):
         raise MedreportError(
-            f"The studies have labels and no reports, so they cannot give {join_with_and(unfit)}."
+            f"The studies have labels and no reports, so they cannot give {join_with_and(metrics)}."
         )
     if "pointing_accuracy" in metrics and not has_boxes:
         raise MedreportError("pointing_accuracy needs boxes. Name their table with --boxes.")
@@ -243,10 +258,6 @@ def _with_labels_as_references(
 def _check_classes(classes: Mapping[str, str], studies: pd.DataFrame, boxes: Sequence[Box]) -> None:
     """Refuses a --classes that would do nothing."""
     names = sorted({*studies.attrs.get(LABEL_NAMES, ()), *(box.finding for box in boxes)})
-    if classes and not names:
-        raise MedreportError(
-            "--classes is for studies with labels alone, or for --boxes. These have reports."
-        )
     check_chosen_names({**studies.attrs.get(CLASS_NAMES, {}), **classes}, names)
 
 
@@ -288,7 +299,9 @@ def _load_studies(source: Path, scratch: Path, classes: Mapping[str, str]) -> pd
         raise MedreportError(f"{source} does not exist.")
     advice = "To set how it is read, or to keep the lists named here, run `medreport ingest` on it first."
     try:
-        summary = ingest(Source(str(source), classes=dict(classes)), scratch / "studies.parquet")
+        summary = ingest(
+            Source(str(source), classes=dict(classes)), scratch / "studies.parquet", check_classes=False
+        )
     except MedreportError as error:
         raise MedreportError(f"{error}\n{advice}") from None
     log.info("%s\n%s", summary, advice)

@@ -8,7 +8,7 @@ import pandas as pd
 
 from medreport.data.context import OTHER_IMAGES, PRIOR_COPY
 from medreport.inference.evaluate import Evaluation
-from medreport.metrics.evaluation.subgroups import MIN_PATIENTS, P_BETWEEN
+from medreport.metrics.evaluation.subgroups import CASE_MIX_NOTE, MIN_PATIENTS, P_BETWEEN
 from medreport.metrics.pointing import USUAL_PLACE
 from medreport.metrics.registry import shown_scores
 
@@ -41,7 +41,8 @@ def summarise_evaluation(evaluation: Evaluation) -> dict[str, Any]:
     """Returns the summary that `--json` prints.
 
     Its `scores` has an entry for the model and for each floor, which gives each score's value and interval.
-    `classes` has the model's scores for each class, and `by` those for each group of each --by column.
+    `classes` has the model's scores for each class, and `by` those for each group of each --by column,
+    with the same for the floor that it is tested against.
     """
     results = evaluation.results
     names = [name for name in shown_scores(evaluation.metrics) if name != _POINTING_FLOOR]
@@ -67,14 +68,24 @@ def summarise_evaluation(evaluation: Evaluation) -> dict[str, Any]:
     shows_classes = evaluation.labels_alone or "pointing_accuracy" in evaluation.metrics
     details = {
         "classes": _class_scores(own) if shows_classes else {},
-        "by": {column: _group_scores(own, column, evaluation.metrics) for column in evaluation.by},
+        "by": {
+            column: _group_scores(own, column, evaluation.metrics)
+            | {
+                baseline: _group_scores(
+                    results[results["experiment"] == baseline], column, evaluation.metrics
+                )
+            }
+            for column in evaluation.by
+        },
     }
     return {
         "split": results["split"].iloc[0],
         "studies": len(evaluation.predictions),
         "studies_left_out": evaluation.overlapping,
         "synthetic": evaluation.synthetic,
-        "scores": {name: entry for name, entry in scores.items() if entry},
+        "scores": {
+            name: entry for name, entry in scores.items() if name == "model" or set(entry) - {"distinct"}
+        },
         **{name: entry for name, entry in details.items() if entry},
         "notes": evaluation.notes,
         "signature": results["signature"].iloc[0],
@@ -94,9 +105,10 @@ def format_evaluation(evaluation: Evaluation) -> str:
             table = table.rename(titles).T
             blocks.append(table[(table != "").any(axis=1)].to_string())
     for column, entry in summary.get("by", {}).items():
-        p_values = pd.Series({name: f"{p:.3g}" for name, p in entry["p"].items()}, dtype=object)
-        table = _text_table(entry["groups"]).assign(**{"p between": p_values}).fillna("")
-        blocks.append(f"By {column}:\n{table.to_string()}")
+        for run, scores in _runs_in(entry):
+            p_values = pd.Series({name: f"{p:.3g}" for name, p in scores["p"].items()}, dtype=object)
+            table = _text_table(scores["groups"]).assign(**{"p between": p_values}).fillna("")
+            blocks.append(f"{run}, by {column}:\n{table.to_string()}")
     return "\n\n".join([*blocks, "\n".join(summary_notes(summary))])
 
 
@@ -114,9 +126,15 @@ def summary_notes(summary: dict[str, Any]) -> list[str]:
     if "by" in summary:
         notes.append(
             f"p between: whether the groups score the same. A group of under {MIN_PATIENTS} patients takes "
-            "no part, and a mean over classes covers only those that the group has."
+            "no part, and a mean over classes covers only those that the group has. "
+            f"{CASE_MIX_NOTE}"
         )
     return [*summary["notes"], *notes, f"Signature: {summary['signature']}"]
+
+
+def _runs_in(entry: dict[str, Any]) -> list[tuple[str, dict[str, Any]]]:
+    """Returns the model's part of a column's entry under `by`, and then its baseline's."""
+    return [("model", entry), *((name, entry[name]) for name in entry if name not in ("groups", "p"))]
 
 
 def _class_scores(results: pd.DataFrame) -> dict[str, Any]:

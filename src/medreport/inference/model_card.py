@@ -48,7 +48,9 @@ def model_card(
         f'model = medreport.load("OWNER/NAME"{trust_argument})  # or a folder\n'
         'print(model.generate("frontal.dcm"))\n```',
         "## Data",
-        _data_section(origin, has_checkpoints=config.method_class.has_objective()),
+        _data_section(
+            origin, chose_checkpoint=config.method_class.has_objective() and config.train.keep == "best"
+        ),
         "## Scores",
         _scores_section(scores, origin if scored_on_own_data else None)
         if scores
@@ -77,8 +79,8 @@ def _dataset_name(origin: Origin) -> str:
     return markdown(f"{origin.dataset} (synthetic)" if origin.synthetic else origin.dataset)
 
 
-def _data_section(origin: Origin | None, *, has_checkpoints: bool) -> str:
-    """Returns the paragraph on the training data. A model that is fitted in one go has no checkpoints."""
+def _data_section(origin: Origin | None, *, chose_checkpoint: bool) -> str:
+    """Returns the paragraph on the training data."""
     if not origin:
         return "The model's folder does not say what it learnt from."
     name = _dataset_name(origin)
@@ -87,15 +89,15 @@ def _data_section(origin: Origin | None, *, has_checkpoints: bool) -> str:
         sentences = [f"{learnt}, by the annotation file that it was imported with."]
     else:
         sentences = [f"{learnt}, with seed {origin.seed}."]
-        if has_checkpoints:
+        if chose_checkpoint:
             count = origin.validation_studies
             sentences.append(f"{count:,} validation studies chose its checkpoint, and no test study did.")
-    if origin.outside_studies:
-        sentences.append(f"It also learnt from the labels of {origin.outside_studies:,} outside studies.")
     if origin.started_from:
         sentences.append(f"It was fine-tuned from a model of {markdown(origin.started_from)}.")
-    elif origin.synthetic:
+    elif origin.synthetic and not origin.outside_studies:
         sentences.append("These are drawn phantoms: it knows nothing of real X-rays.")
+    if origin.outside_studies:
+        sentences.append(f"It also learnt from the labels of {origin.outside_studies:,} outside studies.")
     if origin.imported:
         sentences.append("Other code trained the imported weights, and may have chosen them on a test split.")
     if not origin.public:

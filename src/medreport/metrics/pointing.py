@@ -21,7 +21,7 @@ class PointingAccuracy(Metric):
     title = "Pointing accuracy"
     companions = (f"pointing_accuracy_{USUAL_PLACE}", "pointing_gain")
     columns = (POINTING,)
-    source = "boxes, from `medreport evaluate --boxes`"
+    source = "boxes, which only `medreport evaluate --boxes` reads"
     as_written = True
     scores_labels = True
 

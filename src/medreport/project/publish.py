@@ -124,6 +124,8 @@ def reason_to_withhold(origin: Origin | None) -> str:
         return "does not say what it learnt from"
     if origin.public:
         return ""
+    if origin.outside_studies:
+        return f"learnt from {origin.dataset} and from outside studies, which are not known to be open"
     if origin.started_from:
         return f"learnt from {origin.started_from} and then {origin.dataset}, not all known to be open"
     if origin.restricted:

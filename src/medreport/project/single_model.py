@@ -106,6 +106,8 @@ def _params_for(experiment: str, settings: Values, data: Values, common: Values)
         experiment = PLACEHOLDER_NAME
     if isinstance(settings.get("init_from"), os.PathLike):
         settings = settings | {"init_from": str(settings["init_from"])}
+    if isinstance(outside := (settings.get("train") or {}).get("outside_data"), os.PathLike):
+        settings = overlay(settings, {"train": {"outside_data": str(outside)}})
     return build_params(with_presets(values | {"experiments": {experiment: settings}}, presets_file))
 
 

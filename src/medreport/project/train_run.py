@@ -137,7 +137,7 @@ def train_run(
         dataset = {"dataset": job.dataset, "marked_restricted": job.marked_restricted}
         origin = Origin.from_studies(dataset, job.studies, job.config, job.seed)
         if job.outside is not None:
-            origin = origin.with_outside_data(job.outside, job.marked_restricted)
+            origin = origin.with_outside_data(job.outside)
         if job.start:
             origin = origin.fine_tuned_from(origin_of(job.start))
         origin.save(out)

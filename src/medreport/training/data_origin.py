@@ -102,16 +102,13 @@ class Origin:
             images=b"".join(sorted(set(map(_fingerprint, identities)))),
         )
 
-    def with_outside_data(self, studies: pd.DataFrame, marked_restricted: bool | None) -> Self:
-        """Returns this origin for a model that also learnt from some outside studies.
-
-        Nothing is known of those, so they are restricted unless the user has said that the data set is not.
-        """
+    def with_outside_data(self, studies: pd.DataFrame) -> Self:
+        """Returns this origin for a model that also learnt from outside studies. They count as restricted."""
         images = {_fingerprint(digest) for digests in image_identities(studies) for digest in digests}
         return replace(
             self,
             outside_studies=len(studies),
-            restricted=marked_restricted is not False,
+            restricted=True,
             images=b"".join(sorted(self._fingerprints() | images)),
         )
 

@@ -3,6 +3,7 @@
 The labels are either listed in one column, or each class has a column of 1, 0, -1 and blanks.
 """
 
+import logging
 import re
 from dataclasses import replace
 from pathlib import Path
@@ -10,7 +11,7 @@ from pathlib import Path
 import pandas as pd
 
 from medreport.data.headers import find_column
-from medreport.data.readers.base import Reading
+from medreport.data.readers.base import Reading, parse_view
 from medreport.data.readers.table_columns import COLUMN_NAMES, cell_string
 from medreport.data.readers.table_parser import TableParser, cell_items
 from medreport.data.source import Source
@@ -23,8 +24,16 @@ from medreport.data.study_labels import (
 from medreport.data.tables import BOOLEAN_WORDS, clean_text
 from medreport.errors import MedreportError
 
+log = logging.getLogger(__name__)
+
 _MARKS = {word: int(value) for word, value in BOOLEAN_WORDS.items()} | {"-1": -1, "-1.0": -1, "": 0}
+_SEPARATORS = r"[;|,]|/(?=\w\w)"  # The slash of N/A is none.
 _CHEXPERT_PATH = r"(patient\d+)[\\/](study\d+)[\\/]"
+# While a study's rows are being joined, its labels and its projection lie in these two columns.
+_LABELS, _PROJECTION = "medreport_labels", "medreport_projection"
+# Among those labels, this one says that a row is labelled at all, and this prefix marks an uncertain one.
+_IS_LABELLED, _UNCERTAIN = "\0", "\1"
+_REPORT_WORDS = 8  # A column whose cells have so many words on average may hold reports.
 
 
 def has_labels(frame: pd.DataFrame, source: Source) -> bool:
@@ -34,27 +43,47 @@ def has_labels(frame: pd.DataFrame, source: Source) -> bool:
 
 def read_frame(path: Path, frame: pd.DataFrame, source: Source) -> Reading:
     """Returns the studies of a table that `has_labels`."""
+    _warn_of_reports(frame)
     if column := _list_column(frame, source):
-        frame, names = _with_listed_labels(frame, column)
+        cells, names = _listed_labels(frame[column])
+        frame = frame.drop(columns=column)
     else:
-        frame, names = _with_marked_labels(frame, _class_columns(frame, source), path)
-    frame = _with_chexpert_ids(frame, source).assign(report="")
-    source = replace(source, sections="auto", columns=source.columns | {"labels": column or "labels"})
-    reading = TableParser(path, frame, source, keep_view=True).parse()
+        cells, names = _marked_labels(frame, source, path)
+    frame = _with_projections(_with_chexpert_ids(frame, source), source)
+    frame = frame.assign(report="", **{_LABELS: pd.Series(cells, frame.index, object)})
+    reading = TableParser(
+        path, frame, replace(source, sections="auto", columns=source.columns | {"labels": _LABELS})
+    ).parse()
     reading.sections = "none"
     reading.label_names = names
-    # Where a list names the normal studies too, an empty one means that nobody labelled the study.
-    if column and match_classes(names, ["No Finding"], {}):
-        for study in reading.kept:
-            if not study.labels:
-                study.skip_reason = "no labels"
+
+    # Where normal studies have a label of their own, an empty row means that nobody labelled the study.
+    names_normal_studies = bool(match_classes(names, ["No Finding"], _normal_names(source)))
+    for study in reading.studies:
+        labels = study.labels or []
+        if names_normal_studies and _IS_LABELLED not in labels:
+            study.skip_reason = study.skip_reason or "no labels"
+        study.labels = [name for name in labels if not name.startswith((_IS_LABELLED, _UNCERTAIN))]
+        if not column:
+            study.extra[UNCERTAIN_LABELS] = "|".join(name[1:] for name in labels if name[0] == _UNCERTAIN)
+        if _PROJECTION in study.extra:
+            study.extra["view"] = study.extra.pop(_PROJECTION)
     return reading
 
 
 def _list_column(frame: pd.DataFrame, source: Source) -> str | None:
-    """Returns the column that lists each study's labels, if there is one."""
-    names = [source.columns["labels"]] if "labels" in source.columns else COLUMN_NAMES["labels"]
-    return find_column(frame, names)
+    """Returns the column that lists each study's labels. Columns for findings say more, and so come first."""
+    if "labels" in source.columns:
+        return find_column(frame, [source.columns["labels"]])
+    class_columns = _class_columns(frame, source)
+    if len(class_columns) > len(match_classes(class_columns, ["No Finding"], {})):
+        return None
+    return find_column(frame, COLUMN_NAMES["labels"])
+
+
+def _normal_names(source: Source) -> dict[str, str]:
+    """Returns those of the user's classes that are No Finding."""
+    return {name: cls for name, cls in source.classes.items() if match_classes([cls], ["No Finding"], {})}
 
 
 def _class_columns(frame: pd.DataFrame, source: Source) -> list[str]:
@@ -63,40 +92,58 @@ def _class_columns(frame: pd.DataFrame, source: Source) -> list[str]:
     return [column for column in frame if name_key(column) in keys]
 
 
-def _with_listed_labels(frame: pd.DataFrame, column: str) -> tuple[pd.DataFrame, list[str]]:
-    """Returns the table with a list of labels in each cell of `column`, and all the labels that occur."""
-    cells = [list(filter(None, map(clean_text, cell_items(cell, "[;|,]")))) for cell in frame[column]]
+def _listed_labels(column: pd.Series) -> tuple[list[list[str]], list[str]]:
+    """Returns each row's labels from a column that lists them, and all the labels that occur."""
+    cells = [list(filter(None, map(clean_text, cell_items(cell, _SEPARATORS)))) for cell in column]
     names = sorted({name for cell in cells for name in cell})
-    return frame.assign(**{column: pd.Series(cells, frame.index, object)}), names
+    return [[_IS_LABELLED, *cell] if cell else [] for cell in cells], names
 
 
-def _with_marked_labels(
-    frame: pd.DataFrame, class_columns: list[str], path: Path
-) -> tuple[pd.DataFrame, list[str]]:
-    """Returns the table with columns that list the present and the uncertain labels, and the labels' names.
+def _marked_labels(frame: pd.DataFrame, source: Source, path: Path) -> tuple[list[list[str]], list[str]]:
+    """Returns each row's labels from a column for each class, and the names of those columns.
 
     A blank counts as absent, as in CheXpert. A column of nothing but blanks is not labelled at all.
     """
-    marks = {}
+    class_columns = _class_columns(frame, source)
+    cells: list[list[str]] = [[] for _ in range(len(frame))]
+    names = []
     for column in frame:
-        cells = frame[column].map(lambda cell: clean_text(cell_string(cell)).lower().replace(",", "."))
-        values = cells.map(_MARKS)
-        if column in class_columns and values.isna().any():
+        texts = frame[column].map(lambda cell: clean_text(cell_string(cell)).lower().replace(",", "."))
+        marks = texts.map(_MARKS)
+        if column in class_columns and marks.isna().any():
             raise MedreportError(
-                f"{path}, row {values.index[values.isna()][0]}: {column!r} must be 1, 0, -1 or empty."
+                f"{path}, row {marks.isna().idxmax()}: {column!r} must be 1, 0, -1 or empty."
             )
         # Any other column of such marks is kept as a label too, so that --classes can give it a class later.
-        if values.notna().all() and (cells != "").any():
-            marks[column] = values
-    table = pd.DataFrame(marks, index=frame.index)
-    present, uncertain = (
-        [list(table.columns[row]) for row in (table == mark).to_numpy()] for mark in (1, -1)
-    )
-    lists = {
-        "labels": pd.Series(present, frame.index, object),
-        UNCERTAIN_LABELS: list(map("|".join, uncertain)),
-    }
-    return frame.assign(**lists), list(marks)
+        if marks.notna().all() and (texts != "").any():
+            names.append(column)
+            for cell, text, mark in zip(cells, texts, marks, strict=True):
+                if text and column in class_columns:
+                    cell.append(_IS_LABELLED)
+                if mark:
+                    cell.append(column if mark == 1 else _UNCERTAIN + column)
+    return cells, names
+
+
+def _with_projections(frame: pd.DataFrame, source: Source) -> pd.DataFrame:
+    """Adds each frontal image's view as the table gives it, since `views` does not tell PA from AP."""
+    names = [source.columns["view"]] if "view" in source.columns else ["ap_pa", *COLUMN_NAMES["view"]]
+    if not (column := find_column(frame, names)):
+        return frame
+    views = (cell_items(cell, "[;|,]") for cell in frame[column])
+    projections = [next((view for view in row if parse_view(view) != "lateral"), "") for row in views]
+    return frame.assign(**{_PROJECTION: projections})
+
+
+def _warn_of_reports(frame: pd.DataFrame) -> None:
+    """Warns of a column that looks like reports, under a name that was not recognised."""
+    for column in frame:
+        if frame[column].map(lambda cell: len(cell_string(cell).split())).mean() >= _REPORT_WORDS:
+            log.warning(
+                "The studies are read as having labels and no reports. If %r holds reports, name it with "
+                "`columns: {report: NAME}` in params.yaml, or with --column report=NAME.",
+                column,
+            )
 
 
 def _with_chexpert_ids(frame: pd.DataFrame, source: Source) -> pd.DataFrame:

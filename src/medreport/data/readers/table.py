@@ -130,7 +130,9 @@ def _required_columns(source: Source, *, needs_reports: bool = True) -> list[lis
     if "image" not in source.columns:
         required.append([*COLUMN_NAMES["image"], *PER_IMAGE_NAMES])
     if needs_reports and source.columns.keys().isdisjoint(TEXT_ROLES):
-        required.append(COLUMN_NAMES["report"] + COLUMN_NAMES["findings"] + COLUMN_NAMES["impression"])
+        names = COLUMN_NAMES["report"] + COLUMN_NAMES["findings"] + COLUMN_NAMES["impression"]
+        labels = source.columns.get("labels", "")  # The user may say that a column `finding` holds labels.
+        required.append([name for name in names if not find_column([labels], [name])])
     return required
 
 

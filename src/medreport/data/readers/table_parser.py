@@ -53,8 +53,7 @@ class _Row(NamedTuple):
 class TableParser:
     """Decides which of a table's columns plays which role, and turns its rows into studies."""
 
-    def __init__(self, path: Path, frame: pd.DataFrame, source: Source, *, keep_view: bool = False) -> None:
-        """With `keep_view`, the view's column is also copied as it is, since it may tell PA from AP."""
+    def __init__(self, path: Path, frame: pd.DataFrame, source: Source) -> None:
         self.path = path
         self.frame = frame
         named, unnamed = divide_columns(frame, source)
@@ -87,8 +86,6 @@ class TableParser:
                 f"{path} lacks a column for `sections: {self.sections}`. Name it in `columns`."
             )
         self.extra_columns = self._find_extra_columns(named, text_roles)
-        if keep_view and (column := self.columns.get("view")):
-            self.extra_columns[column] = "view"
         self.read_indication = indication_reader(frame, source)
 
     def join_lines(self, *, is_required: bool) -> None:

@@ -15,6 +15,10 @@ MAX_GROUPS = 50  # A `by` column may have this many different values.
 MIN_PATIENTS = 10  # A smaller group is scored, but takes no part in the test.
 # A score's name with this suffix is the p of its test between groups. The row's `class` is the column.
 P_BETWEEN = "_p_between"
+CASE_MIX_NOTE = (
+    "Groups can differ because their cases do: F1 rises with a finding's frequency, even for a constant "
+    "report. finding_auc does not."
+)
 
 
 class Subgroups:

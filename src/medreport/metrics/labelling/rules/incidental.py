@@ -11,14 +11,15 @@ from medreport.metrics.labelling.rules.labeller import report_sentences, words_w
 _SPINE = r"(spin(e|al)|vertebra\w*|disc|disk|end ?plates?|thoracolumbar)"
 _WEAR = r"(degenerat\w+|arthrit\w+|spur\w*|djd)"
 _AORTA = r"aort(a|ic)"
-_WINDING = r"(tortu\w+|unfold\w+|uncoil\w+|ecta(tic|sia))"
+_WINDING = r"(tortu\w+|unfold\w+|uncoil\w+|\becta(tic|sia))"
 # Each pattern is sought in a sentence from which the denied words have been taken out.
 _PATTERNS = {
-    "Degenerative Spine": rf"{_WEAR}.*\b{_SPINE}|\b{_SPINE}.*{_WEAR}|spondylo[st]\w+|osteophyt|hyperostosis"
-    r"|\bdish\b",
-    "Granuloma": r"granulom|calcified (\w+ ){0,4}nodule",
+    "Degenerative Spine": rf"{_WEAR}.*\b{_SPINE}|\b{_SPINE}.*{_WEAR}|spondylo[st]\w+|hyperostosis|\bdish\b"
+    r"|^(?!.*(shoulder|humer|clavic|joint)).*osteophyt",
+    "Granuloma": r"granulom|(?<!non )\bcalcified (\w+ ){0,4}nodule",
     "Hyperinflation": r"(hyper|over) ?(inflat|expan|aerat)|(large|increased|high) lung volume",
-    "Low Lung Volumes": r"\b(low|diminished|decreased|reduced) (\w+ )?volume|volumes? (\w+ ){1,3}low\b"
+    "Low Lung Volumes": r"\b(low|diminished|decreased|reduced) (\w+ )?volume(?! (pleural|effusion|pneumo))"
+    r"|volumes? (\w+ ){1,3}low\b"
     r"|(hypo|under) ?(inflat|ventilat|aerat)|(poor|shallow|limited) inspirat",
     "Tortuous Aorta": rf"{_WINDING}.*{_AORTA}|{_AORTA}.*{_WINDING}",
     "Scoliosis": rf"scolio|(dextro|levo) ?(curv|convex)|curvature.*\b{_SPINE}|\b{_SPINE}.*curvature",
