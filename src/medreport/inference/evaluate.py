@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from medreport.data.boxes import Box, read_boxes
 from medreport.data.context import PRIOR_COPY, source_columns
 from medreport.data.ingest import ingest
 from medreport.data.public_data import recognise
@@ -18,21 +17,16 @@ from medreport.data.sentences import join_with_and
 from medreport.data.source import Source
 from medreport.data.studies import EXTRA_SPLIT, RESERVED_COLUMNS, is_studies_table, read_studies
 from medreport.data.study_labels import (
-    CLASS_NAMES,
-    LABEL_NAMES,
     UNCERTAIN_LABELS,
-    check_chosen_names,
     has_labels_alone,
-    match_classes,
-    study_labels,
 )
 from medreport.data.vocabulary import SPECIALS, Vocabulary, WrittenVocabulary
 from medreport.data.words import Splitter, get_splitter
 from medreport.decoding.config import STRATEGY_TITLES, Search
 from medreport.errors import MedreportError
+from medreport.inference.annotations import Annotations
 from medreport.inference.evaluation_floors import label_floors, report_floors
 from medreport.inference.gradcam import check_explainable
-from medreport.inference.pointing import point_at_findings
 from medreport.inference.search_options import with_options
 from medreport.inference.training_overlap import TrainingSet, find_overlap, overlap_notes
 from medreport.methods.base import Method
@@ -40,9 +34,6 @@ from medreport.metrics.diversity import collapse_warning
 from medreport.metrics.evaluation.left_out import left_out_notes
 from medreport.metrics.evaluation.results import check_protocols, score_runs
 from medreport.metrics.evaluation.subgroups import group_studies
-from medreport.metrics.labellers import get_labeller
-from medreport.metrics.labelling.base import Labeller
-from medreport.metrics.labelling.given import labels_as_reference
 from medreport.metrics.pointing import POINTING
 from medreport.metrics.registry import DEFAULT_METRICS, get_metric
 from medreport.metrics.standalone import Options
@@ -113,16 +104,12 @@ def evaluate_model(
 
     with tempfile.TemporaryDirectory(prefix="medreport-") as scratch:
         cache = cache or Path(scratch)
-        all_studies = _load_studies(source, Path(scratch), classes)
+        all_studies, split, scored_split = _choose_split(
+            _load_studies(source, Path(scratch), classes), split, source
+        )
         labels_alone = has_labels_alone(all_studies)
         if labels_alone and model.reads_report(config.model):
             raise MedreportError("This model reads the true report, and these studies have labels alone.")
-        split = split or ("all" if labels_alone and set(all_studies["split"]) == {EXTRA_SPLIT} else "test")
-        scored_split: Any = "test" if split == "all" else split
-        if split == "all":
-            all_studies["split"] = scored_split
-        if not (all_studies["split"] == scored_split).any():
-            raise MedreportError(f"{source} has no {split} split. Choose another, or --split all.")
         studies, notes = _drop_trained_on(all_studies, scored_split, training)
         scoring = replace(
             options.scoring,
@@ -133,26 +120,24 @@ def evaluate_model(
         )
 
         # These are checked before any image is read, since predicting can take long.
-        class_labeller = _class_labeller(options, device) if labels_alone or boxes else None
-        if class_labeller and labels_alone:
-            studies, label_notes = _with_labels_as_references(studies, class_labeller, classes)
-            notes += label_notes
-        scored = studies[studies["split"] == scored_split]
+        is_scored = studies["split"] == scored_split
+        annotations = None
+        if labels_alone or boxes or classes:
+            annotations = Annotations(studies, is_scored, boxes, classes, options.labeller or "rules", device)
+            studies = annotations.studies
+            notes += annotations.notes
+        scored = studies[is_scored]
         for column in scoring.by:
             group_studies(scored, column)
-        marked, unplaced = read_boxes(boxes, scored) if boxes else ([], 0)
-        _check_classes(classes, studies, marked)
         check_protocols(studies, scoring.protocols, scoring.splits, options.r2gen_min_count, splitter)
-        labeller = class_labeller or options.load_labeller(
-            list(chain(*scored["reports"])), required=scoring.metrics == ("clinical",), device=device
+        only_clinical = scoring.metrics == ("clinical",)
+        labeller = options.load_labeller(
+            list(chain(*scored["reports"])), required=only_clinical, device=device
         )
 
         notes += _model_notes(model, config, scored, search)
         model.to(torch_device)
-        pointing = {}
-        if class_labeller and marked:
-            pointing[POINTING], box_notes = _point(model, scored, marked, class_labeller, classes, unplaced)
-            notes += box_notes
+        pointing = {POINTING: annotations.point(model, scored)} if annotations and boxes else {}
         predictions = predict(
             model,
             scored,
@@ -164,26 +149,23 @@ def evaluate_model(
             # With no context at hand, other images would only repeat the shuffled floor, at twice the cost.
             context_floors=not labels_alone or not set(source_columns(config.context)).isdisjoint(scored),
         )
-        predictions = predictions.assign(**pointing)
+        reports = predictions["prediction"].map(model.vocabulary.for_reading)
+        predictions = predictions.assign(prediction=reports, **pointing)
         if labels_alone:
             predictions = predictions.drop(columns=["teacher_forced", PRIOR_COPY], errors="ignore")
         if warning := collapse_warning(list(predictions["prediction"]), list(predictions["reference"])):
             log.warning("%s", warning)
 
-        if class_labeller and labels_alone:
-            floors = label_floors(class_labeller, len(scored))
+        if annotations and labels_alone:
+            floors = label_floors(annotations.labeller, len(scored))
         else:
-            unscored = studies[studies["split"] != scored_split]
-            floors = report_floors(model, config, scored, unscored, splitter, neighbours, cache)
+            floors = report_floors(model, config, scored, studies[~is_scored], splitter, neighbours, cache)
 
     runs = {"model": predictions} | {
         name: predictions[["id", "reference"]].assign(prediction=floor.reports, cut_off=False)
         for name, floor in floors.items()
         if floor.reports
     }
-    for name, table in runs.items():
-        if name == "model" or not labels_alone:
-            runs[name] = table.assign(prediction=table["prediction"].map(model.vocabulary.for_reading))
     results = score_runs(
         {(name, 0, scored_split): table for name, table in runs.items()},
         studies,
@@ -193,22 +175,13 @@ def evaluate_model(
         r2gen_min_count=options.r2gen_min_count,
         splitter=splitter,
     )
-    # With these columns, `medreport compare` can resample the patients and divide the studies.
-    own_columns = scored.columns.difference([*RESERVED_COLUMNS, UNCERTAIN_LABELS]) if labels_alone else []
-    described = {
-        column: list(scored[column])
-        for column in ("patient", *scoring.by, *own_columns)
-        if column not in predictions
-    }
+    notes += [*(floor.note for floor in floors.values()), *left_out_notes(results)]
+    if labels_alone:
+        notes += _absent_class_notes(results)
     return Evaluation(
         results=results.assign(split=split),
-        predictions=runs["model"].assign(**described),
-        notes=[
-            *notes,
-            *(floor.note for floor in floors.values()),
-            *left_out_notes(results),
-            *_absent_class_notes(results) * labels_alone,
-        ],
+        predictions=_with_study_columns(predictions, scored, scoring.by),
+        notes=notes,
         overlapping=len(all_studies) - len(studies),
         synthetic=recognise(studies) == "demo",
         metrics=scoring.metrics,
@@ -237,58 +210,25 @@ def _choose_metrics(options: Options, *, labels_alone: bool, has_boxes: bool) ->
     return tuple(dict.fromkeys([*metrics, *["pointing_accuracy"] * has_boxes]))
 
 
-def _class_labeller(options: Options, device: str) -> Labeller:
-    """Returns the labeller to whose classes the data's labels and boxes are matched."""
-    if labeller := get_labeller(options.labeller or "rules", device):
-        return labeller
-    raise MedreportError(
-        "Labels and boxes are matched to a labeller's classes, so --labeller cannot be none."
+def _choose_split(studies: pd.DataFrame, split: str | None, source: Path) -> tuple[pd.DataFrame, str, Any]:
+    """Returns the studies, the split's name for the user, and the value of `split` in the scored rows."""
+    is_unsplit = has_labels_alone(studies) and set(studies["split"]) == {EXTRA_SPLIT}
+    split = split or ("all" if is_unsplit else "test")
+    if split == "all":
+        return studies.assign(split="test"), split, "test"
+    if not (studies["split"] == split).any():
+        raise MedreportError(f"{source} has no {split} split. Choose another, or --split all.")
+    return studies, split, split
+
+
+def _with_study_columns(predictions: pd.DataFrame, scored: pd.DataFrame, by: Sequence[str]) -> pd.DataFrame:
+    """Adds the columns by which `medreport compare` can resample the patients and divide the studies."""
+    columns = ["patient", *by]
+    if has_labels_alone(scored):  # A table with reports may have long texts in its other columns.
+        columns += list(scored.columns.difference([*RESERVED_COLUMNS, UNCERTAIN_LABELS]))
+    return predictions.assign(
+        **{column: list(scored[column]) for column in columns if column not in predictions}
     )
-
-
-def _with_labels_as_references(
-    studies: pd.DataFrame, labeller: Labeller, classes: Mapping[str, str]
-) -> tuple[pd.DataFrame, list[str]]:
-    """Returns studies that have labels alone with those as their `reports`, and notes on the labels."""
-    labels = study_labels(studies, labeller.classes, classes)
-    references = [[labels_as_reference(labeller.classes, row)] for row in labels.values]
-    return studies.assign(reports=pd.Series(references, studies.index, object)), labels.notes
-
-
-def _check_classes(classes: Mapping[str, str], studies: pd.DataFrame, boxes: Sequence[Box]) -> None:
-    """Refuses a --classes that would do nothing."""
-    names = sorted({*studies.attrs.get(LABEL_NAMES, ()), *(box.finding for box in boxes)})
-    check_chosen_names({**studies.attrs.get(CLASS_NAMES, {}), **classes}, names)
-
-
-def _point(
-    model: Method,
-    scored: pd.DataFrame,
-    boxes: Sequence[Box],
-    labeller: Labeller,
-    classes: Mapping[str, str],
-    unplaced: int,
-) -> tuple[list[Any], list[str]]:
-    """Returns the column `pointing` of the predictions, and notes on the boxes that are left out."""
-    names = sorted({box.finding for box in boxes})
-    findings = [cls for cls in labeller.classes if cls != labeller.normal_class]
-    matched = match_classes(names, labeller.classes, {**scored.attrs.get(CLASS_NAMES, {}), **classes})
-    class_of = {name: cls for name, cls in matched.items() if cls in findings}
-    if not class_of:
-        raise MedreportError(
-            f"None of the boxes' findings is one of the labeller's ({', '.join(findings)}). Map them with "
-            "--classes LABEL=CLASS."
-        )
-    notes = []
-    if unplaced:
-        notes.append(f"Boxes that are left out, since they are on no scored image: {unplaced:,}.")
-    if unmatched := [name for name in names if name not in class_of]:
-        notes.append(
-            f"Boxes that are left out, since they match no class: those of {join_with_and(unmatched)}."
-        )
-    return point_at_findings(
-        model, scored, [box for box in boxes if box.finding in class_of], class_of
-    ), notes
 
 
 def _load_studies(source: Path, scratch: Path, classes: Mapping[str, str]) -> pd.DataFrame:

@@ -42,7 +42,7 @@ def report_floors(
     report, constant_note = _choose_constant_report(scored, unscored, config, splitter)
     train = unscored[unscored["split"] == "train"]
     return {
-        "constant": Floor([report] * len(scored), constant_note),
+        "constant": Floor([model.vocabulary.for_reading(report)] * len(scored), constant_note),
         "nearest_neighbour": _predict_nearest_neighbour(model, config, scored, train, neighbours, cache),
     }
 
@@ -105,7 +105,7 @@ def _predict_nearest_neighbour(
     floor.prepare(TrainingData(batches, batches, search, _BATCH_SIZE, lambda reports: 0.0, None))
     predictions = predict(floor, scored, views, search, cache, _BATCH_SIZE)
     note = f"nearest_neighbour: among {len(gallery):,} of the {len(train):,} training studies."
-    return Floor(list(predictions["prediction"]), note)
+    return Floor(list(map(model.vocabulary.for_reading, predictions["prediction"])), note)
 
 
 def _sample(studies: pd.DataFrame, count: int) -> pd.DataFrame:

@@ -82,26 +82,15 @@ class Classifier(Fitted):
         def features(rows: Tensor) -> Tensor:
             return _centre_sources(*read_sources(rows), centre) * scale
 
-        read_outside = _centred_outside(outside, centre, scale) if outside else None
+        joint = _JointRegression(features, y, outside, centre, scale) if outside else None
 
         def regress(rows: Tensor, targets: Callable[[Tensor], Tensor], unit: Tensor | float = 1.0) -> Tensor:
             """Returns the weights for `targets`, whose first columns are the binary targets over `unit`."""
             weight = ridge_in_chunks(
                 lambda chunk: (features(chunk), targets(chunk)), rows, len(centre), penalty
             )
-            if outside and read_outside:
-                # The targets that the outside studies label are fitted again, to the studies of both sources.
-                labelled = outside.truth[0].isfinite().nonzero()[:, 0]
-
-                def read_both(chunk: Tensor) -> tuple[Tensor, Tensor]:
-                    own, other = chunk[chunk < len(y)], chunk[chunk >= len(y)] - len(y)
-                    parts = [(features(own), y[own])] if len(own) else []
-                    parts += [read_outside(other)] if len(other) else []
-                    x, both = map(torch.cat, zip(*parts, strict=True))
-                    return x, (both / unit)[:, labelled]
-
-                both_rows = torch.cat([rows, len(y) + torch.arange(len(outside.truth))])
-                weight[:, labelled] = ridge_in_chunks(read_both, both_rows, len(centre), penalty)
+            if joint:  # The targets that the outside studies label are fitted again, to both sources.
+                weight[:, joint.columns] = (joint.weights(rows, penalty) / unit)[:, joint.columns]
             return weight
 
         held_out = y.new_zeros(len(widths), *y.shape)  # What each source adds to the held-out scores.
@@ -132,21 +121,49 @@ class Classifier(Fitted):
         )
 
 
-def _centred_outside(
-    outside: OutsideRows, centre: Tensor, scale: Tensor
-) -> Callable[[Tensor], tuple[Tensor, Tensor]]:
-    """Returns a function from outside rows to their features and targets, centred by group and weighted."""
-    membership = F.one_hot(outside.groups).float()
-    shares = membership / membership.sum(0)  # (studies, groups)
+class _JointRegression:
+    """The regression on a data set's own studies together with outside ones, which are centred by group."""
 
-    def features(rows: Tensor) -> Tensor:
-        return _centre_sources(*outside.read_sources(rows), centre) * scale
+    def __init__(
+        self,
+        features: Callable[[Tensor], Tensor],
+        y: Tensor,
+        outside: OutsideRows,
+        centre: Tensor,
+        scale: Tensor,
+    ) -> None:
+        """`features` gives those of some own studies, and `y` holds all their centred targets."""
+        self._own_features = features
+        self._own_y = y
+        self._outside = outside
+        self._centre, self._scale = centre, scale
+        self.columns = outside.truth[0].isfinite().nonzero()[:, 0]  # The outside studies label these targets.
 
-    chunks = torch.arange(len(shares)).split(CHUNK_ROWS)
-    mean_features = torch.stack([shares[rows].T @ features(rows) for rows in chunks]).sum(0)
-    y = outside.truth - (shares.T @ outside.truth)[outside.groups]
-    factor = outside.weight**0.5
-    return lambda rows: (factor * (features(rows) - mean_features[outside.groups[rows]]), factor * y[rows])
+        membership = F.one_hot(outside.groups).float()
+        shares = membership / membership.sum(0)  # (studies, groups)
+        chunks = torch.arange(len(shares)).split(CHUNK_ROWS)
+        self._group_means = torch.stack([shares[rows].T @ self._features(rows) for rows in chunks]).sum(0)
+        self._y = (outside.truth - (shares.T @ outside.truth)[outside.groups]).nan_to_num()
+
+    def weights(self, own_rows: Tensor, penalty: float) -> Tensor:
+        """Returns the (columns, targets) weights for these own studies and all the outside ones."""
+        rows = torch.cat([own_rows, len(self._own_y) + torch.arange(len(self._y))])
+        return ridge_in_chunks(self._read, rows, len(self._centre), penalty)
+
+    def _read(self, rows: Tensor) -> tuple[Tensor, Tensor]:
+        """Returns some rows' features and targets. The outside studies are numbered after the own ones."""
+        count = len(self._own_y)
+        own, other = rows[rows < count], rows[rows >= count] - count
+        parts = [(self._own_features(own), self._own_y[own])] if len(own) else []
+        if len(other):
+            factor = self._outside.weight**0.5
+            x = self._features(other) - self._group_means[self._outside.groups[other]]
+            parts.append((factor * x, factor * self._y[other]))
+        x, y = map(torch.cat, zip(*parts, strict=True))
+        return x, y
+
+    def _features(self, rows: Tensor) -> Tensor:
+        return _centre_sources(*self._outside.read_sources(rows), self._centre) * self._scale
 
 
 def _calibration_inputs(scores: Tensor, broader: Tensor) -> Tensor:
