@@ -17,8 +17,10 @@ import torch
 from labeller_agreement import MESH
 
 from medreport.data.loader import make_samples
+from medreport.data.sentences import split_sentences
 from medreport.errors import MedreportError
 from medreport.metrics.clinical import clinical_scores
+from medreport.metrics.labelling.rules.incidental import INCIDENTAL_FINDINGS, incidental_findings
 from medreport.metrics.labels import get_labels
 from medreport.nn.ridge import ridge
 from medreport.nn.speed import speed_up
@@ -29,6 +31,15 @@ from medreport.training.loaders import make_cached_loader, read_tokenised_studie
 
 PENALTY = 4.0
 FOLDS = 10
+# These MeSH terms are the findings that CheXpert's classes lack, in the order of `INCIDENTAL_FINDINGS`.
+INCIDENTAL_MESH = (
+    r"(spine|\w+ vertebrae)/.*degenerative|spondylosis|osteophyte|hyperostosis",
+    r"(calcified )?granuloma",
+    r"lung/.*hyperdistention",
+    r"lung/.*hypoinflation",
+    r"aorta[^/]*/.*tortuous",
+    r"scoliosis",
+)
 COLUMNS = (
     "Labeller, macro", "Labeller, micro", "MeSH, macro", "MeSH, micro", "Labeller, macro, hedged",
     "MeSH, macro, hedged", "Stated", "Of those, stated or suspected by the reference", "Stated by it",
@@ -71,8 +82,22 @@ def macro_and_micro_f1(truth: np.ndarray, predicted: np.ndarray) -> list[float]:
     return [scores[f"clinical_f1_{mean}", ""][0] for mean in ("macro", "micro")]
 
 
+def incidental_f1(truth: np.ndarray, reports: list[str]) -> list[float]:
+    """Returns each incidental finding's F1, their mean, and the mean without sentences that say "may"."""
+    unhedged = [
+        " ".join(text for text in split_sentences(report) if " may " not in text) for report in reports
+    ]
+    weights = np.ones((1, len(truth)))
+    scores, plain = (
+        clinical_scores(truth, incidental_findings(texts), INCIDENTAL_FINDINGS, weights)
+        for texts in (reports, unhedged)
+    )
+    by_class = [scores["clinical_f1", name][0] for name in INCIDENTAL_FINDINGS]
+    return [*by_class, scores["clinical_f1_macro", ""][0], plain["clinical_f1_macro", ""][0]]
+
+
 def print_table(split: str) -> None:
-    """Prints a Markdown table for the project in the working directory, with the mean over seeds."""
+    """Prints two Markdown tables for the project in the working directory, with the mean over seeds."""
     params = read_params(Path("params.yaml"))
     layout = Layout(params.dataset)
     label = get_labels("rules")
@@ -82,11 +107,14 @@ def print_table(split: str) -> None:
     scored = studies[studies["split"].isin(["train", "val"] if split == CV_SPLIT else [split])]
     references = [reports[0] for reports in scored["reports"]]
     study_terms = [[term.strip().lower() for term in cell.split(";")] for cell in scored["mesh"]]
-    mesh = np.array(
-        [
-            [any(re.match(pattern, term) for term in terms) for pattern in MESH.values()]
-            for terms in study_terms
-        ]
+    mesh, incidental_mesh = (
+        np.array(
+            [
+                [any(re.match(pattern, term) for term in terms) for pattern in patterns]
+                for terms in study_terms
+            ]
+        )
+        for patterns in (MESH.values(), INCIDENTAL_MESH)
     )
     truth = label(references)
     hedged_truth = label.hedged(references)
@@ -118,9 +146,11 @@ def print_table(split: str) -> None:
         train = (studies["split"] == "train").to_numpy(copy=True)
         predicted = linear_probe(features, labels, train)[~train]
         rows["linear probe"] = [row(predicted, predicted)]
+    incidental_rows = {"true reports": [incidental_f1(incidental_mesh, references)]}
     for name in params.experiments:
         tables = (pd.read_parquet(layout.prediction(name, seed, split)) for seed in params.seeds_of(name))
-        generated = (list(table.set_index("id")["prediction"][scored["id"]]) for table in tables)
+        generated = [list(table.set_index("id")["prediction"][scored["id"]]) for table in tables]
+        incidental_rows[f"`{name}`"] = [incidental_f1(incidental_mesh, texts) for texts in generated]
         rows[f"`{name}`"] = [row(label(texts), label.hedged(texts)) for texts in generated]
 
     print(f"| | {' | '.join(COLUMNS)} |\n|---|{'--:|' * len(COLUMNS)}")
@@ -128,6 +158,11 @@ def print_table(split: str) -> None:
     for name, seeds in rows.items():
         cells = map(format, np.mean(seeds, axis=0), formats)
         print(f"| {name} | {' | '.join(cells)} |")
+
+    print(f"\n| F1 against MeSH | {' | '.join(INCIDENTAL_FINDINGS)} | Mean | Mean, without hedges |")
+    print(f"|---|{'--:|' * (len(INCIDENTAL_FINDINGS) + 2)}")
+    for name, seeds in incidental_rows.items():
+        print(f"| {name} | {' | '.join(f'{value:.3f}' for value in np.mean(seeds, axis=0))} |")
 
 
 if __name__ == "__main__":

@@ -98,3 +98,14 @@ def test_an_overlay_keeps_the_proportions_and_colours_the_right_place():
     row, column = np.unravel_index(picture[..., 0].argmax(), (70, 140))
     assert (row // 10, column // 20) == (1, 5)
     assert (picture[40:] == 90).all()
+
+
+def test_a_fine_map_is_blurred_as_scipy_blurs_it_and_a_coarse_one_is_left_alone():
+    from scipy.ndimage import gaussian_filter
+
+    from medreport.inference.gradcam import _as_grids
+
+    fine, coarse = (np.random.default_rng(0).random(grid**2) for grid in (18, 7))
+    blurred, expected = _as_grids(fine), gaussian_filter(fine.reshape(18, 18), 2, mode="constant")
+    assert blurred / blurred.max() == pytest.approx(expected / expected.max(), abs=1e-3)
+    assert (_as_grids(coarse) == coarse.reshape(7, 7)).all()

@@ -53,7 +53,7 @@ MORE = {"name": "more", "start_from": "token_mixer"}
         ({"experiments.baseline.model.heads": 5}, "multiple of heads"),
         (
             {"experiments.baseline.method": "bert"},
-            "baseline.method.*Valid: .*constant, dcl, grounded, hub_vlm, ita, jima",
+            "baseline.method.*Valid: .*constant, dcl, grounded, grounded_best, hub_vlm, ita, jima",
         ),
         ({"experiments.baseline.trunk.weights": "absent.bin"}, "no file absent.bin"),
         (
@@ -105,7 +105,7 @@ def test_every_shipped_group_is_valid_at_every_size(project, size, monkeypatch):
     # RRG's reward at the paper's size is an optional extra. It has only to be found, so a stand-in will do.
     monkeypatch.setitem(sys.modules, "radgraph", SimpleNamespace(__spec__=object()))
     params = Path("params.yaml")
-    assert len(read_params(params).experiments) == 2 + 21 + 3
+    assert len(read_params(params).experiments) == 2 + 20 + 3
     later = [("wcl", "r2gen"), ("timer", "r2gen"), ("cmm_rl", "cmm"), ("rrg", "rrg_nll")]
     project.edit({"experiments": {name: None for group in read_params(params).groups for name in group}})
     project.edit({"size": size, "continued": [{"name": name, "start_from": start} for name, start in later]})

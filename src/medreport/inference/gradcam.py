@@ -10,7 +10,6 @@ from pathlib import Path
 import numpy as np
 import torch
 from PIL import Image
-from scipy.ndimage import gaussian_filter
 from torch import Tensor
 
 from medreport.data.burned_in import ShareablePicture
@@ -171,7 +170,9 @@ def _as_grids(maps: np.ndarray) -> np.ndarray:
     maps = maps.reshape(*maps.shape[:-1], grid, grid)
     if grid <= _SMOOTH_GRID:
         return maps
-    return gaussian_filter(maps, grid / _SMOOTH_GRID, mode="constant", axes=(-2, -1))
+    distances = np.subtract.outer(range(grid), range(grid)) * _SMOOTH_GRID / grid
+    gaussian = np.exp(-(distances**2) / 2)
+    return gaussian @ maps @ gaussian
 
 
 @contextmanager

@@ -194,10 +194,8 @@ class HubVlmModel(CachedDecoder):
             self.trunk.get_input_embeddings().weight.dtype
         )
         tokens, *later = features.chunk(layout["parts"], dim=-1)
-        output = BaseModelOutputWithPooling(
-            last_hidden_state=tokens,
-            pooler_output=tokens.reshape(-1, *layout["tile"]) if layout["tile"] else tokens.unbind(),
-        )
+        output: Any = BaseModelOutputWithPooling(last_hidden_state=tokens)
+        output.pooler_output = tokens.reshape(-1, *layout["tile"]) if layout["tile"] else tokens.unbind()
         output.deepstack_features = [part.unbind() for part in later]
         return output
 
@@ -219,7 +217,7 @@ class ChatTokenizer(HubTokenizer):
         added = tokenizer.added_tokens_decoder
         closing = (added.get(token) for token in tokenizer.encode(after, add_special_tokens=False))
         end = next((token.content for token in closing if token and token.special), tokenizer.eos_token)
-        source = dict(model.pinned)
+        source: dict[str, Any] = dict(model.pinned)
         super().__init__(
             source.pop("pretrained_model_name_or_path"), note, max_length, eos_token=end, **source
         )

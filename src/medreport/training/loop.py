@@ -372,4 +372,5 @@ def _false_findings(texts: Sequence[str], data: TrainingData) -> dict[str, float
     prepared, references = objective.prepare(texts, [sample.references for sample in data.validation.samples])
     if objective.metric.why_undefined(references):
         return {}
-    return {"val_false_findings": objective.corpus_score(prepared, references)}
+    share = objective.corpus_score(prepared, references)  # It is NaN if no report states a finding.
+    return {"val_false_findings": share} if math.isfinite(share) else {}
