@@ -3,6 +3,6 @@
 NOTICE = "Written by research software. It is no diagnosis."
 UNFAMILIAR = "unlike the images that the model learnt from, so the report may mean nothing"
 MAP_NOTICE = (
-    "A map does not locate a finding. On real X-rays, our models' maps did no better than always pointing at "
-    "the finding's usual place."
+    "A map does not locate a finding. On real X-rays, our best model's maps missed it more often than not, "
+    "and the others' did worse than always pointing at its usual place."
 )

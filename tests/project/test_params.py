@@ -29,8 +29,14 @@ MORE = {"name": "more", "start_from": "token_mixer"}
         (
             {"continued": [MORE | {"start_from": "ita", "train": {"rewards": {"cider": 1}}}]}
             | {"experiments.ita": {}},
-            "search of its own",
+            "no one decoder",
         ),
+        (
+            {"continued": [MORE | {"start_from": "metransformer", "train": {"rewards": {"cider": 1}}}]}
+            | {"experiments.metransformer": {}},
+            "search of its own.*group_size above 1",
+        ),
+        ({"experiments.jima.train.group_size": 4}, "need train.rewards"),
         ({"experiments.constant.context": ["indication"]}, "takes no context. These do: .*token_mixer"),
         ({"decode.baem": 2}, "Did you mean 'beam'"),
         ({"continued": [MORE | {"start_from": "grounded"}]}, "no weights to tune"),
@@ -107,10 +113,12 @@ def test_every_shipped_group_is_valid_at_every_size(project, size, monkeypatch):
     params = Path("params.yaml")
     assert len(read_params(params).experiments) == 2 + 20 + 3
     later = [("wcl", "r2gen"), ("timer", "r2gen"), ("cmm_rl", "cmm"), ("rrg", "rrg_nll")]
+    later.append(("token_mixer_grpo", "token_mixer"))
     project.edit({"experiments": {name: None for group in read_params(params).groups for name in group}})
     project.edit({"size": size, "continued": [{"name": name, "start_from": start} for name, start in later]})
     read = read_params(params)
-    assert set(read.experiments) == {"wcl", "timer", "cmm_rl", "rrg"}.union(*read.groups)
+    assert set(read.experiments) == set(dict(later)).union(*read.groups)
+    assert "false_findings" in read.scoring.metrics, "it stands beside any rewarded score"
     notes = {name: experiment_row(read, name)["note"] for name in ("rrg", "cmm_rl", "ratchet")}
     assert ("substitute" in notes["rrg"]) == (size != "paper")
     assert notes["cmm_rl"] == "Fine-tuned from CMM, self-critically, rewarding BLEU-4."

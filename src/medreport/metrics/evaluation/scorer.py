@@ -394,8 +394,8 @@ class SplitScorer:
         """Yields the p of each headline score against the mean of `rivals`. Direction 0 is two-sided."""
         if self._scoring.resamples:
             p_values = self._resampler().paired_test(measure.headline, statistics, rivals, direction)
-            for (metric, _), p in p_values.items():
-                yield Score("all", "", f"{metric}_p_vs_{rival_name}", p)
+            for (metric, cls), p in p_values.items():
+                yield Score("all", cls, f"{metric}_p_vs_{rival_name}", p)
 
     def _exposure_bias(self, measure: Measure, run: Run, free_running: ResampledScores) -> ResampledScores:
         """Returns a run's teacher-forced scores, and the share of each that free-running generation loses."""
