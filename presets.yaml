@@ -297,8 +297,8 @@ continued_groups:
       start_from: token_mixer
       title: Token-Mixer, GRPO
       tables: [ours]
-      train: {rewards: {finding_credit: 1.0, rouge_l: 1.0}, group_size: 8, kl_weight: 0.1, select: reward}
+      train: {rewards: {finding_credit: 1.0, rouge_l: 0.2}, group_size: 8, kl_weight: 0.01, select: reward}
       sizes:
         tiny: {train: {epochs: 2, lr: 3.0e-4}}
-        small: {train: {epochs: 3, batch_size: 16, lr: 1.0e-4}}
+        small: {train: {epochs: 4, batch_size: 16, lr: 3.0e-4}}
         paper: {train: {epochs: 10, batch_size: 16, lr: 1.0e-5, trunk_lr: 1.0e-6, schedule: constant}}

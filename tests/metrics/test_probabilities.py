@@ -60,3 +60,26 @@ def test_hedged_f1_counts_a_suspicion_on_both_sides():
 
     assert found["clinical_f1_macro_hedged", ""] == pytest.approx(macro(lambda labels: labels != 0))
     assert found["clinical_f1_macro", ""] == pytest.approx(macro(lambda labels: labels == 1))
+
+
+def test_the_calibration_error_is_the_mean_gap_in_the_bins():
+    truth = np.array([[1, 0]] * 3 + [[0, 0]] * 7)
+    given = [{"Cardiomegaly": 0.9 if row < 4 else 0.2} for row in range(10)]
+    found = scored(truth, truth, "finding_auc", probabilities=given)["value"]
+    assert found["finding_calibration_error", ""] == pytest.approx(0.4 * (0.9 - 3 / 4) + 0.6 * (0.2 - 0))
+
+
+def test_a_baseline_with_probabilities_gives_one_test_for_the_mean_and_one_for_each_class():
+    rng = np.random.default_rng(0)
+    ids, references = list(map(str, range(30))), [["Cardiomegaly."], ["Atelectasis."], ["Clear lungs."]] * 10
+    run = pd.DataFrame({"id": ids, "reference": references, "prediction": "Clear lungs."})
+    runs = {
+        (name, 0, "val"): run.assign(
+            probabilities=[dict(zip(NAMES, rng.random(2), strict=True)) for _ in ids]
+        )
+        for name in ("a", "baseline")
+    }
+    studies = pd.DataFrame({"id": ids, "split": "val", "reports": references})
+    scoring = ScoringConfig(metrics=("finding_auc",), protocols=("strict",), resamples=100)
+    results = score_runs(runs, studies, scoring, labeller="rules", r2gen_max_length=60, r2gen_min_count=3)
+    assert list(results.query("metric == 'finding_auc_p_vs_baseline'")["class"]) == [*NAMES, ""]

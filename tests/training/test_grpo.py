@@ -1,4 +1,4 @@
-"""GRPO, against its equations written plainly (Shao et al., 2024, equations 3 and 4)."""
+"""GRPO, against its equations written plainly (Shao et al., 2024), without dividing by the spread."""
 
 import statistics
 from types import SimpleNamespace
@@ -50,7 +50,7 @@ def test_its_gradient_is_that_of_the_papers_clipped_objective(monkeypatch):
     for row, place in (drawn[:, 1:] != PAD).nonzero().tolist():
         study = row // 3
         group = rewards[3 * study : 3 * study + 3]
-        advantage = (rewards[row] - statistics.mean(group)) / (statistics.stdev(group) + 1e-4)
+        advantage = rewards[row] - statistics.mean(group)
         p, p_reference = (probability(policy, study, drawn[row], place) for policy in (model, reference))
         ratio = p / p.detach()
         kl = p_reference / p - torch.log(p_reference / p) - 1

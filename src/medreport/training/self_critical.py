@@ -30,7 +30,6 @@ from medreport.nn.state import State
 from medreport.training.config import TrainingConfig
 
 Reward = Callable[[Sequence[Report], Sequence[Sample]], np.ndarray]  # It gives one value for each report.
-_MIN_SPREAD = 1e-4  # It is added to the spread of a group's rewards, which may all be equal.
 
 
 def reward_steps(
@@ -73,10 +72,13 @@ def reward_steps(
 
 
 def group_advantages(rewards: np.ndarray, group_size: int) -> np.ndarray:
-    """Returns each reward's standard score among those of its study, whose draws lie next to each other."""
+    """Returns each reward less the mean of its study's, whose draws lie next to each other.
+
+    The paper also divides by their spread. That would make the small cost of a
+    wrong finding on a normal study count as much as the gain from a right one, and so teach silence.
+    """
     groups = rewards.reshape(-1, group_size)
-    spread = groups.std(1, ddof=1, keepdims=True) + _MIN_SPREAD
-    return ((groups - groups.mean(1, keepdims=True)) / spread).flatten()
+    return (groups - groups.mean(1, keepdims=True)).flatten()
 
 
 def token_log_probs(model: Method, batch: Batch, tokens: Tensor) -> Tensor:
