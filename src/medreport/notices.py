@@ -4,5 +4,5 @@ NOTICE = "Written by research software. It is no diagnosis."
 UNFAMILIAR = "unlike the images that the model learnt from, so the report may mean nothing"
 MAP_NOTICE = (
     "A map does not locate a finding. On real X-rays, our best model's maps missed it more often than not, "
-    "and the others' did worse than always pointing at its usual place."
+    "and two other models' did worse than always pointing at its usual place."
 )

@@ -65,7 +65,8 @@ def read_studies(path: Path) -> pd.DataFrame:
     """Returns the table that `write_studies` stored, with Python lists and absolute image paths."""
     try:
         with path.open("rb") as stream:
-            table = pq.ParquetFile(stream).read()
+            # A thread of Arrow's that still held the stream as Python exits would abort the process.
+            table = pq.ParquetFile(stream, pre_buffer=False).read(use_threads=False)
     except (OSError, pa.ArrowException) as error:
         cause = getattr(error, "strerror", None) or "it is not a whole Parquet file"
         raise MedreportError(f"Cannot read {path}: {cause}. `medreport ingest` writes studies.") from error

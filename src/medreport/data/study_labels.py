@@ -1,6 +1,7 @@
 """Matches the labels of studies that have no reports to a labeller's classes."""
 
 import re
+import unicodedata
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -106,7 +107,7 @@ def study_labels(
 
 def name_key(name: str) -> str:
     """Returns a label's name without its case, spaces and punctuation. A number keeps its sign and point."""
-    return re.sub(r"[\s_]|[-.](?!\d)", "", name.casefold())
+    return re.sub(r"[\s_]|[-.](?!\d)", "", unicodedata.normalize("NFKC", name).casefold())
 
 
 def _notes(names: Sequence[str], classes: Sequence[str], class_of: Mapping[str, str]) -> list[str]:

@@ -49,6 +49,8 @@ def read_frame(path: Path, frame: pd.DataFrame, source: Source) -> Reading:
         frame = frame.drop(columns=column)
     else:
         cells, names = _marked_labels(frame, source, path)
+    if not names and len(frame):
+        raise MedreportError(f"{path} has no reports, and no study in it has a label.")
     frame = _with_projections(_with_chexpert_ids(frame, source), source)
     frame = frame.assign(report="", **{_LABELS: pd.Series(cells, frame.index, object)})
     reading = TableParser(
@@ -108,7 +110,9 @@ def _marked_labels(frame: pd.DataFrame, source: Source, path: Path) -> tuple[lis
     cells: list[list[str]] = [[] for _ in range(len(frame))]
     names = []
     for column in frame:
-        texts = frame[column].map(lambda cell: clean_text(cell_string(cell)).lower().replace(",", "."))
+        texts = frame[column].map(
+            lambda cell: clean_text(cell_string(cell)).lower().replace(",", ".").replace("−", "-")
+        )
         marks = texts.map(_MARKS)
         if column in class_columns and marks.isna().any():
             raise MedreportError(
