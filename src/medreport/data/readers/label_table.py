@@ -27,7 +27,7 @@ from medreport.errors import MedreportError
 log = logging.getLogger(__name__)
 
 _MARKS = {word: int(value) for word, value in BOOLEAN_WORDS.items()} | {"-1": -1, "-1.0": -1, "": 0}
-_SEPARATORS = r"[;|,]|/(?=\w\w)"  # The slash of N/A is none.
+_SEPARATORS = r"[;|,]|/(?=\w\w)"  # The slash of N/A separates nothing.
 _CHEXPERT_PATH = r"(patient\d+)[\\/](study\d+)[\\/]"
 # While a study's rows are being joined, its labels and its projection lie in these two columns.
 _LABELS, _PROJECTION = "medreport_labels", "medreport_projection"

@@ -154,7 +154,9 @@ class Grounded(Method):
         selected = (probabilities >= self.settings.likely) | is_hedged
         selected &= selected.new_tensor([name != info["normal"] for name in info["classes"]])
         # An incidental finding that is too unlikely to be mentioned must not cost the report a sentence.
-        is_incidental = selected.new_tensor([name in phrasebook.INCIDENTALS for name in info["classes"]])
+        # A labeller's own class may have the same name, and keeps its own wording.
+        incidentals = phrasebook.INCIDENTALS.keys() - info["learnt"]
+        is_incidental = selected.new_tensor([name in incidentals for name in info["classes"]])
         selected &= ~is_incidental | (probabilities >= min(SUSPECTED_FROM, self.settings.likely))
 
         classes = log_odds.shape[1]
