@@ -16,16 +16,13 @@ from medreport.data.public_data import recognise
 from medreport.data.sentences import join_with_and
 from medreport.data.source import Source
 from medreport.data.studies import EXTRA_SPLIT, RESERVED_COLUMNS, is_studies_table, read_studies
-from medreport.data.study_labels import (
-    UNCERTAIN_LABELS,
-    has_labels_alone,
-)
+from medreport.data.study_labels import UNCERTAIN_LABELS, has_labels_alone
 from medreport.data.vocabulary import SPECIALS, Vocabulary, WrittenVocabulary
 from medreport.data.words import Splitter, get_splitter
 from medreport.decoding.config import STRATEGY_TITLES, Search
 from medreport.errors import MedreportError
 from medreport.inference.annotations import Annotations
-from medreport.inference.evaluation_floors import label_floors, report_floors
+from medreport.inference.evaluation_floors import baseline_floor, label_floors, report_floors
 from medreport.inference.gradcam import check_explainable
 from medreport.inference.search_options import with_options
 from medreport.inference.training_overlap import TrainingSet, find_overlap, overlap_notes
@@ -115,7 +112,7 @@ def evaluate_model(
             options.scoring,
             metrics=_choose_metrics(options, labels_alone=labels_alone, has_boxes=boxes is not None),
             splits=(scored_split,),
-            baseline="all_classes" if labels_alone else "constant",
+            baseline=baseline_floor(labels_alone=labels_alone),
             by=tuple(dict.fromkeys(by)),
         )
 

@@ -29,6 +29,11 @@ class Floor(NamedTuple):
     note: str
 
 
+def baseline_floor(*, labels_alone: bool) -> str:
+    """Returns the name of the floor that a model's scores are tested against."""
+    return "all_classes" if labels_alone else "constant"
+
+
 def report_floors(
     model: Method,
     config: RunConfig,

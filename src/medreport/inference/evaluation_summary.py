@@ -8,8 +8,9 @@ import pandas as pd
 
 from medreport.data.context import OTHER_IMAGES, PRIOR_COPY
 from medreport.inference.evaluate import Evaluation
+from medreport.inference.evaluation_floors import baseline_floor
 from medreport.metrics.evaluation.subgroups import CASE_MIX_NOTE, MIN_PATIENTS, P_BETWEEN
-from medreport.metrics.pointing import USUAL_PLACE
+from medreport.metrics.pointing import POINTING_FLOOR, USUAL_PLACE
 from medreport.metrics.registry import shown_scores
 
 _UNTITLED_SCORES = ("token_f1_frequent", "token_f1_infrequent", "distinct")  # The summary shows these too.
@@ -22,7 +23,6 @@ _DERIVED_FLOORS = {
     USUAL_PLACE: "the point that most other patients' boxes of that finding cover. pointing_gain is the "
     "model's lead over it.",
 }
-_POINTING_FLOOR = f"pointing_accuracy_{USUAL_PLACE}"
 # These are the tables that have a row for each class, with the title of each score.
 _CLASS_TABLES = (
     {
@@ -32,7 +32,7 @@ _CLASS_TABLES = (
         "finding_probability": "mean probability",
         "finding_frequency": "frequency",
     },
-    {"pointing_boxes": "boxed", "pointing_accuracy": "pointing accuracy", _POINTING_FLOOR: "usual place"},
+    {"pointing_boxes": "boxed", "pointing_accuracy": "pointing accuracy", POINTING_FLOOR: "usual place"},
 )
 _COUNTS = ("studies", "clinical_support", "pointing_boxes")
 
@@ -45,7 +45,7 @@ def summarise_evaluation(evaluation: Evaluation) -> dict[str, Any]:
     with the same for the floor that it is tested against.
     """
     results = evaluation.results
-    names = [name for name in shown_scores(evaluation.metrics) if name != _POINTING_FLOOR]
+    names = [name for name in shown_scores(evaluation.metrics) if name != POINTING_FLOOR]
     headline = results[(results["subset"] == "all") & results["class"].isin(["", _FREQUENT_WORDS])]
     rows = {(row.experiment, row.metric): row for row in headline.itertuples()}
 
@@ -58,23 +58,20 @@ def summarise_evaluation(evaluation: Evaluation) -> dict[str, Any]:
 
     scores = {name: scores_of(name) for name in dict.fromkeys(["model", *results["experiment"]])}
     scores |= {floor: scores_of("model", f"_{floor}") for floor in _DERIVED_FLOORS}
-    baseline = "all_classes" if evaluation.labels_alone else "constant"
+    baseline = baseline_floor(labels_alone=evaluation.labels_alone)
     for metric, numbers in scores["model"].items():
         for floor in (baseline, *_DERIVED_FLOORS):
             rival = "baseline" if floor == baseline else floor
             if row := rows.get(("model", f"{metric}_p_vs_{rival}")):
                 numbers[f"p_vs_{floor}"] = row.value
     own = results[results["experiment"] == "model"]
+    baseline_results = results[results["experiment"] == baseline]
     shows_classes = evaluation.labels_alone or "pointing_accuracy" in evaluation.metrics
     details = {
         "classes": _class_scores(own) if shows_classes else {},
         "by": {
             column: _group_scores(own, column, evaluation.metrics)
-            | {
-                baseline: _group_scores(
-                    results[results["experiment"] == baseline], column, evaluation.metrics
-                )
-            }
+            | {baseline: _group_scores(baseline_results, column, evaluation.metrics)}
             for column in evaluation.by
         },
     }

@@ -25,7 +25,8 @@ from medreport.methods.base import Method
 from medreport.methods.grounded import phrasebook
 from medreport.notices import MAP_NOTICE, NOTICE
 
-_SMOOTH_GRID = 9  # A finer map is blurred by one cell of this grid.
+# A map with more patches a side than this gets a Gaussian blur, as wide as one cell of such a grid.
+_SMOOTH_GRID = 9
 _PEAK_OPACITY = 0.6
 _IMAGE_PIXELS = 320  # along an image's longer side in a figure
 _IMAGES_PER_ROW = 4  # in a figure, unless one study has more
@@ -111,6 +112,12 @@ def finding_maps(model: Method, image: Image.Image, findings: Sequence[str], con
     return _as_grids(grad_cam(features.numpy(force=True), gradients))[:, 0]
 
 
+def scaled_size(image: Image.Image, longer_side: int) -> tuple[int, int]:
+    """Returns the width and height that an image has once it is scaled to that longer side."""
+    width, height = (max(1, round(side * longer_side / max(image.size))) for side in image.size)
+    return width, height
+
+
 def stretch_map(heat: np.ndarray, size: tuple[int, int], fit: Fit) -> np.ndarray:
     """Returns a (grid, grid) map as (height, width) values, laid over an image of that `size`."""
     left, top, right, bottom = visible_box(size, fit)
@@ -126,8 +133,7 @@ def overlay(image: Image.Image, heat: np.ndarray, size: int, fit: Fit = "stretch
     """
     from matplotlib import colormaps
 
-    width, height = (max(1, round(side * size / max(image.size))) for side in image.size)
-    picture = image.resize((width, height), Image.Resampling.LANCZOS).convert("RGB")
+    picture = image.resize(scaled_size(image, size), Image.Resampling.LANCZOS).convert("RGB")
     values = stretch_map(heat, picture.size, fit).clip(0, 1)
     colours = Image.fromarray(colormaps["autumn_r"](values, bytes=True)).convert("RGB")
     opacity = Image.fromarray((255 * _PEAK_OPACITY * values).astype(np.uint8))

@@ -14,7 +14,7 @@ from medreport.data.boxes import Box
 from medreport.data.images import load_image
 from medreport.data.studies import study_contexts
 from medreport.errors import MedreportError
-from medreport.inference.gradcam import finding_maps, stretch_map
+from medreport.inference.gradcam import finding_maps, scaled_size, stretch_map
 from medreport.methods.base import Method
 
 _PEAK_PIXELS = 256  # A map's peak is sought on a picture with this many pixels along its longer side.
@@ -104,7 +104,7 @@ def _peak(heat: np.ndarray, image: Image.Image, model: Method) -> np.ndarray:
     """Returns the point at which a map is highest, once it is laid over the image as on the pages."""
     if heat.min() == heat.max():
         return np.full(2, np.nan)
-    width, height = (max(1, round(side * _PEAK_PIXELS / max(image.size))) for side in image.size)
+    width, height = scaled_size(image, _PEAK_PIXELS)
     values = stretch_map(heat, (width, height), model.vision.settings.fit)
     y, x = np.unravel_index(values.argmax(), values.shape)
     return np.array([(x + 0.5) / width, (y + 0.5) / height])

@@ -118,7 +118,7 @@ class GroundedBest(Grounded):
             is_kept = ranks < KEPT_PATCHES * is_kept.shape[1]
         with dropping_patches(self._blocks, is_kept) if drops_patches else nullcontext():
             features = self.vision(warp(pixels) if self.training else pixels)
-        # Grad-CAM answers with all the views of its one study, the first of which comes first.
+        # Under Grad-CAM, `vision` returns every view of one study, and only the first view is read.
         return self.head(features[: len(pixels)], is_kept)
 
     def losses(self, batch: Batch, epoch: Epoch) -> Losses:

@@ -13,13 +13,14 @@ from medreport.stats.bootstrap import ResampledScores
 # `finding`, and says whether the map's peak (`hit`) and the finding's usual place (`usual_hit`) lie in a box.
 POINTING = "pointing"
 USUAL_PLACE = "usual_place"  # This floor ignores the image.
+POINTING_FLOOR = f"pointing_accuracy_{USUAL_PLACE}"  # This is the name of its score.
 
 
 class PointingAccuracy(Metric):
     """The share of boxed findings whose map peaks inside a box, with its floor and its gain over that."""
 
     title = "Pointing accuracy"
-    companions = (f"pointing_accuracy_{USUAL_PLACE}", "pointing_gain")
+    companions = (POINTING_FLOOR, "pointing_gain")
     columns = (POINTING,)
     source = "boxes, which only `medreport evaluate --boxes` reads"
     as_written = True
@@ -47,7 +48,7 @@ class PointingAccuracy(Metric):
             *zip(self._classes, by_class, strict=True),
         ]:
             scores["pointing_accuracy", cls] = hits / boxes
-            scores[f"pointing_accuracy_{USUAL_PLACE}", cls] = usual_hits / boxes
+            scores[POINTING_FLOOR, cls] = usual_hits / boxes
             scores["pointing_gain", cls] = (hits - usual_hits) / boxes
             scores["pointing_boxes", cls] = boxes
         return scores

@@ -176,9 +176,8 @@ class LoraSettings:
     lora_rank: Count = 8
     lora_alpha: NonNegative = 16.0
     lora_dropout: Share = 0.0
-    lora_layers: tuple[
-        str, ...
-    ] = ()  # Names, as in [q_proj, v_proj]. With none, every linear layer has LoRA.
+    # These layers get LoRA, as in [q_proj, v_proj]. If none is named, every linear layer does.
+    lora_layers: tuple[str, ...] = ()
     gradient_checkpointing: bool = False
 
     def add_lora_to(self, net: nn.Module) -> None:

@@ -48,7 +48,7 @@ ORGANS = {
     "bone": ("bon", "osse", "rib", "fractur", "skelet"),
     "spine": ("spin", "vertebr", "scolio", "spondyl", "degenerat"),
 }
-# These of CheXpert's classes are topics too.
+# This gives the topic of each CheXpert class that has one.
 TOPIC_OF_CLASS = {
     "No Finding": "normal",
     "Cardiomegaly": "cardiomegaly",
