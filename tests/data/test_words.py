@@ -153,7 +153,11 @@ def chinese_studies(tmp_path_factory):
     folder = tmp_path_factory.mktemp("chinese")
     write_demo(folder, 40)
     images = sorted(folder.rglob("*.png"))[:40]
-    rows = [{"image": str(image), "report": CHINESE[number % 4 > 0]} for number, image in enumerate(images)]
+    # Without ids, the split would follow the images' paths, which differ from one run to the next.
+    rows = [
+        {"id": image.stem, "image": str(image), "report": CHINESE[number % 4 > 0]}
+        for number, image in enumerate(images)
+    ]
     return medreport.ingest(rows, folder / "studies.parquet"), folder
 
 
