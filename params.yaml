@@ -53,7 +53,7 @@ datasets:
     max_length: 60
     min_count: 3
     labeller: rules
-  mimic_cxr: {path: null, reports: null, max_length: 100, min_count: 10, labeller: rules}
+  mimic_cxr: {path: null, reports: null, max_length: 100, min_count: 10, labeller: rules, watch: tables}
   chexpert_plus: {path: null, min_count: 10, labeller: rules}
   rexgradient: {path: null, min_count: 10, labeller: rules}
   padchest_gr: {path: null, min_count: 3, labeller: rules}

@@ -47,6 +47,11 @@ def path_with_python() -> str:
     return os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", os.defpath)])
 
 
+def usable_cores() -> int:
+    """Returns the number of cores that this process may run on, which a scheduler may have limited."""
+    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+
+
 def _skip_final_collection() -> None:
     """Spares the process a last garbage collection at exit."""
     if "triton" not in sys.modules:  # Triton would list its objects as leaked.

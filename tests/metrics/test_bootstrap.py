@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from medreport.stats.bootstrap import Resampler, mean_formula, p_value, percentile_interval
+from medreport.stats.bootstrap import FormulaOfSums, Resampler, mean_formula, p_value, percentile_interval
 
 KEY = ("m", "")
 
@@ -29,3 +29,19 @@ def test_a_shuffle_moves_every_prediction():
     for order in Resampler(0, 0).shuffles(7, 20):
         assert sorted(order) == list(range(7))
         assert (order != np.arange(7)).all()
+
+
+def test_swapping_sums_equals_swapping_studies_even_where_a_side_is_left_with_nothing():
+    rng = np.random.default_rng(0)
+    first, second = (rng.random((6, 2)) * (rng.random((6, 1)) < 0.3) for _ in range(2))
+
+    def ratio(sums, studies):
+        with np.errstate(invalid="ignore"):
+            return {("ratio", ""): sums[:, 0] / sums[:, 1], ("mean", ""): sums[:, 0] / studies}
+
+    of_sums = FormulaOfSums(ratio)
+    quick = Resampler(500, 0).swapped_differences(of_sums, first, second)
+    plain = Resampler(500, 0).swapped_differences(lambda *arguments: of_sums(*arguments), first, second)
+    assert np.isnan(plain["ratio", ""]).any()
+    for key in plain:
+        np.testing.assert_allclose(quick[key], plain[key], atol=1e-12)

@@ -209,7 +209,6 @@ def test_a_metric_for_english_is_left_out_for_another_script():
     assert "script" in scores.left_out["rexrank_bleu2"]
 
 
-def test_the_reason_for_a_missing_meteor_is_stored(monkeypatch):
-    monkeypatch.setenv("PATH", "")
+def test_the_reason_for_a_missing_meteor_is_stored(broken_java):
     results = pipeline_results(TRUE, {"baseline": TRUE}, metrics=("rouge_l", "meteor"), protocols=("strict",))
-    assert results["class"].str.startswith("meteor: it needs `java`").sum() == 1
+    assert results["class"].str.startswith("meteor: Java stopped").sum() == 1

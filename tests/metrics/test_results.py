@@ -111,10 +111,9 @@ def test_results_survive_their_file_and_a_newer_format_is_refused(results, tmp_p
         read_results(path)
 
 
-def test_without_java_or_a_labeller_their_rows_are_absent(monkeypatch, caplog):
-    monkeypatch.setenv("PATH", "")
+def test_with_a_broken_java_and_no_labeller_their_rows_are_absent(broken_java, caplog):
     results = score(RUNS, labeller="none", metrics=("bleu", "meteor", "clinical"))
-    assert caplog.text.count("needs `java`") == 1
+    assert caplog.text.count("Java stopped") == 1
     assert {"bleu4", "meteor", "clinical_f1_micro"} & set(results["metric"]) == {"bleu4"}
 
 

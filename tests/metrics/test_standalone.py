@@ -1,5 +1,4 @@
 import json
-import shutil
 
 import pandas as pd
 import pytest
@@ -162,8 +161,8 @@ def test_a_named_encoding_applies_to_every_file(tmp_path):
     assert json.loads(command("compare", tmp_path / "p", tmp_path / "p", *flags))["rouge_l"]["a"] == 1
 
 
-@pytest.mark.skipif(not shutil.which("java"), reason="METEOR needs java")
-def test_published_scores_of_a_collapsed_model(shared_data, caplog):
+def test_published_scores_of_a_collapsed_model(shared_data, caplog, monkeypatch):
+    monkeypatch.setenv("PATH", "")  # METEOR needs no Java of the machine's.
     path = shared_data / "scoring" / "cvt2distilgpt2_iu_test.csv"
     flags = ["--protocol", "raw", "--metrics", "bleu,meteor,rouge,cider", "--resamples", 0, "--json"]
     found = json.loads(command("score", path, *flags))

@@ -51,6 +51,19 @@ def test_an_image_in_the_projects_own_folder_is_watched(project, tmp_path, loose
     assert len(digests()) == 11
 
 
+@pytest.mark.integration
+def test_watching_the_tables_sees_an_edited_table_and_hashes_no_image(project, tmp_path):
+    write_demo(raw := tmp_path / "raw", 12)
+    project.edit({"dataset": "mine", "datasets.mine": {"path": str(raw), "watch": "tables"}})
+    project.repro_in_process("ingest")
+
+    layouts.write_image(raw / "images/unlisted.png", 12345)
+    assert stages_run(project.repro_in_process("ingest")) == []
+    pd.read_csv(raw / "reports.csv")[1:].to_csv(raw / "reports.csv", index=False)
+    assert stages_run(project.repro_in_process("ingest")) == ["ingest"]
+    assert len(read_studies(Path("data/mine/studies.parquet"))) == 11
+
+
 @pytest.mark.xdist_group("scored")
 def test_a_restored_run_generates_the_reports_that_were_scored(scored):
     model = Path("data/demo/runs/baseline/0/model")

@@ -7,9 +7,9 @@ from reporting.made_up import ROWS, Page, records, write
 
 from medreport.data.demo import compose_report, sample_findings
 from medreport.metrics.evaluation.claims import Design, Verdicts
-from medreport.metrics.evaluation.comparisons import Pair, compare_pairs
+from medreport.metrics.evaluation.comparisons import Pair, ScoredSplit, compare_pairs
 from medreport.metrics.evaluation.config import ScoringConfig
-from medreport.metrics.evaluation.results import make_split_scorers, read_results, score_splits, write_results
+from medreport.metrics.evaluation.results import ScoringSetup, read_results, score_splits, write_results
 from medreport.metrics.objective import language_score
 
 # The share of studies for which a pretend model describes the right findings.
@@ -57,10 +57,16 @@ def test_real_scores_fill_every_column(tmp_path):
     scoring = ScoringConfig(
         metrics=("bleu", "rouge_l", "cider", "clinical", "token_f1"), resamples=200, by=("site",)
     )
-    splits = make_split_scorers(runs, studies, scoring, "rules", 60, 3, keep={"clinical_f1_micro"})
+    splits = ScoringSetup(studies, scoring, "rules", 60, 3, keep={"clinical_f1_micro"}).scorers(runs)
     write_results(score_splits(splits, scoring), tmp_path / "results.csv")
     pairs = [Pair("token_mixer", ("baseline",), "clinical_f1_micro")]
-    verdicts = Verdicts(compare_pairs(splits, scoring.protocols, pairs), Design())
+    test = splits["test"]
+    scored = ScoredSplit(
+        {protocol: test.signature(protocol) for protocol in scoring.protocols},
+        test.patient_counts(),
+        lambda name: {seed: draws for (experiment, seed), draws in test.draws.items() if experiment == name},
+    )
+    verdicts = Verdicts(compare_pairs({"test": scored}, scoring.protocols, pairs), Design())
     out = tmp_path / "tables"
     write(out, read_results(tmp_path / "results.csv"), ROWS, studies=studies, verdicts=verdicts)
 

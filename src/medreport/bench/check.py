@@ -13,7 +13,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch
-from tqdm import tqdm
 
 from medreport.bench.run import machine, markdown
 from medreport.data.demo import write_demo
@@ -21,6 +20,7 @@ from medreport.data.vocabulary import Vocabulary, split_words
 from medreport.files import file_digest
 from medreport.methods.registry import get_method, method_names
 from medreport.metrics.labels import get_labels
+from medreport.progress import progress
 from medreport.training.config import HardwareConfig, RunConfig
 from medreport.training.hardware import compute_dtype
 from medreport.training.model_folder import load_model
@@ -113,7 +113,7 @@ def check(device: torch.device, chosen: Sequence[str]) -> Iterator[Outcome]:
     logging.getLogger("medreport").setLevel(logging.ERROR)
     with tempfile.TemporaryDirectory() as scratch:
         data = demo_studies(Path(scratch))
-        for family in tqdm(chosen, "Checking", leave=False, disable=None):
+        for family in progress(chosen, "Checking", "families"):
             try:
                 yield _compare(family, device, *data, Path(scratch, family))
             except Exception as error:

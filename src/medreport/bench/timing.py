@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 
 import torch
-from tqdm import tqdm
 
+from medreport.progress import progress
 from medreport.training.hardware import has_bfloat16
 
 # A contender's first item warms it up. Each later item is one turn's work, and counts the units done.
@@ -49,7 +49,7 @@ class Stopwatch:
         """Runs the contenders in turns after a warm-up, and returns each one's seconds per unit of work."""
         seconds, items = dict.fromkeys(contenders, 0.0), dict.fromkeys(contenders, 0)
         order = [(turn, name) for turn in range(1 + TIMED_TURNS) for name in contenders]
-        for turn, name in tqdm(order, title, leave=False, disable=None):
+        for turn, name in progress(order, title, "turns"):
             started = self._now()
             done = next(contenders[name])
             if turn:

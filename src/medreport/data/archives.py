@@ -10,12 +10,11 @@ from contextlib import contextmanager
 from pathlib import Path, PureWindowsPath
 from typing import IO, NamedTuple
 
-from tqdm import tqdm
-
 from medreport.data.readers.base import is_hidden
 from medreport.errors import MedreportError
 from medreport.files import atomic_write, digest
 from medreport.privacy import ignore_in_git
+from medreport.progress import progress
 
 MAX_ARCHIVE_BYTES = 50 * 2**30  # This limits the unpacked size.
 MAX_MEMBERS = 1_000_000
@@ -61,7 +60,7 @@ def unpack(path: Path, parent: Path, read_members: Callable[[Path], Iterator[Mem
         with atomic_write(folder) as scratch, reading_archive(path):
             scratch.mkdir()
             ignore_in_git(scratch, "*")
-            for member in tqdm(read_members(path), f"Unpacking {path.name}", disable=None, delay=1):
+            for member in progress(read_members(path), f"Unpacking {path.name}", "files"):
                 target = scratch / member.name
                 target.parent.mkdir(parents=True, exist_ok=True)
                 with target.open("wb") as stream:

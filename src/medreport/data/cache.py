@@ -40,6 +40,7 @@ from medreport.data.transforms import (
 from medreport.errors import MedreportError
 from medreport.files import atomic_write, check_version, read_json, write_json, write_text
 from medreport.privacy import ignore_in_git
+from medreport.progress import progress
 
 log = logging.getLogger(__name__)
 
@@ -112,11 +113,11 @@ class RowCache:
                 return 0
             self._check_space_and_log(to_check)
             written = 0
-            with tqdm(total=len(to_check), desc=self.content.title(), unit="image", disable=None) as progress:
+            with progress(None, self.content.title(), "images", total=len(to_check)) as bar:
                 for start in range(0, len(to_check), BATCH_SIZE):
                     batch = to_check[start : start + BATCH_SIZE]
                     written += self._update_rows(batch, decode(batch), make_rows)
-                    progress.update(len(batch))
+                    bar.update(len(batch))
         return written
 
     def _update_rows(self, batch: list[Variant], decoded: Iterable[Any], make_rows: MakeRows) -> int:

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 from PIL import Image
-from tqdm import trange
 
 from medreport.files import atomic_write
+from medreport.progress import progress
 
 NORMAL_SHARE = 1 / 3
 FREQUENCIES = {
@@ -92,7 +92,7 @@ def write_demo(out: Path, studies: int) -> None:
         with (folder / "reports.csv").open("w", encoding="utf-8", newline="") as stream:
             table = csv.writer(stream)
             table.writerow(["id", "patient", "image", "view", "report", "normal", "drawn"])
-            for number in trange(studies, desc="Drawing synthetic studies", unit="study", disable=None):
+            for number in progress(range(studies), "Drawing synthetic studies", "studies"):
                 rng = np.random.default_rng(number)
                 findings = sample_findings(rng)
                 name = f"synthetic{number:05}"

@@ -6,9 +6,9 @@ import logging
 from pathlib import Path
 
 import requests
-from tqdm import tqdm
 
 from medreport.errors import MedreportError
+from medreport.progress import progress
 
 log = logging.getLogger(__name__)
 
@@ -91,9 +91,7 @@ def _fetch(url: str, partial: Path) -> None:
         name = url.rsplit("/", 1)[1]
         with (
             partial.open("ab" if start else "wb") as stream,
-            tqdm(
-                desc=name, initial=start, total=total or None, unit="B", unit_scale=True, disable=None
-            ) as bar,
+            progress(None, name, "bytes", initial=start, total=total or None, unit_scale=True) as bar,
         ):
             for chunk in itertools.chain([first_chunk], chunks):
                 if max(total, stream.tell()) > _MAX_BYTES:

@@ -14,7 +14,6 @@ import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor
-from tqdm import tqdm
 
 from medreport.data import ranks
 from medreport.data.cache import input_digest
@@ -25,6 +24,7 @@ from medreport.data.threads import prefetch_map
 from medreport.data.transforms import Variant
 from medreport.data.views import reading_order
 from medreport.data.vocabulary import PAD, Tokenizer
+from medreport.progress import progress
 
 log = logging.getLogger(__name__)
 
@@ -163,7 +163,7 @@ class Loader:
         self,
         function: Callable[[Batch], Sequence[T]],
         batch_size: int,
-        title: str = "",
+        title: str = "Reading",
         *,
         resumable: bool = False,
     ) -> list[T]:
@@ -177,8 +177,7 @@ class Loader:
         batches = self._ordered_indices(batch_size, start=len(results))
         processes = ranks.world_size()
         local_batches = self._load(batches[ranks.rank() :: processes])
-        hide_progress = True if ranks.rank() or not title else None
-        for _ in tqdm(batches[::processes], title, leave=False, disable=hide_progress, unit="batch", delay=2):
+        for _ in progress(batches[::processes], title, "batches", hidden=ranks.rank() > 0):
             if state:
                 state.pause()
             batch = next(local_batches, None)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
-from tqdm import tqdm
+from medreport.progress import progress
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -27,13 +27,13 @@ def thread_map(function: Callable[[T], R], items: Sequence[T], title: str) -> It
     starts = range(0, len(items), _ITEMS_PER_TASK)
     with (
         ThreadPoolExecutor(_THREADS) as pool,
-        tqdm(desc=title, total=len(items), unit="file", disable=None, delay=1) as progress,
+        progress(None, title, "files", total=len(items)) as bar,
     ):
         for first in range(0, len(starts), _THREADS):
             results = list(
                 itertools.chain.from_iterable(pool.map(run_task, starts[first : first + _THREADS]))
             )
-            progress.update(len(results))
+            bar.update(len(results))
             yield from results
 
 

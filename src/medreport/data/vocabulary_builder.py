@@ -9,13 +9,13 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 from nltk.tokenize import RegexpTokenizer
-from tqdm import tqdm
 
 from medreport.data.languages import are_english
 from medreport.data.study_labels import require_reports
 from medreport.data.vocabulary import WORD, Vocabulary, WrittenVocabulary, frequent_words, split_words
 from medreport.data.words import get_splitter, written_tokens
 from medreport.files import atomic_write
+from medreport.progress import progress
 
 # A fitted length limit leaves this share of the training reports uncut, and lies between these bounds.
 UNCUT_SHARE = 0.99
@@ -42,7 +42,7 @@ def build_vocabulary(
     interned: dict[str, str] = {}  # Keeping one string for each word saves memory.
     tokenised = [
         [[interned.setdefault(token, token) for token in split(report)] for report in reports]
-        for reports in tqdm(table["reports"], desc="Tokenising", unit="study", disable=None)
+        for reports in progress(table["reports"], "Tokenising", "studies")
     ]
     training = [
         report

@@ -11,6 +11,7 @@ from typing import Any
 
 from medreport.errors import MedreportError
 from medreport.flows.state import try_lock
+from medreport.runtime import usable_cores
 
 BUSY_MEMORY_SHARE = 0.1  # With more of its memory in use, a GPU counts as taken by another program.
 POLL_SECONDS = 5  # A stage that waits for GPUs looks again this often.
@@ -34,7 +35,7 @@ class Devices:
 
         self._training_env: dict[str, str] = {}
         if self.slots > 1 and not self._threads:  # Otherwise every run would take all the cores.
-            self._threads = max(1, _core_count() // (self.slots * self._processes_per_run))
+            self._threads = max(1, usable_cores() // (self.slots * self._processes_per_run))
             self._training_env["OMP_NUM_THREADS"] = str(self._threads)
 
     def __str__(self) -> str:
@@ -69,7 +70,7 @@ class Devices:
         has_apple_gpu = (platform.system(), platform.machine()) == ("Darwin", "arm64")
         if device == "cpu" or (device == "auto" and not has_apple_gpu):
             cores_per_run = (self._threads or 1) * self._processes_per_run
-            return max_slots or max(1, _core_count() // cores_per_run)
+            return max_slots or max(1, usable_cores() // cores_per_run)
         return 1
 
     def _wait_for_gpus(self, count: int, locks: ExitStack, sleep: Callable[[float], None]) -> list[str]:
@@ -124,8 +125,3 @@ def _omp_threads() -> int | None:
     """Returns the thread count that OMP_NUM_THREADS sets, if it sets one."""
     value = os.environ.get("OMP_NUM_THREADS", "")
     return int(value) if value.isdigit() else None
-
-
-def _core_count() -> int:
-    """Returns the number of cores that this process may run on."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

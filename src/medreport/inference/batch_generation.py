@@ -9,8 +9,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from tqdm import tqdm
-
 from medreport.data.burned_in import BURNED_IN, shareable_picture
 from medreport.data.context import PRIOR_IMAGE
 from medreport.data.images import ImageError, load_image
@@ -28,6 +26,7 @@ from medreport.inference.study_finder import OVERLAY_SUFFIX
 from medreport.methods.base import Report
 from medreport.notices import NOTICE, UNFAMILIAR
 from medreport.privacy import ignore_in_git, private_output
+from medreport.progress import progress
 from medreport.reporting.escape import spreadsheet
 
 BATCH_SIZE = 32  # studies
@@ -81,7 +80,7 @@ def generate_all(
         check_explainable(generator.model)
         ignore_in_git(overlays, f"*{OVERLAY_SUFFIX}")
     results: list[StudyResult] = []
-    with tqdm(total=len(studies), desc="Generating", unit="study", disable=None, delay=2) as bar:
+    with progress(None, "Generating", "studies", total=len(studies)) as bar:
         for first in range(0, len(studies), BATCH_SIZE):
             batch = studies[first : first + BATCH_SIZE]
             for study, result in zip(batch, generate_results(generator, batch, force=force), strict=True):

@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 from PIL import Image
-from tqdm import tqdm
 
 from medreport.data.boxes import Box
 from medreport.data.images import load_image
@@ -16,6 +15,7 @@ from medreport.data.studies import study_contexts
 from medreport.errors import MedreportError
 from medreport.inference.gradcam import finding_maps, scaled_size, stretch_map
 from medreport.methods.base import Method
+from medreport.progress import progress
 
 _PEAK_PIXELS = 256  # A map's peak is sought on a picture with this many pixels along its longer side.
 _PLACES = 64  # The usual place is sought among this many places a side.
@@ -49,7 +49,7 @@ def point_at_findings(
         by_image[box.study, box.image][class_of[box.finding]].append(box)
 
     found = []
-    for (study, path), by_class in tqdm(by_image.items(), "Pointing", leave=False, disable=None, delay=2):
+    for (study, path), by_class in progress(by_image.items(), "Pointing", "images"):
         image = load_image(Path(path))
         maps = finding_maps(model, image, list(by_class), contexts[study])
         for (cls, class_boxes), heat in zip(by_class.items(), maps, strict=True):

@@ -7,8 +7,6 @@ import time
 from pathlib import Path
 from typing import Any
 
-from tqdm import tqdm
-
 from medreport.data.context import source_columns
 from medreport.data.readers.table_columns import first_indication
 from medreport.data.tables import decode_text, read_bytes
@@ -18,6 +16,7 @@ from medreport.inference.batch_generation import BATCH_SIZE, generate_results
 from medreport.inference.generator import ReportGenerator
 from medreport.inference.study import StudyFiles
 from medreport.privacy import write_private_text
+from medreport.progress import progress
 from medreport.training.model_folder import model_digest
 
 ANSWER_KEY = "model_prediction"
@@ -66,7 +65,7 @@ def answer(
     record_numbers = {name: number for number, name in enumerate(records, 1)}
     last_saved = time.monotonic()
     try:
-        for first in tqdm(range(0, len(pending), BATCH_SIZE), desc="Generating", unit="batch", disable=None):
+        for first in progress(range(0, len(pending), BATCH_SIZE), "Generating", "batches"):
             for result in generate_results(generator, pending[first : first + BATCH_SIZE], force=force):
                 answers[result.id] = result.report or ""
                 if result.problem:

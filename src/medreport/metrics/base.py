@@ -33,7 +33,7 @@ from medreport.data.languages import are_english, is_in_another_script
 from medreport.errors import MedreportError
 from medreport.metrics.labelling.base import Labeller, why_unfit_references, why_unpunctuated
 from medreport.metrics.ngrams import Corpus
-from medreport.stats.bootstrap import Formula, ResampledScores
+from medreport.stats.bootstrap import Formula, FormulaOfSums, ResampledScores, select_scores
 
 _MAX_FOREIGN_SHARE = 0.1  # A metric for English accepts this share of references in another script.
 
@@ -159,9 +159,10 @@ class Metric:
             rows = self.statistics([read(text) for text in predictions], references)
             return self._checked_array(rows, studies=len(predictions))
 
+        has_own_formula = type(self).formula is not Metric.formula
         return Measure(
             statistics=statistics,
-            formula=self.formula,
+            formula=self.formula if has_own_formula else FormulaOfSums(self.named_scores),
             additive=self.additive,
             names=tuple(self.titles()),
             companions=self.companions,
@@ -172,7 +173,7 @@ class Metric:
 
     def formula(self, statistics: np.ndarray, weights: np.ndarray) -> ResampledScores:
         """Returns every score of each resample. `weights` (resamples, studies) counts each study's draws."""
-        return self.named_scores(weights @ statistics, weights.sum(axis=1))
+        return FormulaOfSums(self.named_scores)(statistics, weights)
 
     def named_scores(self, sums: np.ndarray, studies: np.ndarray) -> ResampledScores:
         """Returns the result of `score` as a dictionary, whichever form the subclass gave it."""
@@ -216,26 +217,25 @@ class Measure:
     why_invalid: Callable[[Sequence[str]], str] = lambda predictions: ""
     subset_formula: Formula | None = None  # It is set where a subset is scored otherwise than the whole.
 
-    def headline(self, statistics: np.ndarray, weights: np.ndarray) -> ResampledScores:
-        """Returns the headline scores among those of `formula`."""
-        return _only(self.names, self.formula(statistics, weights))
+    @property
+    def headline(self) -> Formula:
+        """The formula of the headline scores alone."""
+        return select_scores(self.formula, self.names)
 
-    def with_companions(self, statistics: np.ndarray, weights: np.ndarray) -> ResampledScores:
-        """Returns the headline scores and their companions."""
-        return _only((*self.names, *self.companions), self.formula(statistics, weights))
+    @property
+    def with_companions(self) -> Formula:
+        """The formula of the headline scores and their companions."""
+        return select_scores(self.formula, (*self.names, *self.companions))
 
-    def subset_scores(self, statistics: np.ndarray, weights: np.ndarray) -> ResampledScores:
-        """Returns the headline scores of a subset and their companions, from its own studies' statistics."""
-        return (self.subset_formula or self.with_companions)(statistics, weights)
+    @property
+    def subset_scores(self) -> Formula:
+        """The formula of a subset's headline scores and companions, from its own studies' statistics."""
+        return self.subset_formula or self.with_companions
 
     def value(self, name: str, predictions: Sequence[str]) -> float:
         """Returns the score `name` of all the studies together, with no resampling."""
         weights = np.ones((1, len(predictions)))
         return float(self.formula(self.statistics(predictions), weights)[name, ""][0])
-
-
-def _only(names: Sequence[str], scores: ResampledScores) -> ResampledScores:
-    return {(name, cls): values for (name, cls), values in scores.items() if name in names}
 
 
 def direction(metric: type[Metric]) -> int:

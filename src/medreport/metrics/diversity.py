@@ -8,7 +8,7 @@ from medreport.errors import MedreportError
 from medreport.metrics.protocols import strict_words
 
 _SENTENCE_END = re.compile(r"[.!?](?:\s|$)|[。！？।؟]")
-_LOOP = re.compile(r"( \S+(?: \S+){0,11}?)\1\1(?= )")  # Up to twelve words come three times in a row.
+_LOOP = re.compile(r"( \S++(?: \S++){0,11}?)\1\1(?= )")  # Up to twelve words come three times in a row.
 _MIN_DISTINCT_REFERENCES = 5  # With fewer, a collapse cannot be told.
 _COLLAPSED_VARIETY = 0.1  # Collapsed predictions have at most this share of the references' variety.
 _COLLAPSED_SHARE = 0.8  # Or one report is given to this share of the studies.

@@ -3,14 +3,19 @@
 Statistics add up over studies, so a subset, a resample or a paired test never rereads the text.
 """
 
+from __future__ import annotations
+
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import cached_property
 from itertools import chain
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from medreport.metrics.ngram_counts import NgramCounts, count_ngrams, list_ngrams
+from medreport.metrics.ngram_counts import count_ngrams, list_ngrams
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
 
 _MAX_ORDER = 4
 _ROUGE_BETA = 1.2
@@ -36,28 +41,23 @@ class Corpus:
         self,
         references: Sequence[Sequence[str]],
         candidates: Iterable[str],
-        documents: "Corpus | DocumentFrequencies | None" = None,
+        documents: Corpus | DocumentFrequencies | None = None,
     ) -> None:
         self._documents = documents.frequencies if isinstance(documents, Corpus) else documents
         distinct = dict.fromkeys(chain(chain.from_iterable(references), candidates))
         self._id_of_text = {text: text_id for text_id, text in enumerate(distinct)}
-        self._texts = [text.split() for text in distinct]
-        self._lengths = np.array([len(text) for text in self._texts])
+        self._texts = list(distinct)
+        self._lengths = np.array([len(text.split()) for text in self._texts])
         self._study_count = len(references)
         # A pair is a study and one of its references. One study's pairs lie next to each other.
         self._pair_reference = self._text_ids(chain.from_iterable(references))
         self._pair_starts = np.cumsum([0, *map(len, references)])
         self._pair_study = np.repeat(np.arange(len(references)), np.diff(self._pair_starts))
-        self._lcs_lengths: dict[tuple[int, int], int] = {}
 
     def bleu(self, predictions: Sequence[str]) -> np.ndarray:
         """Returns (studies, 9): matched and predicted n-grams (4 each), and the closest reference length."""
         texts = self._text_ids(predictions)
-        matched = []
-        for counts, reference_counts in zip(self._counts, self._study_counts, strict=True):
-            studies, grams, predicted = counts.entries(texts)
-            clipped = np.minimum(predicted, reference_counts.lookup(studies, grams))
-            matched.append(np.bincount(studies, clipped, self._study_count))
+        matched = [counts[texts].minimum(self._study_counts(counts)).sum(axis=1) for counts in self._counts]
         lengths = self._lengths[texts]
         totals = [np.maximum(lengths - n, 0) for n in range(_MAX_ORDER)]
         # Of two references that are equally close in length, the shorter counts.
@@ -69,8 +69,13 @@ class Corpus:
 
     def rouge_l(self, predictions: Sequence[str]) -> np.ndarray:
         """Returns each study's ROUGE-L, from its best precision and its best recall over the references."""
+        from rapidfuzz.distance import LCSseq
+
         texts, references = self._text_ids(predictions)[self._pair_study], self._pair_reference
-        common = np.array(list(map(self._cached_lcs_length, texts.tolist(), references.tolist())))
+        pairs = zip(texts.tolist(), references.tolist(), strict=True)
+        common = np.array(
+            [LCSseq.similarity(self._texts[a].split(), self._texts[b].split()) for a, b in pairs]
+        )
         precision = np.maximum.reduceat(_ratio(common, self._lengths[texts]), self._pair_starts[:-1])
         recall = np.maximum.reduceat(_ratio(common, self._lengths[references]), self._pair_starts[:-1])
         return _ratio((1 + _ROUGE_BETA**2) * precision * recall, recall + _ROUGE_BETA**2 * precision)
@@ -80,10 +85,9 @@ class Corpus:
         texts, references = self._text_ids(predictions)[self._pair_study], self._pair_reference
         similarity = np.zeros(len(texts))
         for counts, (squared_idf, norms) in zip(self._counts, self._cider_weights, strict=True):
-            pairs, grams, predicted = counts.entries(texts)
-            expected = counts.lookup(references[pairs], grams)
-            products = np.minimum(predicted, expected) * expected * squared_idf[grams]
-            similarity += _ratio(np.bincount(pairs, products, len(texts)), norms[texts] * norms[references])
+            expected = counts[references]
+            products = counts[texts].minimum(expected).multiply(expected) @ squared_idf
+            similarity += _ratio(products, norms[texts] * norms[references])
         length_difference = self._lengths[texts] - self._lengths[references]
         similarity *= np.exp(-(length_difference**2) / (2 * _CIDER_SIGMA**2))
         return 10 / _MAX_ORDER * self._mean_over_references(similarity)
@@ -99,18 +103,14 @@ class Corpus:
         They are twice the clipped matches, and the group's words in the prediction and the reference.
         """
         unigrams = self._counts[0]
-        pairs, grams, predicted = unigrams.entries(self._text_ids(predictions)[self._pair_study])
-        matched = np.minimum(predicted, unigrams.lookup(self._pair_reference[pairs], grams))
-        reference_pairs, reference_grams, expected = unigrams.entries(self._pair_reference)
-        pair_count = len(self._pair_study)
+        predicted = unigrams[self._text_ids(predictions)[self._pair_study]]
+        expected = unigrams[self._pair_reference]
+        matched, both_sides = predicted.minimum(expected), predicted + expected
         columns = []
         for group in groups:
-            in_group = np.array([word in group for word in self._words], dtype=bool)
-            columns.append(2 * np.bincount(pairs, matched * in_group[grams], pair_count))
-            columns.append(
-                np.bincount(pairs, predicted * in_group[grams], pair_count)
-                + np.bincount(reference_pairs, expected * in_group[reference_grams], pair_count)
-            )
+            in_group = np.zeros(unigrams.shape[1])
+            in_group[: len(self._words)] = [word in group for word in self._words]
+            columns += [2 * (matched @ in_group), both_sides @ in_group]
         return np.column_stack([self._mean_over_references(column) for column in columns])
 
     @cached_property
@@ -118,12 +118,12 @@ class Corpus:
         """The document frequencies of these references, for another corpus to use."""
         grams: dict[tuple[str, ...], int] = {}
         for order in range(1, _MAX_ORDER + 1):
-            ngrams = list_ngrams(self._texts, self._words, order)
+            ngrams = list_ngrams(self._texts, order)
             grams.update(zip(ngrams, self._document_frequencies(order), strict=False))
         return DocumentFrequencies(self._study_count, grams)
 
     @cached_property
-    def _words_and_counts(self) -> tuple[list[str], list[NgramCounts]]:
+    def _words_and_counts(self) -> tuple[list[str], list[csr_array]]:
         return count_ngrams(self._texts, _MAX_ORDER)
 
     @property
@@ -132,14 +132,17 @@ class Corpus:
         return self._words_and_counts[0]
 
     @property
-    def _counts(self) -> list[NgramCounts]:
+    def _counts(self) -> list[csr_array]:
         """The (texts, n-grams) counts of each order."""
         return self._words_and_counts[1]
 
-    @cached_property
-    def _study_counts(self) -> list[NgramCounts]:
-        """The (studies, n-grams) counts of each order: the largest in any one of a study's references."""
-        return [counts.max_by_group(self._pair_reference, self._pair_study) for counts in self._counts]
+    def _study_counts(self, counts: csr_array) -> csr_array:
+        """Returns (studies, n-grams): each n-gram's largest count in any one of a study's references."""
+        first, last = self._pair_starts[:-1], self._pair_starts[1:] - 1
+        largest = counts[self._pair_reference[first]]
+        for step in range(1, (last - first).max() + 1):  # A study that has no more repeats its last.
+            largest = largest.maximum(counts[self._pair_reference[np.minimum(first + step, last)]])
+        return largest
 
     @cached_property
     def _cider_weights(self) -> list[tuple[np.ndarray, np.ndarray]]:
@@ -149,18 +152,18 @@ class Corpus:
             frequencies = self._document_frequencies(order)
             document_count = self._study_count
             if self._documents:
-                ngrams = list_ngrams(self._texts, self._words, order)
+                ngrams = list_ngrams(self._texts, order)
                 frequencies[: len(ngrams)] = [self._documents.grams.get(gram, 0) for gram in ngrams]
                 document_count = self._documents.studies
             squared_idf = np.log(document_count / np.maximum(frequencies, 1)) ** 2
-            squares = counts.values**2 * squared_idf[counts.grams]
-            norms = np.sqrt(np.bincount(counts.keys // counts.width, squares, len(self._texts)))
+            norms = np.sqrt(counts.power(2) @ squared_idf)
             weights.append((squared_idf, norms))
         return weights
 
     def _document_frequencies(self, order: int) -> np.ndarray:
         """Returns, for each n-gram of one order, how many studies have it in their references."""
-        return np.bincount(self._study_counts[order - 1].grams, minlength=self._counts[order - 1].width)
+        counts = self._study_counts(self._counts[order - 1])
+        return np.bincount(counts.indices, minlength=counts.shape[1])
 
     def _text_ids(self, texts: Iterable[str]) -> np.ndarray:
         """Returns each text's row in the matrices of counts."""
@@ -169,12 +172,6 @@ class Corpus:
     def _mean_over_references(self, values: np.ndarray) -> np.ndarray:
         """Returns each study's mean of `values`, which has one number for each pair."""
         return np.add.reduceat(values, self._pair_starts[:-1]) / np.diff(self._pair_starts)
-
-    def _cached_lcs_length(self, text: int, reference: int) -> int:
-        """Returns the length of the longest common subsequence of two texts, given their ids."""
-        if (text, reference) not in self._lcs_lengths:
-            self._lcs_lengths[text, reference] = _lcs_length(self._texts[text], self._texts[reference])
-        return self._lcs_lengths[text, reference]
 
 
 def bleu_from_statistics(statistics: np.ndarray) -> np.ndarray:
@@ -189,21 +186,6 @@ def bleu_from_statistics(statistics: np.ndarray) -> np.ndarray:
 def length_ratio(statistics: np.ndarray) -> np.ndarray:
     """Returns the predictions' length over the references', for each row of `Corpus.bleu` or sum of rows."""
     return (statistics[:, _MAX_ORDER] + _TINY) / (statistics[:, -1] + _SMALL)
-
-
-def _lcs_length(first: Sequence[str], second: Sequence[str]) -> int:
-    """Returns the length of the longest common subsequence, by the bit-parallel algorithm.
-
-    One integer holds a whole row of the usual table, with a 0 bit wherever the row steps up by one.
-    """
-    position_bits: dict[str, int] = {}
-    for index, word in enumerate(first):
-        position_bits[word] = position_bits.get(word, 0) | 1 << index
-    row = all_bits = (1 << len(first)) - 1
-    for matches in filter(None, map(position_bits.get, second)):
-        matches &= row
-        row = (row + matches) | (row - matches)
-    return len(first) - (row & all_bits).bit_count()
 
 
 def _ratio(numerator: np.ndarray, denominator: np.ndarray) -> np.ndarray:

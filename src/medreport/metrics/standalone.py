@@ -16,11 +16,12 @@ from medreport.errors import MedreportError
 from medreport.metrics.clinical import CLASS_COUNT
 from medreport.metrics.diversity import collapse_warning
 from medreport.metrics.evaluation.config import Protocol, ScoringConfig
+from medreport.metrics.evaluation.differences import PairScorer
 from medreport.metrics.evaluation.left_out import LEFT_OUT, left_out_notes, left_out_reasons
 from medreport.metrics.evaluation.predictions import read_paired_predictions, read_training_reports
 from medreport.metrics.evaluation.prepared import TrainingReports
 from medreport.metrics.evaluation.results import score_splits, warn_of_left_out
-from medreport.metrics.evaluation.scorer import Run, SplitScorer, prefetch_metrics
+from medreport.metrics.evaluation.scorer import Run, prefetch_metrics
 from medreport.metrics.evaluation.study_rows import Wrapping
 from medreport.metrics.evaluation.subgroups import P_BETWEEN
 from medreport.metrics.labellers import check_recognises, get_labeller
@@ -131,6 +132,7 @@ def score_file(
     (studies,) = _read_studies([source], options, by=by, columns=columns, header=header, encoding=encoding)
     run = (source.stem if isinstance(source, Path) else source.name, 0)
     results = score_splits({"": _make_scorer({run: studies}, options, scoring, encoding)}, scoring)
+    warn_of_left_out(results)
     return _select_requested(results, options.requested_names, left_out=results)
 
 
@@ -243,7 +245,7 @@ def _check_same_references(
 
 def _make_scorer(
     runs: Mapping[Run, pd.DataFrame], options: Options, scoring: ScoringConfig, encoding: str | None
-) -> SplitScorer:
+) -> PairScorer:
     """Returns the scorer of runs that hold their own references, and warns of texts that will score badly."""
     studies = next(iter(runs.values()))
     references = list(chain(*studies["reference"]))
@@ -253,7 +255,7 @@ def _make_scorer(
     _warn_of_tokenised_text(references, "references", scoring.metrics)
     for frame in runs.values():
         _warn_of_tokenised_text(list(frame["prediction"]), "predictions", scoring.metrics)
-    scorer = SplitScorer(
+    scorer = PairScorer(
         studies,
         runs,
         scoring,

@@ -4,7 +4,7 @@ from collections.abc import Collection
 from dataclasses import asdict, dataclass, field, fields
 from functools import cached_property
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 from medreport.data.context import ContextKind
 from medreport.data.source import Source
@@ -35,7 +35,8 @@ class DatasetSettings(Source):
     max_length: ReportLength | None = None  # the most tokens in a report; null fits the data
     min_count: Count = 3  # Rarer training words become the unknown token.
     words: str = "auto"  # how text is split: papers, written, jieba or my_file.py:name
-    watch: bool = True  # If false, DVC does not hash the raw files, and so misses changes to them.
+    # DVC hashes all the raw files, none, or with `tables` those at the top of their folder but not below it.
+    watch: bool | Literal["tables"] = True
     studies: Count = 1000  # how many the demo set has
 
     @property

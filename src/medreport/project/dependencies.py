@@ -15,16 +15,20 @@ from medreport.project.config import Params
 from medreport.project.layout import Layout, project_home, project_path
 from medreport.project.links import holds_outputs, link_ingested_images, write_links
 
+_LISTING_SUFFIXES = (".csv", ".gz", ".zip", ".txt")  # These hold MIMIC-CXR's tables, reports and checksums.
+
 Targets = dict[str, Path | None]  # the file that each link leads to, by the link's name
 
 
 def link_stage_inputs(params: Params, layout: Layout) -> None:
     """Writes the links through which the stages after `plan` depend on the user's files."""
     shutil.rmtree(layout.links, ignore_errors=True)
-    raw = _watched_raw_paths(params)
-    write_links(
-        layout.links, {key: None if holds_outputs(path, layout) else path for key, path in raw.items()}
-    )
+    for key, path in _watched_raw_paths(params).items():
+        if path and path.is_dir() and params.data.watch == "tables":
+            tables = {file.name: file for file in _files_in(path) if file.suffix.lower() in _LISTING_SUFFIXES}
+            write_links(layout.links / key, tables or {"unused": None})
+        else:
+            write_links(layout.links, {key: None if holds_outputs(path, layout) else path})
     if images_among_outputs(params, layout):
         link_ingested_images(layout)
     # The metrics' links lie with the labeller's, since the same stages depend on both.
@@ -71,7 +75,7 @@ def raw_paths(params: Params) -> Targets:
 def images_among_outputs(params: Params, layout: Layout) -> bool:
     """Returns whether the data set is watched and its folder also holds what the pipeline writes."""
     raw = _watched_raw_paths(params)
-    return holds_outputs(raw["images"] or raw["path"], layout)
+    return params.data.watch is True and holds_outputs(raw["images"] or raw["path"], layout)
 
 
 def training_files(params: Params, name: str) -> Targets:

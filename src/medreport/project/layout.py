@@ -63,6 +63,7 @@ class Layout:
         self.cache = cache or project_home() / "data" / "cache"
         self.checkpoints = checkpoints or self.data / "checkpoints"
         self.predictions = self.data / "predictions"
+        self.scores = self.data / "scores"
         self.reports = reports or root / "reports" / dataset
         self.results = self.reports / "results.csv"
         self.gaps = self.reports / "gaps.csv"
@@ -80,6 +81,10 @@ class Layout:
     def prediction(self, experiment: str, seed: int, split: str) -> Path:
         """Returns the file of the reports that a run generated for a split."""
         return self.predictions / experiment / str(seed) / f"{split}.parquet"
+
+    def stored_scores(self, experiment: str, seed: int, split: str) -> Path:
+        """Returns the file in which the score stage keeps what it found for a run on a split."""
+        return self.scores / experiment / str(seed) / f"{split}.safetensors"
 
     def decode_settings(self, experiment: str, seed: int) -> Path:
         """Returns the file of the `decode` settings that a run's predictions were made with."""

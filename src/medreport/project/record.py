@@ -24,7 +24,7 @@ from medreport.metrics.registry import DESCRIPTIVE_SCORES, score_directions, sho
 from medreport.project.histories import read_epochs
 from medreport.project.layout import Layout
 from medreport.project.results import TablesPlan, build_design
-from medreport.project.stages.score import ScorePlan, load_scorers
+from medreport.project.stages.score import ScorePlan, load_predictions, load_setup, predicted
 from medreport.reporting.scores import split_and_protocol
 from medreport.reporting.table import Tables
 from medreport.settings import Count, Values, build, unknown
@@ -202,9 +202,8 @@ def _bootstrap_draws(
     claimed_metrics = {metric for *_, metric in wanted}
     # BERTScore and METEOR are slow, so each is computed again only if a claim names it.
     metrics = tuple(name for name in scoring.metrics if "bertscore" not in name or name in claimed_metrics)
-    splits = load_scorers(
-        layout, replace(scoring, metrics=metrics, shuffles=0, baseline=None), claimed_metrics
-    )
+    setup = load_setup(layout, replace(scoring, metrics=metrics, shuffles=0, baseline=None), claimed_metrics)
+    splits = setup.scorers(load_predictions(layout, predicted(layout.read_plan("score", ScorePlan))))
     if wanted:
         metrics = tuple(name for name in metrics if name != "meteor" or name in claimed_metrics)
         score_splits(splits, replace(scoring, metrics=metrics))
@@ -215,8 +214,9 @@ def _bootstrap_draws(
             continue
         score = (protocol, subset, class_name, metric)
         patients = effective_patients(splits[split].patients(subset))
-        for seed, draws in splits[split].draws.get(score, {}).get(experiment, {}).items():
-            rows.append([experiment, seed, split, *score, patients, draws.astype(np.float32)])
+        for (name, seed), draws in splits[split].draws.items():
+            if name == experiment and score in draws:
+                rows.append([experiment, seed, split, *score, patients, draws[score].astype(np.float32)])
     table = pd.DataFrame(rows, columns=["experiment", "seed", *_SCORE_COLUMNS, "patients", "draws"])
     return table.assign(resampling=f"resamples: {scoring.resamples}, seed: {scoring.seed}")
 

@@ -102,7 +102,7 @@ def _compare_scores(recorded: pd.DataFrame, new: pd.DataFrame) -> Agreement:
 
     lines = [f"{differs.sum():,} of {in_both.sum():,} scores differ from the record's."]
     if not in_both.all():
-        lines.append(f"{(~in_both).sum():,} more are in one table only. METEOR is left out without java.")
+        lines.append(f"{(~in_both).sum():,} more are in one table only.")
     return Agreement(False, "\n".join(lines + _list_main_scores(both[differs])))
 
 

@@ -68,9 +68,7 @@ def missing_notes(
         scored = {family_of(key.metric) for key in scores.keys}
         unexplained = shown - scored - set(map(family_of, scores.left_out))
         if "meteor" in unexplained:
-            notes.append(
-                f"METEOR is empty{where}: it was not scored. It needs Java and a place among the metrics."
-            )
+            notes.append(f"METEOR is empty{where}: it was not scored. Add it to scoring.metrics.")
         if "clinical" in unexplained:
             notes.append(f"Clinical columns are empty{where}: they were not scored. They need a labeller.")
         methods = {

@@ -1,6 +1,7 @@
 """Computes intervals, shuffles and paired tests, all by weighting each study's statistics."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +13,17 @@ Formula = Callable[[np.ndarray, np.ndarray], ResampledScores]
 
 _MAX_BLOCK_WEIGHTS = 1 << 22
 _TIE_TOLERANCE = 1e-12
+
+
+@dataclass(frozen=True)
+class FormulaOfSums:
+    """A formula that needs only each draw's sums of the statistics, and its number of studies."""
+
+    score: Callable[[np.ndarray, np.ndarray], ResampledScores]
+
+    def __call__(self, statistics: np.ndarray, weights: np.ndarray) -> ResampledScores:
+        """Returns the scores of each draw."""
+        return self.score(weights @ statistics, weights.sum(axis=1))
 
 
 class Difference(NamedTuple):
@@ -72,12 +84,12 @@ class Resampler:
             rng = np.random.default_rng([self._seed, 2])
             is_swapped = rng.integers(2, size=(1 + self.resamples, clusters), dtype=bool)[:, cluster_of_study]
             is_swapped[0] = False
-            # The two sides are stacked, so these weights pick one of them for each study.
-            self._swap_weights[clusters] = np.hstack([~is_swapped, is_swapped])
-        weights = self._swap_weights[clusters]
-        first_scores = _apply_in_blocks(formula, np.concatenate([first, second]), weights)
-        second_scores = _apply_in_blocks(formula, np.concatenate([second, first]), weights)
-        return {key: first_scores[key] - second_scores[key] for key in first_scores}
+            self._swap_weights[clusters] = is_swapped
+        if isinstance(formula, FormulaOfSums):
+            difference = _swap_sums(formula, first, second)
+        else:
+            difference = _swap_studies(formula, first, second)
+        return _apply_in_blocks(difference, first, self._swap_weights[clusters])
 
     def paired_test(
         self, formula: Formula, statistics: np.ndarray, others: Sequence[np.ndarray], direction: int = 0
@@ -116,6 +128,17 @@ def mean_formula(name: str) -> Formula:
     return lambda statistics, weights: {(name, ""): weights @ statistics / weights.sum(axis=1)}
 
 
+def select_scores(formula: Formula, names: Collection[str]) -> Formula:
+    """Returns a formula that gives only the named scores of this one."""
+
+    def named(scores: ResampledScores) -> ResampledScores:
+        return {(name, cls): values for (name, cls), values in scores.items() if name in names}
+
+    if isinstance(formula, FormulaOfSums):
+        return FormulaOfSums(lambda sums, studies: named(formula.score(sums, studies)))
+    return lambda statistics, weights: named(formula(statistics, weights))
+
+
 def mean_scores(runs: Sequence[ResampledScores]) -> ResampledScores:
     """Returns the mean of several runs' scores, draw by draw."""
     return {key: np.mean([scores[key] for scores in runs], axis=0) for key in runs[0]}
@@ -138,6 +161,38 @@ def p_value(differences: np.ndarray, *, two_sided: bool) -> float:
     if two_sided:
         draws = abs(draws)
     return float(np.mean(draws >= draws[0] - _TIE_TOLERANCE))
+
+
+def _swap_studies(formula: Formula, first: np.ndarray, second: np.ndarray) -> Formula:
+    """Returns a formula of the difference between two runs, whose weights say which studies are swapped."""
+    ours, theirs = np.concatenate([first, second]), np.concatenate([second, first])
+
+    def difference(_: np.ndarray, is_swapped: np.ndarray) -> ResampledScores:
+        weights = np.hstack([1 - is_swapped, is_swapped])  # They pick one side for each study.
+        return _subtract(formula(ours, weights), formula(theirs, weights))
+
+    return difference
+
+
+def _swap_sums(formula: FormulaOfSums, first: np.ndarray, second: np.ndarray) -> Formula:
+    """Does what `_swap_studies` does in a quarter of the work, since one side gains what the other loses."""
+    gains = second - first
+    first_total, second_total = first.sum(axis=0), second.sum(axis=0)
+    rounding = _TIE_TOLERANCE * (abs(first).sum(axis=0) + abs(second).sum(axis=0))
+
+    def score(sums: np.ndarray) -> ResampledScores:
+        # A sum of nothing must be exactly 0, or a score would divide by a rounding error.
+        return formula.score(np.where(abs(sums) <= rounding, 0, sums), np.full(len(sums), float(len(first))))
+
+    def difference(_: np.ndarray, is_swapped: np.ndarray) -> ResampledScores:
+        gained = is_swapped @ gains
+        return _subtract(score(first_total + gained), score(second_total - gained))
+
+    return difference
+
+
+def _subtract(first: ResampledScores, second: ResampledScores) -> ResampledScores:
+    return {key: first[key] - second[key] for key in first}
 
 
 def _apply_in_blocks(formula: Formula, statistics: np.ndarray, weights: np.ndarray) -> ResampledScores:

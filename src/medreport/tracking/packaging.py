@@ -26,7 +26,7 @@ _MODEL_FOLDER = "data/model"  # An MLflow model keeps our model folder here.
 _LIBRARIES = (
     "chardetng_py", "filelock", "huggingface_hub", "imagecodecs", "matplotlib", "mlflow", "networkx",
     "numpy", "openpyxl", "pandas", "peft", "pillow", "pyarrow", "pydantic", "pydantic_core", "pydicom",
-    "pylibjpeg", "pylibjpeg-openjpeg", "safetensors", "striprtf", "timm", "tokenizers", "torch",
+    "pylibjpeg", "pylibjpeg-openjpeg", "safetensors", "scipy", "striprtf", "timm", "tokenizers", "torch",
     "torchvision", "tqdm", "transformers", "webencodings",
 )  # fmt: skip
 

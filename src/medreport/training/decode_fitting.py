@@ -12,7 +12,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch
-from tqdm import tqdm
 
 from medreport.data.loader import Loader, Views
 from medreport.decoding.calibration import draw_labels, draw_log_odds
@@ -22,6 +21,7 @@ from medreport.metrics.labellers import why_unrecognised
 from medreport.metrics.labelling.base import majority_vote
 from medreport.metrics.protocols import strict_words
 from medreport.nn.platt import fit_platt_scaling
+from medreport.progress import progress
 from medreport.settings import Values
 from medreport.training.config import HardwareConfig
 from medreport.training.hardware import select_device
@@ -135,9 +135,7 @@ def _fit_calibration(model: Method, validation: Loader, search: Search, labeller
         return None
 
     log_odds = []
-    for batch in tqdm(
-        validation.in_order(), "Calibrating", len(validation), leave=False, disable=None, delay=2
-    ):
+    for batch in progress(validation.in_order(), "Calibrating", "batches", total=len(validation)):
         for draws in pooled_draws(model, batch, search):
             log_odds.append(draw_log_odds([draw.text for draw in draws], reader))
     labels = draw_labels(reader)

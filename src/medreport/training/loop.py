@@ -16,7 +16,6 @@ import numpy as np
 import torch
 from filelock import FileLock
 from torch import Tensor
-from tqdm import tqdm
 
 from medreport.data import ranks
 from medreport.data.devices import sync_interval
@@ -25,6 +24,7 @@ from medreport.errors import NonFiniteLossError
 from medreport.methods.base import Epoch, Losses, Method, TrainingData
 from medreport.metrics.diversity import diversity
 from medreport.metrics.objective import Objective
+from medreport.progress import progress
 from medreport.training.checkpoints import (
     DeferredSignals,
     History,
@@ -45,7 +45,6 @@ from medreport.training.self_critical import frozen_copy, make_reward, reward_st
 
 LOSS_SYNC_STEPS = 32  # Reading a loss blocks the GPU, so losses are read in groups.
 CHECKPOINT_POLL_STEPS = 8  # Agreeing on a checkpoint costs several processes an all_gather.
-LOG_SECONDS = 60  # Without a terminal for the progress bar, an epoch is logged at most this often.
 
 log = logging.getLogger(__name__)
 
@@ -86,9 +85,8 @@ class Trainer:
         self._checkpoint_path: Path | None = None  # of the phase that is running
         self._signals = DeferredSignals()
         self._batches_since_poll = 0
-        self._last_logged = self._last_saved = time.monotonic()
+        self._last_saved = time.monotonic()
         self._epoch_started = time.perf_counter()
-        self._hide_bars = True if ranks.rank() else None  # With None, tqdm shows them only in a terminal.
 
     def fit(self, checkpoint: Path, pretraining_checkpoint: Path) -> TrainingState:
         """Trains the model, resuming from either checkpoint if it exists, and loads its best weights.
@@ -144,10 +142,10 @@ class Trainer:
         patience = max(1, math.ceil(self.config.patience * epochs - 1e-9))
         title = "Pretraining" if pretraining else "Training"
         self._checkpoint_path = checkpoint
-        with (
-            self._signals,
-            tqdm(desc=title, total=epochs, initial=finished, unit="epoch", disable=self._hide_bars) as bar,
-        ):
+        bar = progress(
+            None, title, "epochs", total=epochs, initial=finished, leave=True, hidden=ranks.rank() > 0
+        )
+        with self._signals, bar:
             for number in range(finished + 1, epochs + 1):
                 if self.state.best_epoch and len(history) - self.state.best_epoch >= patience:
                     break
@@ -155,8 +153,7 @@ class Trainer:
                 summary = self._summarise(history[-1])
                 bar.set_postfix_str(summary, refresh=False)
                 bar.update()
-                if bar.disable and self._is_log_due():
-                    self._last_logged = time.monotonic()
+                if os.environ.get("MEDREPORT_LOG_EPOCHS"):
                     log.info("%s epoch %d of %d: %s", title, number, epochs, summary)
 
     def _run_epoch(self, number: int, epochs: int, *, pretraining: bool) -> None:
@@ -222,7 +219,9 @@ class Trainer:
         else:
             steps = model.steps(epoch)
         steps = with_outside_losses(steps, model, epoch)
-        bar = tqdm(desc=f"Epoch {overall_number}", unit="step", leave=False, disable=self._hide_bars, delay=2)
+        bar = progress(
+            None, f"Epoch {overall_number}", "samples", total=len(loader.samples), hidden=ranks.rank() > 0
+        )
         with bar, nullcontext() if resumable else self._signals.suspended():
             while (losses := self.updater.next_losses(steps)) is not None:
                 # Steps that draw no batch from the loader get the rate of the epoch's end.
@@ -230,7 +229,7 @@ class Trainer:
                     min(1, loader.samples_served / len(loader.samples)) if loader.samples_served else 1
                 )
                 self.updater.update(meter.add(losses), lr_factor(number, epochs, self.config, share_done))
-                bar.update()
+                bar.update(round(share_done * len(loader.samples)) - bar.n)
         self.updater.flush()
         self.state.memory = plain_copy(epoch.memory)
         loader.resume_state = None
@@ -251,7 +250,9 @@ class Trainer:
         data = self.data
         model = self.model.eval()
         loader = replace(data.validation, resume_state=LoaderState(between_batches))
-        reports = loader.map(lambda batch: model.write(batch, data.search), data.decode_batch, resumable=True)
+        reports = loader.map(
+            lambda batch: model.write(batch, data.search), data.decode_batch, "Validating", resumable=True
+        )
         texts = [report.text for report in reports]
 
         scores = {}
@@ -316,10 +317,6 @@ class Trainer:
             f"{name} {row[name]:.3f}" for name in ("loss", self.config.selection_column, "val_distinct")
         ]
         return ", ".join([*figures, f"{row['samples_per_second']:.0f} samples/s"])
-
-    def _is_log_due(self) -> bool:
-        log_every_epoch = bool(os.environ.get("MEDREPORT_LOG_EPOCHS"))
-        return log_every_epoch or time.monotonic() - self._last_logged >= LOG_SECONDS
 
 
 class LossMeter:

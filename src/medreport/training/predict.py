@@ -7,7 +7,6 @@ from pathlib import Path
 import pandas as pd
 import torch
 from torch import Tensor
-from tqdm import tqdm
 
 from medreport.data.context import OTHER_IMAGES, PRIOR_COPY, PRIOR_REPORT, with_priors
 from medreport.data.loader import Loader, Views
@@ -15,6 +14,7 @@ from medreport.data.vocabulary import Tokenizer
 from medreport.decoding.config import Search
 from medreport.methods.base import Method, Report
 from medreport.metrics.probabilities import PROBABILITIES
+from medreport.progress import progress
 from medreport.training.likelihood import likelihoods, map_teacher_forced, shuffle_images
 from medreport.training.loaders import make_model_loader
 
@@ -82,7 +82,7 @@ def _generate_timed(model: Method, loader: Loader, search: Search, title: str) -
     """Returns a report for each sample, and the seconds that generating them took, without loading."""
     reports = []
     seconds = 0.0
-    for batch in tqdm(loader.in_order(), desc=title, total=len(loader), leave=False, disable=None, delay=2):
+    for batch in progress(loader.in_order(), title, "batches", total=len(loader)):
         started = time.perf_counter()
         reports += model.write(batch, search)
         seconds += time.perf_counter() - started

@@ -20,8 +20,8 @@ _TITLES = {
     "escapes": "escaped line breaks",
 }
 _STEPS = language_models.STEPS | hospitals.STEPS
-# Most reports are plain prose, and skip the steps. Each kind of wrapping has another mark, or a word below.
-_MAY_BE_WRAPPED = re.compile(r"[<\[{\\~&`#◁]|_x000|(?i:seq\b|assistant|user)")
+# Most reports are plain prose, and skip the steps. Each kind of wrapping has one of these, in lower case.
+_SIGNS_OF_WRAPPING = (*"<[{\\~&`#◁", "_x000", "seq", "assistant", "user")
 
 
 class Unwrapper:
@@ -32,7 +32,7 @@ class Unwrapper:
 
     def __call__(self, text: str, row: int) -> str:
         """Returns the plain text. `row` is the report's first in its file, so that each is counted once."""
-        if not _MAY_BE_WRAPPED.search(text):
+        if not any(map(text.lower().__contains__, _SIGNS_OF_WRAPPING)):
             return text
         original = text
         for kind, step in _STEPS.items():

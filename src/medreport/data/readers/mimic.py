@@ -8,8 +8,6 @@ from collections.abc import Iterator
 from functools import cache, partial
 from pathlib import Path
 
-from tqdm import tqdm
-
 from medreport.data.archives import reading_archive
 from medreport.data.headers import find_column
 from medreport.data.readers.base import (
@@ -31,6 +29,7 @@ from medreport.data.splits import require_split
 from medreport.data.tables import decode_text, read_columns, read_table
 from medreport.data.threads import thread_map
 from medreport.errors import MedreportError
+from medreport.progress import progress
 
 log = logging.getLogger(__name__)
 
@@ -144,7 +143,7 @@ def _read_report_files(
                 if (match := re.search(r"(?:^|/)s(\d+)\.txt$", member.filename))
             }
             if member_of:
-                for study in tqdm(studies, "Reading reports", unit="file", disable=None, delay=1):
+                for study in progress(studies, "Reading reports", "files"):
                     yield _report_in_zip(archive, member_of.get(study.id), study)
                 return
     sample = studies[:: len(studies) // 200 + 1]

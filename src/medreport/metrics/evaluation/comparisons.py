@@ -1,6 +1,6 @@
 """Makes gaps.csv, which holds what pairs of experiments differ by, with the standard errors for any test."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import asdict, fields
 from itertools import product
 from pathlib import Path
@@ -12,8 +12,7 @@ import pandas as pd
 from medreport.data.tables import read_table
 from medreport.errors import MedreportError
 from medreport.files import write_text
-from medreport.metrics.evaluation.scorer import SplitScorer
-from medreport.stats.significance import Draws, Gap, effective_patients
+from medreport.stats.significance import Draws, Gap
 
 EXPERIMENT_SEPARATOR = " & "  # It joins the names of experiments that stand for their mean.
 _PAIR_COLUMNS = ("a", "b", "metric", "subset", "class")
@@ -59,20 +58,31 @@ class Comparison(NamedTuple):
         return [self.a, *self.b.split(EXPERIMENT_SEPARATOR)]
 
 
-def compare_pairs(
-    scorers: Mapping[str, SplitScorer], protocols: Iterable[str], pairs: Iterable[Pair]
-) -> pd.DataFrame:
-    """Returns the rows of gaps.csv from splits that have been scored.
+class ScoredSplit(NamedTuple):
+    """What `compare_pairs` needs to know of one split."""
 
-    A pair is left out where either side lacks the score.
-    """
+    signatures: Mapping[str, str]  # Each protocol has one.
+    patients: Mapping[str, int]  # Each subset has its `effective_patients`.
+    # It returns an experiment's draws by seed, and then by (protocol, subset, class, metric).
+    draws_of: Callable[[str], Mapping[int, Mapping[tuple[str, ...], np.ndarray]]]
+
+
+def compare_pairs(
+    splits: Mapping[str, ScoredSplit], protocols: Iterable[str], pairs: Iterable[Pair]
+) -> pd.DataFrame:
+    """Returns the rows of gaps.csv. A pair is left out where either side lacks the score."""
     pairs = list(dict.fromkeys(pairs))
     rows = []
-    for protocol, (split, scorer) in product(protocols, scorers.items()):
-        shared_cells = {"split": split, "protocol": protocol, "signature": scorer.signature(protocol)}
+    for protocol, (split, scored) in product(protocols, splits.items()):
+        shared_cells = {"split": split, "protocol": protocol, "signature": scored.signatures[protocol]}
         for pair in pairs:
-            draws = scorer.draws.get((protocol, pair.subset, pair.class_name, pair.metric))
-            if draws and (row := gap_row(pair, draws, effective_patients(scorer.patients(pair.subset)))):
+            score = (protocol, pair.subset, pair.class_name, pair.metric)
+            draws: dict[str, dict[int, np.ndarray]] = {}
+            for experiment in (pair.a, *pair.b):
+                for seed, run_draws in scored.draws_of(experiment).items():
+                    if score in run_draws:
+                        draws.setdefault(experiment, {})[seed] = run_draws[score]
+            if draws and (row := gap_row(pair, draws, scored.patients[pair.subset])):
                 rows.append(row | shared_cells)
     return pd.DataFrame(rows, columns=COLUMNS)
 

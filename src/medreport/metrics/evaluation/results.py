@@ -1,7 +1,7 @@
 """Scores every run of a data set into results.csv, from which all tables are drawn."""
 
 import logging
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -11,11 +11,17 @@ import pandas as pd
 from medreport.data.tables import read_table
 from medreport.data.words import Splitter
 from medreport.errors import MedreportError
-from medreport.files import atomic_write, check_version
+from medreport.files import atomic_write, check_version, digest
 from medreport.metrics.evaluation.config import ScoringConfig
 from medreport.metrics.evaluation.left_out import left_out_notes, left_out_reasons
 from medreport.metrics.evaluation.prepared import TrainingReports
-from medreport.metrics.evaluation.scorer import VERSION, Run, SplitScorer, prefetch_metrics
+from medreport.metrics.evaluation.scorer import (
+    VERSION,
+    BaselineStatistics,
+    Run,
+    SplitScorer,
+    prefetch_metrics,
+)
 from medreport.metrics.labellers import get_labeller
 from medreport.metrics.registry import METRICS
 
@@ -45,10 +51,10 @@ def score_runs(
     The runs of a split must cover the same studies.
     """
     selected = {key: frame for key, frame in predictions.items() if key[2] in scoring.splits}
-    scorers = make_split_scorers(
-        selected, studies, scoring, labeller, r2gen_max_length, r2gen_min_count, splitter=splitter
-    )
-    return score_splits(scorers, scoring)
+    setup = ScoringSetup(studies, scoring, labeller, r2gen_max_length, r2gen_min_count, splitter=splitter)
+    results = score_splits(setup.scorers(selected), scoring)
+    warn_of_left_out(results)
+    return results
 
 
 def check_protocols(
@@ -65,48 +71,61 @@ def check_protocols(
         training.unfit_protocols(protocols, _reports_of(studies, split))
 
 
-def make_split_scorers(
-    predictions: Predictions,
-    studies: pd.DataFrame,
-    scoring: ScoringConfig,
-    labeller: str,
-    r2gen_max_length: int,
-    r2gen_min_count: int,
-    keep: Collection[str] = (),
-    device: Any = None,
-    splitter: Splitter | None = None,
-) -> dict[str, SplitScorer]:
-    """Returns a scorer for each split that has predictions.
+class ScoringSetup:
+    """What all the scorers of one data set share: its studies, its training reports and its labeller.
 
     `keep` names the scores whose draws are kept. `device` is for any labeller or metric that has a model.
     """
-    training = TrainingReports(_reports_of(studies, "train"), r2gen_max_length, r2gen_min_count, splitter)
-    loaded_labeller = get_labeller(labeller, device or "auto") if scoring.needs_labeller else None
-    runs_by_split: dict[str, dict[Run, pd.DataFrame]] = {split: {} for split in scoring.splits}
-    for (experiment, seed, split), frame in predictions.items():
-        runs = runs_by_split.setdefault(split, {})
-        if len(frame):  # Sorting keeps the order of a run's rows from changing any resample or shuffle.
-            runs[experiment, seed] = frame.sort_values("id").reset_index(drop=True)
-    scorers = {
-        split: SplitScorer(
-            _predicted_studies(runs, studies, split),
-            runs,
-            scoring,
-            labeller=loaded_labeller,
-            training=training,
-            sections=studies.attrs.get("sections") or "unstated",
-            unwrapped=studies.attrs.get("unwrapped", ()),
-            keep=keep,
-            device=device or "cpu",
-        )
-        for split, runs in runs_by_split.items()
-        if runs
-    }
-    if not scorers:
-        raise MedreportError(
-            f"There are no predictions for the splits to score: {', '.join(scoring.splits)}."
-        )
-    return scorers
+
+    def __init__(
+        self,
+        studies: pd.DataFrame,
+        scoring: ScoringConfig,
+        labeller: str,
+        r2gen_max_length: int,
+        r2gen_min_count: int,
+        *,
+        keep: Collection[str] = (),
+        device: Any = None,
+        splitter: Splitter | None = None,
+    ) -> None:
+        self._studies = studies
+        self._scoring = scoring
+        self._keep = keep
+        self._device = device
+        reports = _reports_of(studies, "train")
+        self._training = TrainingReports(reports, r2gen_max_length, r2gen_min_count, splitter)
+        self._labeller = get_labeller(labeller, device or "auto") if scoring.needs_labeller else None
+
+    def scorers(
+        self, predictions: Predictions, baselines: Mapping[str, BaselineStatistics] | None = None
+    ) -> dict[str, SplitScorer]:
+        """Returns a scorer for each split that has predictions. `baselines` is by split too."""
+        runs_by_split: dict[str, dict[Run, pd.DataFrame]] = {split: {} for split in self._scoring.splits}
+        for (experiment, seed, split), frame in predictions.items():
+            runs = runs_by_split.setdefault(split, {})
+            if len(frame):  # Sorting keeps the order of a run's rows from changing any resample or shuffle.
+                runs[experiment, seed] = frame.sort_values("id").reset_index(drop=True)
+        if not any(runs_by_split.values()):
+            raise MedreportError(
+                f"There are no predictions for the splits to score: {', '.join(self._scoring.splits)}."
+            )
+        return {
+            split: SplitScorer(
+                _predicted_studies(runs, self._studies, split),
+                runs,
+                self._scoring,
+                labeller=self._labeller,
+                training=self._training,
+                sections=self._studies.attrs.get("sections") or "unstated",
+                unwrapped=self._studies.attrs.get("unwrapped", ()),
+                keep=self._keep,
+                device=self._device or "cpu",
+                baseline=(baselines or {}).get(split),
+            )
+            for split, runs in runs_by_split.items()
+            if runs
+        }
 
 
 def score_splits(scorers: Mapping[str, SplitScorer], scoring: ScoringConfig) -> pd.DataFrame:
@@ -122,9 +141,12 @@ def score_splits(scorers: Mapping[str, SplitScorer], scoring: ScoringConfig) -> 
         for run, protocol, score in chain(scores[split], scorer.left_out()):
             row = (*run, split, protocol, *score, signatures[protocol])
             blocks.setdefault((run, split, protocol), []).append(row)
-    results = pd.DataFrame(chain(*blocks.values()), columns=COLUMNS)
-    warn_of_left_out(results)
-    return results.astype(_NUMBER_TYPES)
+    return results_table(chain(*blocks.values()))
+
+
+def results_table(rows: Iterable[Sequence[object]]) -> pd.DataFrame:
+    """Returns rows that have the `COLUMNS` of results.csv as a table."""
+    return pd.DataFrame(rows, columns=COLUMNS).astype(_NUMBER_TYPES)
 
 
 def warn_of_left_out(results: pd.DataFrame) -> None:
@@ -157,6 +179,21 @@ def read_results(path: Path) -> pd.DataFrame:
     return results
 
 
+def studies_digest(predictions: pd.DataFrame) -> str:
+    """Returns a digest of the ids and the references of a run's predictions, in any order."""
+    return digest(sorted(zip(predictions["id"], map(list, predictions["reference"]), strict=True)))
+
+
+def check_same_studies(digests: Mapping[Run, str], split: str) -> None:
+    """Refuses runs that differ in their `studies_digest`."""
+    if len(run_with := {value: run for run, value in digests.items()}) > 1:
+        first, second, *_ = (f"{experiment} (seed {seed})" for experiment, seed in run_with.values())
+        raise MedreportError(
+            f"The {split} predictions of {first} and of {second} are for different studies or references. "
+            "Predict again for both."
+        )
+
+
 def _reports_of(studies: pd.DataFrame, split: str) -> list[str]:
     return list(chain(*studies.loc[studies["split"] == split, "reports"]))
 
@@ -171,10 +208,5 @@ def _predicted_studies(runs: Mapping[Run, pd.DataFrame], studies: pd.DataFrame, 
         raise MedreportError(f"{subject} repeat {repeated} ids. Predict again.")
     if unknown := len(set(ids) - set(studies["id"])):
         raise MedreportError(f"{subject} hold {unknown} ids that are not among the studies. Predict again.")
-    for (experiment, seed), other in runs.items():
-        if list(other["id"]) != ids or list(map(list, other["reference"])) != references:
-            raise MedreportError(
-                f"{subject} and of {experiment} (seed {seed}) are for different studies or references. "
-                "Predict again for both."
-            )
+    check_same_studies({run: studies_digest(frame) for run, frame in runs.items()}, split)
     return studies.set_index("id").loc[ids].reset_index().assign(reference=references)

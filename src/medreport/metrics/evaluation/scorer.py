@@ -26,6 +26,7 @@ from medreport.metrics.labelling.given import GivenLabels, are_labels
 from medreport.metrics.labels import Labels
 from medreport.metrics.registry import get_metric, score_name
 from medreport.plugins import file_of, user_code_digest
+from medreport.progress import progress
 from medreport.stats.bootstrap import (
     ResampledScores,
     Resampler,
@@ -33,6 +34,7 @@ from medreport.stats.bootstrap import (
     mean_scores,
     percentile_interval,
 )
+from medreport.stats.significance import effective_patients
 
 log = logging.getLogger(__name__)
 
@@ -43,6 +45,8 @@ _COUNTS = ("clinical_support", "finding_cases", "pointing_boxes", CLASS_COUNT)  
 _PREFETCHED_SHUFFLES = 1  # A metric that works in the background is too slow for more.
 
 Run = tuple[str, int]  # A run is an experiment and a seed.
+# These are the per-study statistics of the baseline's runs, by seed, and then by protocol and first score.
+BaselineStatistics = dict[int, dict[tuple[str, ...], np.ndarray]]
 
 
 class Score(NamedTuple):
@@ -70,6 +74,8 @@ class SplitScorer:
     `studies` has `id`, `reference`, the `by` columns, and perhaps `patient` and `normal`. Each run has a row
     for each study, in that order. Scoring fills `draws` with the resampled scores that `keep` names.
     A score or a protocol that would be wrong is not given, and `left_out` yields the reason.
+
+    `baseline` stands for those of the baseline's runs that an earlier scorer has scored. Scoring adds to it.
     """
 
     def __init__(
@@ -84,6 +90,7 @@ class SplitScorer:
         unwrapped: Sequence[str] = (),
         keep: Collection[str] = (),
         device: Any = "cpu",
+        baseline: BaselineStatistics | None = None,
     ) -> None:
         self._studies = studies
         self._runs = runs
@@ -92,8 +99,10 @@ class SplitScorer:
         self._sections = sections
         self._unwrapped = unwrapped  # These kinds of wrapping were removed from the texts.
         self._keep = keep
-        # The keys are (protocol, subset, class, metric), then the experiment, then the seed.
-        self.draws: dict[tuple[str, ...], dict[str, dict[int, np.ndarray]]] = defaultdict(dict)
+        self.baseline: BaselineStatistics = defaultdict(dict, baseline or {})
+        # Each run's keys are (protocol, subset, class, metric).
+        self.draws: dict[Run, dict[tuple[str, ...], np.ndarray]] = defaultdict(dict)
+        self.has_failed_metric = False  # A metric is left out for a reason that may pass.
         self._left_out_reasons: dict[tuple[Run, str, str], str] = {}  # The keys are (run, protocol, name).
         self._resamplers: dict[str, Resampler] = {}
 
@@ -147,26 +156,6 @@ class SplitScorer:
         """Yields the scores of the metrics that `prefetch_metrics` started, once they have finished."""
         return self._score_metrics(self._wait_for(metrics), self._shuffles[:_PREFETCHED_SHUFFLES])
 
-    def differences(self, a: Run, b: Run, prefetched: Iterable[Metric]) -> Iterator[dict[str, Any]]:
-        """Yields a `Difference` for each headline score, with its name under `metric` and its `subset`.
-
-        The subsets are "all" and the `by` groups. A group also has `p_between`, which tests whether the
-        difference is the same in all the groups of its column.
-        """
-        for _, measure in self._measures(chain(self._direct_metrics(), self._wait_for(prefetched))):
-            statistics = self._statistics(measure, list(self._prepared))
-            if a in statistics and b in statistics:
-                first, second = statistics[a], statistics[b]
-                differences = self._resampler().difference(measure.with_companions, first, second)
-                for (name, cls), difference in differences.items():
-                    if not cls and np.isfinite(difference.p):
-                        yield {"metric": name, "subset": "all", **difference._asdict()}
-                    elif not cls:
-                        self._leave_out([name], "it is undefined for one of the two files")
-                yield from self._group_differences(measure, first, second)
-            elif statistics and measure.columns:
-                self._leave_out(measure.names, "only one of the two files has it")
-
     def left_out(self) -> Iterator[RunScore]:
         """Yields a row with the reason for each score that has been left out so far."""
         for (run, protocol, name), reason in self._left_out_reasons.items():
@@ -183,7 +172,7 @@ class SplitScorer:
             "training": len(self._training.reports) if self._training.reports else "none",
             "studies": len(self._studies),
             "ids": digest(sorted(self._studies["id"]))[:12],
-            **{score_name(name): part for name in self._metrics if (part := _metric_signature(name))},
+            **{score_name(name): part for name in self._metrics if (part := metric_signature(name))},
             "version": VERSION,
         }
         return "|".join(f"{key}:{str(value).replace('|', '/')}" for key, value in parts.items())
@@ -193,29 +182,9 @@ class SplitScorer:
         patients = self._studies.get("patient", self._studies["id"]).to_numpy()
         return pd.factorize(patients if subset == "all" else patients[self._subsets[subset]])[0]
 
-    def _group_differences(
-        self, measure: Measure, first: np.ndarray, second: np.ndarray
-    ) -> Iterator[dict[str, Any]]:
-        """Yields the rows of `differences` for the `by` groups, given two runs' statistics."""
-        tests = {(column, name): p for column, name, p in self._subgroups.tests(measure, first, second)}
-        for column, groups in self._subgroups.by_column.items():
-            for subset, rows in groups.items():
-                differences = self._resampler(subset).difference(
-                    measure.subset_scores, first[rows], second[rows]
-                )
-                for (name, cls), difference in differences.items():
-                    if (
-                        name in (*measure.names, *measure.companions)
-                        and not cls
-                        and np.isfinite(difference.p)
-                    ):
-                        p_between = tests.get((column, name), np.nan)
-                        yield {
-                            "metric": name,
-                            "subset": subset,
-                            **difference._asdict(),
-                            "p_between": p_between,
-                        }
+    def patient_counts(self) -> dict[str, int]:
+        """Returns the `effective_patients` of the split, under "all", and of each subset."""
+        return {subset: effective_patients(self.patients(subset)) for subset in ("all", *self._subsets)}
 
     def _build_metrics(self, device: Any, labeller_problem: str) -> dict[str, Metric]:
         """Returns the metrics by name, except those that need a labeller when there is none."""
@@ -237,6 +206,7 @@ class SplitScorer:
         """Yields each prefetched metric once it has finished, and leaves out those that failed."""
         for metric in metrics:
             if failure := metric.wait():
+                self.has_failed_metric = True
                 self._leave_out(metric.titles(), failure)
             else:
                 yield metric
@@ -301,10 +271,15 @@ class SplitScorer:
 
     def _score_metrics(self, metrics: Iterable[Metric], shuffles: Sequence[np.ndarray]) -> Iterator[RunScore]:
         """Yields every defined score of these metrics, for every run and protocol."""
-        for protocols, measure in self._measures(metrics):
+        for protocols, measure in progress(self._measures(metrics), "Scoring", "metrics"):
             statistics = self._statistics(measure, protocols)
+            key = (protocols[0], *measure.names[:1])
+            for experiment, seed in statistics:
+                if experiment == self._scoring.baseline and measure.names:
+                    self.baseline[seed][key] = statistics[experiment, seed]
             for run in statistics:
-                for score in self._score_run(measure, run, statistics, shuffles, protocols):
+                baseline = None if run[0] == self._scoring.baseline else self.baseline[run[1]].get(key)
+                for score in self._score_run(measure, run, statistics[run], baseline, shuffles, protocols):
                     if np.isfinite(score.value):
                         yield from (RunScore(run, protocol, score) for protocol in protocols)
 
@@ -312,12 +287,12 @@ class SplitScorer:
         self,
         measure: Measure,
         run: Run,
-        statistics_by_run: Mapping[Run, np.ndarray],
+        statistics: np.ndarray,
+        baseline: np.ndarray | None,
         shuffles: Sequence[np.ndarray],
         protocols: Sequence[str],
     ) -> Iterator[Score]:
         """Yields one run's scores by one measure: of the split and its subsets, with floors and tests."""
-        statistics = statistics_by_run[run]
         by_subset = self._bootstrap(measure, statistics)
         for subset, scores in by_subset.items():
             self._keep_draws(scores, run, protocols, subset)
@@ -331,9 +306,8 @@ class SplitScorer:
             exposure_bias = self._exposure_bias(measure, run, by_subset["all"])
             self._keep_draws(exposure_bias, run, protocols, "all")
             yield from _with_intervals(exposure_bias)
-            baseline = (self._scoring.baseline or "", run[1])
-            if self._scoring.baseline and baseline in statistics_by_run and baseline != run:
-                yield from self._p_values(measure, statistics, [statistics_by_run[baseline]], "baseline")
+            if baseline is not None:
+                yield from self._p_values(measure, statistics, [baseline], "baseline")
         if not measure.columns:
             yield from self._context_floor_scores(measure, run, statistics)
 
@@ -350,10 +324,9 @@ class SplitScorer:
 
     def _keep_draws(self, scores: ResampledScores, run: Run, protocols: Sequence[str], subset: str) -> None:
         """Stores in `draws` the resampled scores that later comparisons need."""
-        experiment, seed = run
         for protocol, ((metric, class_name), draws) in product(protocols, scores.items()):
             if metric in self._keep:
-                self.draws[protocol, subset, class_name, metric].setdefault(experiment, {})[seed] = draws
+                self.draws[run][protocol, subset, class_name, metric] = draws
 
     def _shuffled_floor(
         self, measure: Measure, run: Run, statistics: np.ndarray, shuffles: Sequence[np.ndarray]
@@ -468,7 +441,7 @@ def _context_floors(predictions: pd.DataFrame, training_reports: Sequence[str]) 
     return floors
 
 
-def _metric_signature(name: str) -> str:
+def metric_signature(name: str) -> str:
     """Returns a metric's own signature, followed by a digest of its code if it is the user's."""
     file = file_of(name)
     code_digest = user_code_digest(file)[:8] if file else ""

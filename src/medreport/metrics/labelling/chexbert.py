@@ -9,7 +9,6 @@ import numpy as np
 import torch
 from huggingface_hub import hf_hub_download
 from tokenizers import BertWordPieceTokenizer
-from tqdm import tqdm
 from transformers import BertConfig, BertModel
 
 from medreport.data.devices import resolve_device
@@ -21,6 +20,7 @@ from medreport.metrics.labelling.rules.labeller import (
     is_chest_english,
     is_readable,
 )
+from medreport.progress import progress
 
 _WEIGHTS = ("StanfordAIMI/RRG_scorers", "chexbert.pth")
 _VOCABULARY = ("google-bert/bert-base-uncased", "vocab.txt")
@@ -69,7 +69,7 @@ class CheXbert:
         """Returns what `network`, which takes token ids and a mask, gives for each text."""
         ordered = sorted(texts, key=lambda text: (len(text), text))  # Like lengths need little padding.
         rows: dict[str, np.ndarray] = {}
-        for start in tqdm(range(0, len(ordered), _BATCH_SIZE), "CheXbert", leave=False, disable=None):
+        for start in progress(range(0, len(ordered), _BATCH_SIZE), "CheXbert", "batches"):
             batch = ordered[start : start + _BATCH_SIZE]
             encoded = self._tokenizer.encode_batch(batch)
             ids = torch.tensor([encoding.ids for encoding in encoded], device=self._device)

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from typing import Literal
 
 import pandas as pd
-from tqdm import tqdm
 
 from medreport.files import write_text
 from medreport.metrics.labellers import get_labeller
+from medreport.progress import progress
 from medreport.project.dataset_plan import data_is_restricted, read_dataset_plan
 from medreport.project.histories import lowest_shares
 from medreport.project.layout import Layout
@@ -78,7 +78,7 @@ def _compose_cases(
     shown = choose_studies(studies[studies["split"] == split], settings.cases, settings.seed)
     featured = _featured_rows(settings, rows)
     overlays = {}
-    for row in tqdm(featured, "Explaining", unit="run", disable=None):
+    for row in progress(featured, "Explaining", "runs"):
         if _is_contender(row):
             from medreport.project.overlays import draw_overlays
 

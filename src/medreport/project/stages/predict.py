@@ -5,11 +5,11 @@ from pathlib import Path
 from typing import TypedDict
 
 import pandas as pd
-from tqdm import tqdm
 
 from medreport.data.context import PRIOR_COPY
 from medreport.data.studies import assign_folds
 from medreport.files import atomic_write, digest, file_digest, read_json, write_json, write_text
+from medreport.progress import progress
 from medreport.project.layout import CV_SPLIT, Layout
 from medreport.settings import Values
 from medreport.training.config import HardwareConfig
@@ -41,7 +41,7 @@ def run(layout: Layout) -> None:
         name for path in layout.data.glob("runs/*/*/*/run.json") for name in _checkpoints(read_json(path))
     }
     updated = 0
-    for experiment, seed in tqdm(runs, "Predicting", unit="run", disable=None):
+    for experiment, seed in progress(runs, "Predicting", "runs"):
         record = read_json(layout.run(experiment, seed) / "run.json")
         # Only now has DVC recorded the run. A stage that was killed just after training needs its checkpoint.
         for name in _checkpoints(record) - grid_checkpoints:

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from tqdm import tqdm
 
 from medreport.data.burned_in import BURNED_IN, shareable_picture
 from medreport.data.images import ImageError
@@ -20,6 +19,7 @@ from medreport.errors import MedreportError
 from medreport.files import atomic_write, digest, write_text
 from medreport.metrics.evaluation.predictions import check_same_ids, read_predictions
 from medreport.privacy import ignore_in_git
+from medreport.progress import progress
 from medreport.reporting.offline.document import render_html, thumbnail_uri
 from medreport.reporting.review.key import FORMAT, KEY_FILE, ReviewCase, ReviewKey, write_key
 
@@ -57,7 +57,7 @@ def draw_review(
     sides = _draw_sides(run_a, run_b, len(sample), seed)
 
     page_cases, key_cases = [], []
-    for study, a_first in zip(tqdm(sample, "Drawing", unit="case", disable=None), sides, strict=True):
+    for study, a_first in zip(progress(sample, "Drawing", "cases"), sides, strict=True):
         runs = (run_a, run_b) if a_first else (run_b, run_a)
         reports = [_normalise_style(run.at[study, "prediction"]) for run in runs]
         images = _embed_images(table.loc[study], image_size, a, run_a.at[study, "file row"])

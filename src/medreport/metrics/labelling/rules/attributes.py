@@ -1,7 +1,6 @@
 """Extracts the findings that a report states on each side, with their zone and degree."""
 
 import re
-from collections.abc import Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -78,20 +77,20 @@ def finding_name(mention: Mention) -> str:
     return f"other: {_EMPHYSEMA.sub('emphysema', mention.clause[mention.position].text)[:5]}"
 
 
-def _sentence_findings(sentence: str) -> Iterator[Finding]:
-    """Yields a finding for each side of each mention that the sentence does not deny."""
+@lru_cache(maxsize=100_000)  # Most sentences recur in other reports.
+def _sentence_findings(sentence: str) -> list[Finding]:
+    """Returns a finding for each side of each mention that the sentence does not deny."""
+    findings = []
     for mention in find_mentions(sentence):
         name, verdict = finding_name(mention), mention.verdict
         if verdict == ABSENT:
             continue
         description = _CHANGE.sub("", _description(mention.clause, mention.position))
         sides = [] if name in _ENLARGEMENTS else _matching_names(_SIDES, description)
-        if not sides:
-            yield Finding(name, "", verdict == PRESENT, _attributes(description, name))
-        for side in sides:
-            yield Finding(
-                name, side, verdict == PRESENT, _attributes(_words_for_side(description, side), name)
-            )
+        descriptions = {side: _words_for_side(description, side) for side in sides} or {"": description}
+        for side, words in descriptions.items():
+            findings.append(Finding(name, side, verdict == PRESENT, _attributes(words, name)))
+    return findings
 
 
 def _words_for_side(description: str, side: str) -> str:

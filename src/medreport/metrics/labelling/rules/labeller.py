@@ -99,7 +99,8 @@ class RuleLabeller:
 
 def report_sentences(report: str) -> list[str]:
     """Returns a report's tokenised sentences, without the indication and the history."""
-    report = _HYPHENATED_AT_MARGIN.sub(_join_hyphenated, report)
+    if "\n" in report:
+        report = _HYPHENATED_AT_MARGIN.sub(_join_hyphenated, report)
     return drop_history([split_sentences(line) for line in split_lines(report, is_header=header_kind)])
 
 
@@ -143,6 +144,7 @@ def fits_any_organ(report: str) -> bool:
     return is_bare_verdict(words) or (is_all_listed and any(term.finding for term in terms))
 
 
+@lru_cache(maxsize=100_000)  # Each score asks again, for every shuffle.
 def is_readable(report: str) -> bool:
     """Returns whether a text could be a chest X-ray report in English, however short or unusual.
 

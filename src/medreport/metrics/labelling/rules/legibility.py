@@ -88,7 +88,7 @@ def is_bare_verdict(words: Sequence[str]) -> bool:
 
 def is_one_word_repeated(words: Sequence[str]) -> bool:
     """Returns whether a text says one word several times, and nothing else."""
-    return len(words) > 1 and len(set(words)) == 1
+    return len(words) > 1 and all(word == words[0] for word in words)
 
 
 def is_refusal(report: str) -> bool:

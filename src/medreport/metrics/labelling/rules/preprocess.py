@@ -70,9 +70,10 @@ _TOKEN = re.compile(r"[^\W\d_]+|\d+|[.,;:!?/()|&]|(?<!\S)-|-(?!\S)")
 _DASH = re.compile(r"[–—=→]|--+|->")
 _GREATER_THAN = re.compile(r" > ?(?=\d)")
 _CONTRACTION = re.compile(r"n ?['’] ?t\b")
+_REWRITTEN_SIGN = re.compile(r"[-–—=→>'’]")  # Each of the last three patterns needs one of these.
 # These run on tokens joined by single spaces, so that a report's own spacing cannot matter.
 _ABBREVIATION_OR_DECIMAL = re.compile(
-    r"\b(\d+(?= \. \d)|vs|dr|approx|e \. g|[ei]|pl|pulm|poss|susp|sig|evid|mod|neg(?= \. for)"
+    r"\b(?=\w++ \.)(\d+(?= \. \d)|vs|dr|approx|e \. g|[ei]|pl|pulm|poss|susp|sig|evid|mod|neg(?= \. for)"
     r"|(?<!the )(?<!on )(?:[lr]t?|bilat)(?= \. (?:pl|eff|ptx|pn|rib|bas|api))) \."
 )
 _BRACKETS_OR_ITEM_NUMBER = re.compile(r"(\( [^()]{4,200} \))|(?:\( )?\b(?:\d\d?|[a-e]|i+) \)")
@@ -140,9 +141,9 @@ def split_sentences(line: str) -> list[str]:
     "No pl. effusion. A 1.5 cm mass, left." gives "no pl effusion" and "a 1 5 cm mass , left".
     """
     text = " ".join(unicodedata.normalize("NFKC", line).casefold().split())
-    text = _GREATER_THAN.sub(" over ", text)
-    text = _CONTRACTION.sub(" not", text)
-    text = " ".join(_TOKEN.findall(_DASH.sub(" - ", text)))
+    if _REWRITTEN_SIGN.search(text):
+        text = _DASH.sub(" - ", _CONTRACTION.sub(" not", _GREATER_THAN.sub(" over ", text)))
+    text = " ".join(_TOKEN.findall(text))
     text = _ABBREVIATION_OR_DECIMAL.sub(lambda match: match[1].replace(" .", ""), text)
     if ")" in text:  # "2)" opens an item, and so ends a sentence, unless it closes a bracket.
         text = _BRACKETS_OR_ITEM_NUMBER.sub(lambda match: match[1] or ".", text)
