@@ -25,8 +25,8 @@ EXPERIMENTS = {
     "constant": {},
     "nearest_neighbour": {},
     "grounded": {},
-    "token_mixer": {"train": {"epochs": 1, "batch_size": 64}},
-    "jima": {"model": {"pretraining_epochs": 2}, "train": {"epochs": 1, "batch_size": 64}},
+    "token_mixer": {"train": {"epochs": 1}},
+    "jima": {"model": {"pretraining_epochs": 2}, "train": {"epochs": 1}},
 }
 HEADER = "| Stage | Minutes | CPU minutes | Peak memory, GB | Longest silence, s |\n|---|--:|--:|--:|--:|\n"
 ENVIRONMENT = os.environ | {"PATH": path_with_python(), "PYTHONUNBUFFERED": "1"}

@@ -3,7 +3,7 @@ import pytest
 import torch
 from sklearn.linear_model import Ridge
 
-from medreport.nn.ridge import ridge
+from medreport.nn.ridge import cross_validated_ridge, ridge
 
 
 def problem(rows, columns):
@@ -18,3 +18,15 @@ def test_equals_scikit_learn(shape):
     theirs = Ridge(2.5).fit(x, y)
     np.testing.assert_allclose(weight.T, theirs.coef_, atol=1e-10)
     np.testing.assert_allclose(bias, theirs.intercept_, atol=1e-10)
+
+
+@pytest.mark.parametrize("shape", [(60, 8), (2500, 600)], ids=["at once", "in chunks and blocks"])
+def test_cross_validation_equals_scikit_learn_on_the_rows_outside_each_fold(shape):
+    x, y = (torch.tensor(values - values.mean(), dtype=torch.float32) for values in problem(*shape))
+    folds = torch.arange(len(x)) % 4 - 1
+    whole, without = cross_validated_ridge(lambda rows: (x[rows], y[rows]), folds, shape[1], 2.5, 2)
+    np.testing.assert_allclose(whole.T, Ridge(2.5).fit(x, y).coef_, atol=1e-5)
+    assert list(without) == [0, 1, 2]
+    for fold, weight in without.items():
+        theirs = Ridge(2.5).fit(x[folds != fold], y[folds != fold, :2])
+        np.testing.assert_allclose(weight.T, theirs.coef_, atol=1e-5)

@@ -163,7 +163,7 @@ class Loader:
         self,
         function: Callable[[Batch], Sequence[T]],
         batch_size: int,
-        title: str = "Reading",
+        title: str = "Working",
         *,
         resumable: bool = False,
     ) -> list[T]:

@@ -8,6 +8,7 @@ from torch import Tensor
 from medreport.data.devices import send, sync_interval
 from medreport.data.vocabulary import ANY_VOCABULARY, Tokenizer
 from medreport.decoding.config import Search
+from medreport.nn.speed import top_k
 from medreport.nn.state import State
 
 END_SYNC_STEPS = 8  # Asking which reports have ended blocks the GPU, so it is done only this often.
@@ -53,7 +54,7 @@ def beam_search(
                 log_p += guide(state, last_tokens)
             log_p = add_length_bonus(log_p, search.bonus, tokenizer.end).index_fill_(-1, banned, -torch.inf)
             candidates = min(search.beam, log_p.shape[-1])
-            log_p, words = log_p.view(batch_size, hypotheses, -1).topk(candidates)
+            log_p, words = top_k(log_p.view(batch_size, hypotheses, -1), candidates)
 
             # Keep each study's best continuations.
             totals = (scores[:, :, None] + log_p).flatten(1)

@@ -89,6 +89,7 @@ class Memory(nn.Module):
         self.gru = nn.GRU(words, width, batch_first=True)  # Its input weights are the projection of Q.
         self.enter = nn.Identity() if is_full_width else nn.Sequential(nn.Linear(words, width), nn.Tanh())
         self.leave = nn.Identity() if is_full_width else nn.Linear(width, words)
+        self.log_sigmoid = nn.LogSigmoid()
 
     def start(self, state: State, p: Tensor) -> State:
         """Adds the first hidden state, h_0 = P, to `state`, and returns it."""
@@ -100,7 +101,7 @@ class Memory(nn.Module):
         with torch.autocast(log_q.device.type, enabled=False):  # cuDNN's GRU would take unscaled float16.
             h, last = self.gru(log_q.exp(), state.own[self].float()[None].contiguous())  # eq. 7
         state.own[self] = last[0]
-        return log_q + F.logsigmoid(self.leave(h))  # eq. 8
+        return log_q + self.log_sigmoid(self.leave(h))  # eq. 8
 
 
 class Jima(Method):

@@ -9,6 +9,7 @@ from torch import Tensor
 from medreport.data.loader import Batch
 from medreport.decoding.config import Search
 from medreport.methods.base import Method, Parts, Report, TrainingData
+from medreport.progress import progress
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,8 @@ class NearestNeighbour(Method):
     def prepare(self, course: TrainingData) -> None:
         """Stores every training study's embedding and report."""
         self.eval()
-        self.known = torch.cat([self.embed(batch) for batch in course.training.in_order()])
+        batches = progress(course.training.in_order(), "Embedding", "batches", total=len(course.training))
+        self.known = torch.cat([self.embed(batch) for batch in batches])
         self.parts.assets["reports"] = [sample.references[0] for sample in course.training.samples]
 
     def write(self, batch: Batch, search: Search) -> list[Report]:

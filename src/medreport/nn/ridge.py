@@ -1,11 +1,18 @@
 """Ridge regression, solved in closed form."""
 
 from collections.abc import Callable
+from copy import deepcopy
 
 import torch
 from torch import Tensor
 
+from medreport.nn.speed import linear
+from medreport.progress import progress
+
 CHUNK_ROWS = 2048  # So many rows are in memory at once.
+_GRAM_BLOCK = 512  # So many columns of xᵀx are one product.
+
+RowReader = Callable[[Tensor], tuple[Tensor, Tensor]]  # It returns x and y for the rows at some indices.
 
 
 def ridge(x: Tensor, y: Tensor, penalty: float) -> tuple[Tensor, Tensor]:
@@ -18,25 +25,65 @@ def ridge(x: Tensor, y: Tensor, penalty: float) -> tuple[Tensor, Tensor]:
     return weight, y.mean(0) - x.mean(0) @ weight
 
 
-def ridge_in_chunks(
-    read: Callable[[Tensor], tuple[Tensor, Tensor]], rows: Tensor, columns: int, penalty: float
-) -> Tensor:
-    """Returns the W of `ridge`, in memory that depends on the `columns` of x and not on its rows.
+def cross_validated_ridge(
+    read: RowReader, folds: Tensor, columns: int, penalty: float, held_out_targets: int
+) -> tuple[Tensor, dict[int, Tensor]]:
+    """Returns the W of `ridge` for all rows, and for each fold the W of the other rows.
 
-    `read` gives x and y for some of `rows`. Both should be roughly centred, or rounding takes over.
+    `folds` gives each row's fold, or -1 for a row that is never held out. A fold's W has only the first
+    `held_out_targets` columns. Memory depends on the `columns` of x and not on its rows. Both x and y should
+    be roughly centred, or rounding takes over.
     """
+    rows = torch.arange(len(folds))
+    numbers = folds[folds >= 0].unique().tolist()
+    numbers = (
+        numbers if len(numbers) > 1 else []
+    )  # Without its one fold, nothing would be left to learn from.
     if len(rows) <= max(columns, CHUNK_ROWS):
-        return ridge(*read(rows), penalty)[0]
-    gram = torch.zeros(columns, columns)
-    cross = sum_x = sum_y = torch.zeros(())
-    for chunk in rows.split(CHUNK_ROWS):
-        x, y = read(chunk)
-        gram.addmm_(x.T, x)
-        cross = cross + x.T @ y
-        sum_x = sum_x + x.sum(0)
-        sum_y = sum_y + y.sum(0)
-    gram.addr_(sum_x, sum_x, alpha=-1 / len(rows))  # This centres it.
-    return _solve_penalised(gram, cross - sum_x.outer(sum_y) / len(rows), penalty)
+        x, y = read(rows)
+        without = {n: ridge(x[folds != n], y[folds != n, :held_out_targets], penalty)[0] for n in numbers}
+        return ridge(x, y, penalty)[0], without
+
+    # Taking a fold's rows out of the sums of all is a quarter of the work of summing the other four again.
+    with progress(None, "Fitting a regression", "rows", total=len(rows) + int((folds >= 0).sum())) as bar:
+
+        def add(sums: _Sums, rows: Tensor, sign: int) -> _Sums:
+            for chunk in rows.split(CHUNK_ROWS):
+                sums.add(*read(chunk), sign)
+                bar.update(len(chunk))
+            return sums
+
+        total = add(_Sums(columns), rows, 1)
+        without = {
+            n: add(deepcopy(total), rows[folds == n], -1).solve(penalty, held_out_targets) for n in numbers
+        }
+    return total.solve(penalty), without
+
+
+class _Sums:
+    """The sums over rows that decide a regression. Of the symmetric xᵀx, only the lower half is kept."""
+
+    def __init__(self, columns: int) -> None:
+        self.gram = torch.zeros(columns, columns)
+        self.cross = self.x = self.y = torch.zeros(())
+        self.rows = 0
+
+    def add(self, x: Tensor, y: Tensor, sign: int) -> None:
+        """Adds these rows or, with the sign -1, takes them out."""
+        by_column = x.T.contiguous()
+        for start in range(0, len(by_column), _GRAM_BLOCK):
+            block = slice(start, start + _GRAM_BLOCK)
+            self.gram[start:, block].add_(linear(by_column[start:], by_column[block]), alpha=sign)
+        self.cross = self.cross + sign * linear(by_column, y.T.contiguous())
+        self.x = self.x + sign * x.sum(0)
+        self.y = self.y + sign * y.sum(0)
+        self.rows += sign * len(x)
+
+    def solve(self, penalty: float, targets: int | None = None) -> Tensor:
+        """Returns the weights of the first `targets`, or of all. This uses the sums up."""
+        self.gram.addr_(self.x, self.x, alpha=-1 / self.rows)  # This centres it.
+        cross = self.cross - self.x.outer(self.y) / self.rows
+        return _solve_penalised(self.gram, cross[:, :targets], penalty)
 
 
 def column_means(table: Tensor) -> Tensor:
@@ -45,6 +92,9 @@ def column_means(table: Tensor) -> Tensor:
 
 
 def _solve_penalised(gram: Tensor, right_side: Tensor, penalty: float) -> Tensor:
-    """Solves (gram + penalty · I) w = right_side by Cholesky's method. It changes `gram` in place."""
+    """Solves (gram + penalty · I) w = right_side by Cholesky's method, which reads `gram`'s lower half.
+
+    It changes `gram` in place.
+    """
     gram.diagonal().add_(penalty)
     return torch.cholesky_solve(right_side, torch.linalg.cholesky(gram))

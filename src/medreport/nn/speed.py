@@ -39,6 +39,9 @@ _MAX_UNPACKED_IMAGES = 8  # Packing a trunk's weights pays for more images than 
 _MAX_UNFOLDED_GRID = 16  # With more patches a side, a convolution's windows would take too much memory.
 _DROPOUT_LEVELS = 2**16  # Dropout's probability is rounded to a multiple of 1 over this.
 _MIN_DROPOUT_ELEMENTS = 2**13  # Fewer elements do not repay seeding a generator.
+_MIN_WIDE_VOCABULARY = 4096  # From so many words on, the operations on each word's score take most of a step.
+_MIN_LOGIT = -80  # Below this, a sigmoid would soon round to 0 in float32.
+_TOP_K_BLOCK = 64
 _FUSABLE_LAYERS = (
     nn.Conv2d,
     nn.BatchNorm2d,
@@ -60,6 +63,7 @@ def speed_up(model: Model) -> Model:
         nn.Linear: Linear,
         nn.Conv2d: _Conv2d,
         nn.Dropout: Dropout,
+        nn.LogSigmoid: _LogSigmoid,
         Attention: _Attention,
         Trunk: _Trunk,
     }
@@ -247,6 +251,34 @@ def _attention_weights(query: Tensor, keys: Tensor, mask: Tensor | None) -> Tens
     if torch.compiler.is_compiling() or not sees_a_key.all():
         return weights * sees_a_key
     return weights
+
+
+# Wide vocabularies
+
+
+class _LogSigmoid(nn.LogSigmoid):
+    """An `nn.LogSigmoid` in two steps, which on a CPU are several times as quick as PyTorch's one."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        """Returns the logarithm of the sigmoid. A wide `x` counts as no lower than `_MIN_LOGIT`."""
+        if not (x.is_cpu and x.dtype == torch.float32 and x.shape[-1] >= _MIN_WIDE_VOCABULARY):
+            return super().forward(x)
+        sigmoid = x.clamp(min=_MIN_LOGIT).sigmoid_()
+        return sigmoid.log() if x.requires_grad else sigmoid.log_()
+
+
+def top_k(scores: Tensor, k: int) -> tuple[Tensor, Tensor]:
+    """Returns `scores.topk(k)`. On a CPU, a wide vocabulary is first cut to the blocks that can hold them."""
+    words = scores.shape[-1]
+    if not scores.is_cpu or words < max(_MIN_WIDE_VOCABULARY, 4 * k * _TOP_K_BLOCK):
+        return scores.topk(k)
+    in_blocks = words - words % _TOP_K_BLOCK
+    blocks = scores[..., :in_blocks].unflatten(-1, (-1, _TOP_K_BLOCK)).amax(-1).topk(k).indices
+    in_best_blocks = (blocks[..., None] * _TOP_K_BLOCK + torch.arange(_TOP_K_BLOCK)).flatten(-2)
+    remainder = torch.arange(in_blocks, words).expand(*scores.shape[:-1], -1)
+    candidates = torch.cat([in_best_blocks, remainder], dim=-1)
+    values, places = scores.gather(-1, candidates).topk(k)
+    return values, candidates.gather(-1, places)
 
 
 # Trunks at inference

@@ -88,7 +88,9 @@ def map_teacher_forced(
     logits_per_study = len(model.vocabulary) * model.vocabulary.max_length
     batch_size = max(1, min(batch_size, _MAX_BATCH_LOGITS // logits_per_study))
     by_length = np.argsort([len(sample.tokens) for sample in loader.samples], kind="stable")
-    values = replace(loader, samples=[loader.samples[row] for row in by_length]).map(run_batch, batch_size)
+    values = replace(loader, samples=[loader.samples[row] for row in by_length]).map(
+        run_batch, batch_size, "Likelihoods"
+    )
     return [values[index] for index in np.argsort(by_length)]
 
 

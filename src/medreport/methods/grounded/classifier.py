@@ -10,7 +10,8 @@ from torch import Tensor
 
 from medreport.methods.grounded.fitted import Fitted
 from medreport.nn.platt import fit_platt_scaling
-from medreport.nn.ridge import CHUNK_ROWS, column_means, ridge_in_chunks
+from medreport.nn.ridge import CHUNK_ROWS, column_means, cross_validated_ridge
+from medreport.progress import progress
 
 # It takes the indices of some training studies, and returns their sources and their `present` flags.
 SourceReader = Callable[[Tensor], tuple[Sequence[Tensor], Tensor]]
@@ -82,24 +83,26 @@ class Classifier(Fitted):
         def features(rows: Tensor) -> Tensor:
             return _centre_sources(*read_sources(rows), centre) * scale
 
-        joint = _JointRegression(features, y, outside, centre, scale) if outside else None
+        targets = y.shape[1]
+        mean_counts = column_means(counts)
 
-        def regress(rows: Tensor, targets: Callable[[Tensor], Tensor], unit: Tensor | float = 1.0) -> Tensor:
-            """Returns the weights for `targets`, whose first columns are the binary targets over `unit`."""
-            weight = ridge_in_chunks(
-                lambda chunk: (features(chunk), targets(chunk)), rows, len(centre), penalty
-            )
-            if joint:  # The targets that the outside studies label are fitted again, to both sources.
-                weight[:, joint.columns] = (joint.weights(rows, penalty) / unit)[:, joint.columns]
-            return weight
+        def read(rows: Tensor) -> tuple[Tensor, Tensor]:
+            return features(rows), torch.cat([y[rows], counts[rows] - mean_counts], 1)
+
+        weight, fold_weights = cross_validated_ridge(read, folds, len(centre), penalty, targets)
+        if outside:  # The targets that the outside studies label are fitted again, to both sources.
+            joint = _JointRegression(features, y, outside, centre, scale)
+            joint_weight, joint_fold_weights = joint.weights(folds, penalty)
+            weight[:, joint.columns] = joint_weight[:, joint.columns]
+            for fold, fold_weight in fold_weights.items():
+                fold_weight[:, joint.columns] = joint_fold_weights[fold][:, joint.columns]
 
         held_out = y.new_zeros(len(widths), *y.shape)  # What each source adds to the held-out scores.
-        if len(folds.unique()) > 1:
-            for fold in folds.unique():
-                weights = regress(all_rows[folds != fold], lambda rows: y[rows]).split(widths)
-                for rows in all_rows[folds == fold].split(CHUNK_ROWS):
-                    for source, x in enumerate(features(rows).split(widths, 1)):
-                        held_out[source, rows] = x @ weights[source]
+        chunks = [(fold, rows) for fold in fold_weights for rows in all_rows[folds == fold].split(CHUNK_ROWS)]
+        for fold, rows in progress(chunks, "Scoring held-out studies", "chunks"):
+            weights = fold_weights[fold].split(widths)
+            for source, x in enumerate(features(rows).split(widths, 1)):
+                held_out[source, rows] = x @ weights[source]
         score_std = _column_std(held_out.sum(0))
         broader = broader / _column_std(held_out.sum(0) / score_std @ broader)
 
@@ -107,10 +110,7 @@ class Classifier(Fitted):
         for has_optional_source in product((False, True), repeat=len(widths) - 1):
             scores = held_out[torch.tensor([True, *has_optional_source])].sum(0) / score_std
             calibrations.append(fit_platt_scaling(_calibration_inputs(scores, broader), truth))
-        mean_counts = column_means(counts)
-        weight = regress(
-            all_rows, lambda rows: torch.cat([y[rows] / score_std, counts[rows] - mean_counts], 1), score_std
-        )
+        weight[:, :targets] /= score_std
         self.set_buffers(
             centre=centre,
             weight=scale[:, None] * weight,
@@ -145,10 +145,10 @@ class _JointRegression:
         self._group_means = torch.stack([shares[rows].T @ self._features(rows) for rows in chunks]).sum(0)
         self._y = (outside.truth - (shares.T @ outside.truth)[outside.groups]).nan_to_num()
 
-    def weights(self, own_rows: Tensor, penalty: float) -> Tensor:
-        """Returns the (columns, targets) weights for these own studies and all the outside ones."""
-        rows = torch.cat([own_rows, len(self._own_y) + torch.arange(len(self._y))])
-        return ridge_in_chunks(self._read, rows, len(self._centre), penalty)
+    def weights(self, folds: Tensor, penalty: float) -> tuple[Tensor, dict[int, Tensor]]:
+        """Returns `cross_validated_ridge` of the own studies, in these folds, and all the outside ones."""
+        folds = F.pad(folds, (0, len(self._y)), value=-1)
+        return cross_validated_ridge(self._read, folds, len(self._centre), penalty, self._y.shape[1])
 
     def _read(self, rows: Tensor) -> tuple[Tensor, Tensor]:
         """Returns some rows' features and targets. The outside studies are numbered after the own ones."""

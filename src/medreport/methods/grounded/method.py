@@ -23,6 +23,7 @@ from medreport.methods.grounded.targets import Targets
 from medreport.nn.ridge import CHUNK_ROWS
 from medreport.nn.trunks import TrunkSettings, pool_to_grid
 from medreport.nn.vision import Vision
+from medreport.progress import progress
 from medreport.settings import Range, Share
 
 GRID_WEIGHTS = {3: 0.75, 1: 0.25}  # A view is pooled to grids of these sizes, which count this much.
@@ -297,7 +298,7 @@ class _SourceStatistics(NamedTuple):
 def _source_statistics(read_sources: SourceReader, studies: int) -> list[_SourceStatistics]:
     """Returns each source's statistics, reading the studies a chunk at a time."""
     moments: dict[int, Tensor] = {}  # source -> (3, columns): the count, the sum and the sum of squares
-    for rows in torch.arange(studies).split(CHUNK_ROWS):
+    for rows in progress(torch.arange(studies).split(CHUNK_ROWS), "Measuring the features", "chunks"):
         sources, present = read_sources(rows)
         for index, source in enumerate(sources):
             x = source[present[:, index]].double()

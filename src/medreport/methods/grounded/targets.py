@@ -17,6 +17,7 @@ from medreport.methods.grounded import phrasebook
 from medreport.methods.grounded.outlines import MIN_PATIENTS, shared_sentences, standalone_sentences
 from medreport.metrics.labelling.rules.incidental import INCIDENTAL_FINDINGS, incidental_findings
 from medreport.metrics.labelling.rules.labeller import is_chest_english
+from medreport.progress import progress
 
 MIN_CASES = 10  # With this many cases a detail is learnt, and the absence of a pair of findings is no chance.
 NORMAL_WEIGHT = 4  # The normal class counts this much in how abnormal a study looks, and a finding counts 1.
@@ -43,7 +44,9 @@ class Targets:
     ) -> None:
         self._texts = [sample.references[0] for sample in samples]
         self._patients = [sample.patient for sample in samples]
-        self.reports = list(map(standalone_sentences, self._texts))
+        self.reports = list(
+            map(standalone_sentences, progress(self._texts, "Splitting sentences", "reports"))
+        )
 
         labeller = getattr(findings, "labeller", None)  # A plain function names no class, and has no hedges.
         self._labeller = labeller or findings or (lambda texts: np.zeros((len(texts), 0)))

@@ -38,6 +38,7 @@ from medreport.metrics.labelling.rules.negation import (
 from medreport.metrics.labelling.rules.preprocess import split_lines, split_sentences
 from medreport.metrics.labelling.rules.sections import drop_history, header_kind
 from medreport.metrics.labelling.rules.sizes import spell_out_ratio
+from medreport.progress import progress
 
 # These are in the order of CheXpert's own files.
 OBSERVATIONS = (
@@ -75,7 +76,7 @@ class RuleLabeller:
     def __call__(self, reports: Sequence[str]) -> np.ndarray:
         """Returns (reports, 14) labels: 1 present, 0 absent, -1 uncertain and NaN unmentioned."""
         reports = [reports] if isinstance(reports, str) else reports
-        rows = {report: _label_report(report) for report in set(reports)}
+        rows = {report: _label_report(report) for report in progress(set(reports), "Labelling", "reports")}
         return np.array([rows[report] for report in reports], dtype=float).reshape(-1, len(OBSERVATIONS))
 
     def recognises(self, report: str) -> bool:
