@@ -64,6 +64,7 @@ def test_sbatch_gets_the_projects_options_and_a_gpu_for_each_process(submit):
     options += " nodes=1 ntasks-per-node=1"
     lines = submit(slurm={"partition": "gpu", "time": 90}, hardware={"processes": 2})
     assert {f"#SBATCH --{option}" for option in options.split()} <= set(lines)
+    assert "#SBATCH --nodes=3" in submit(hardware={"nodes": 3})
     assert not any("--gpus" in line for line in submit(slurm={"gres": "gpu:a100:1"}))
     assert not any("--mem=" in line for line in submit(slurm={"mem-per-cpu": "4G"}))
 
@@ -74,6 +75,7 @@ def test_sbatch_gets_the_projects_options_and_a_gpu_for_each_process(submit):
         ({"ntasks-per-node": 4}, "itself"),
         ({"time": "4:00:00"}, "minutes"),
         ({"job_name": "x"}, "itself"),
+        ({"nodes": 2}, "hardware.nodes"),
         (["a"], "options"),
     ],
 )

@@ -58,7 +58,7 @@ def test_two_processes_train_as_one_does(small_data, tmp_path):
         "PYTHONPATH": os.pathsep.join(sys.path),
         "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
         "WORLD_SIZE": "2",
-        distributed.STORE_VARIABLE: (tmp_path / "store").as_uri(),
+        distributed.FOLDER_VARIABLE: str(tmp_path),
     }
     command = [sys.executable, __file__, tmp_path]
     workers = [subprocess.Popen(command, env=shared | {"RANK": n, "LOCAL_RANK": n}) for n in "01"]

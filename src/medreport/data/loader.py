@@ -8,7 +8,7 @@ from copy import copy
 from dataclasses import dataclass, field, replace
 from itertools import chain, islice
 from types import MappingProxyType
-from typing import Any, Literal, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -22,15 +22,13 @@ from medreport.data.devices import send
 from medreport.data.studies import Context, study_contexts
 from medreport.data.threads import prefetch_map
 from medreport.data.transforms import Variant
-from medreport.data.views import reading_order
+from medreport.data.views import Views, reading_order
 from medreport.data.vocabulary import PAD, Tokenizer
 from medreport.progress import progress
 
 log = logging.getLogger(__name__)
 
 T = TypeVar("T")
-# A model reads a study's first image, trains on each image separately, or reads several together.
-Views = Literal["first", "each", "fused"]
 MAX_FUSED_VIEWS = 3
 LENGTH_POOL_BATCHES = 8  # The reports of this many batches are sorted by length together, to spare padding.
 PREFETCH_THREADS = 4  # This many batches are read ahead of a GPU.

@@ -4,11 +4,14 @@ import os
 import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from medreport.data.chest_detector import CLEARLY_FRONTAL, appearance_of
 from medreport.data.images import ImageError, load_image, view_position
 from medreport.data.readers.base import parse_view
+
+# A model reads a study's first image, trains on each image separately, or reads several together.
+Views = Literal["first", "each", "fused"]
 
 _READING_ORDER = {"frontal": 0, "": 1, "lateral": 2}
 _UNMISTAKABLE_WORDS = {"frontal", "lateral"}  # Unlike `PA` or `RL`, these are never part of an id.

@@ -5,9 +5,12 @@ import shlex
 import signal
 import subprocess
 import time
+import uuid
 from contextlib import suppress
 
 from submitit.helpers import DelayedSubmission
+
+from medreport.runtime import MEETING_VARIABLE
 
 WARNING_SECONDS = 120  # This long before its time is up, a job is told to write a checkpoint.
 _TERMINATED = (-signal.SIGTERM, 128 + signal.SIGTERM)  # These are the exit statuses after SIGTERM.
@@ -18,7 +21,7 @@ class StageJob:
 
     def __init__(self, command: str, env: dict[str, str]) -> None:
         self.command = command
-        self.env = env
+        self.env = env | {MEETING_VARIABLE: str(uuid.uuid4())}  # Every try gets a new one.
         self._child: subprocess.Popen[bytes] | None = None
 
     def __call__(self) -> int:
@@ -37,7 +40,8 @@ class StageJob:
     def checkpoint(self) -> DelayedSubmission:
         """Has the stage write a checkpoint and stop, and returns the job to requeue.
 
-        submitit calls this on pre-emption, and near the time limit.
+        submitit calls this on pre-emption, and near the time limit. It does so on the job's first node alone,
+        whose processes pass the signal on to the others.
         """
         if self._child:
             self._child.terminate()

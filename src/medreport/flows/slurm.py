@@ -29,7 +29,7 @@ _MAX_REQUEUES_BY_STAGE = {"score": 0, "predict": 10}  # `score` keeps no work, a
 _MIN_MINUTES = 5  # Slurm's warning comes up to three minutes before the end.
 
 _DEFAULT_OPTIONS = {"time": 240, "cpus-per-task": 4, "mem": "32G"}
-_RESERVED_OPTIONS = ("job-name", "dependency", "output", "error", "signal", "array", "nodes", "chdir")
+_RESERVED_OPTIONS = ("job-name", "dependency", "output", "error", "signal", "array", "chdir")
 # sbatch refuses one of these options together with the default that it stands under.
 _ALTERNATIVE_OPTIONS = {"mem": {"mem-per-cpu", "mem-per-gpu"}, "cpus-per-task": {"cpus-per-gpu"}}
 
@@ -54,6 +54,7 @@ class SlurmBackend(Backend):
         options_name_gpus = any(key.startswith(("gpus", "gres")) for key in self._options)
         self._asks_for_gpus = hardware.get("device") != "cpu" and not options_name_gpus
         self._processes_per_run = hardware.get("processes") or 1
+        self._nodes_per_run = hardware.get("nodes") or 1
 
     def __str__(self) -> str:
         return "as Slurm jobs"
@@ -97,10 +98,14 @@ class SlurmBackend(Backend):
         max_requeues = _MAX_REQUEUES_BY_STAGE.get(stage.kind, _MAX_REQUEUES)
         options = dict(self._options)
         minutes = options.pop("time")
+        nodes = self._nodes_per_run if stage.experiment else 1
         if LOCAL_JOBS_VARIABLE in os.environ:
             local = submitit.LocalExecutor(folder, max_requeues)
             local.update_parameters(
-                timeout_min=minutes, signal_delay_s=WARNING_SECONDS, stderr_to_stdout=True
+                timeout_min=minutes,
+                tasks_per_node=nodes,
+                signal_delay_s=WARNING_SECONDS,
+                stderr_to_stdout=True,
             )
             return local
 
@@ -113,6 +118,7 @@ class SlurmBackend(Backend):
             job_name=f"{stage}.{digest([str(self.workspace.folder), stage.name])[:8]}",
             dependency="singleton",
             time=minutes,
+            nodes=nodes,
             ntasks_per_node=1,  # Otherwise srun starts many copies on a partition that gives out whole nodes.
             signal_delay_s=WARNING_SECONDS,
             stderr_to_stdout=True,
@@ -136,6 +142,8 @@ def _sbatch_options(section: object) -> dict[str, Any]:
     if not isinstance(section, dict):
         raise MedreportError("`slurm` holds sbatch's options, as in {partition: gpu, time: 240}.")
     options = {str(key).lstrip("-").replace("_", "-"): value for key, value in section.items()}
+    if "nodes" in options:
+        raise MedreportError("Move slurm.nodes to hardware.nodes, so that one run's processes join up.")
     for key in options:
         if key in _RESERVED_OPTIONS or key.startswith("ntasks"):
             raise MedreportError(f"The sweep sets slurm.{key} itself. Remove it.")
@@ -155,7 +163,7 @@ def _sbatch_options(section: object) -> dict[str, Any]:
 def _report_outcome(stage: Stage, job: submitit.Job[int]) -> None:
     """Raises if a job that has ended failed. Otherwise prints its warnings and the epoch that it kept."""
     try:
-        status = job.result()
+        statuses = job.results()  # Each node has one.
     except (UncompletedJobError, FailedJobError) as error:
         if "timed-out too many times" in str(error):
             raise MedreportError(
@@ -166,9 +174,11 @@ def _report_outcome(stage: Stage, job: submitit.Job[int]) -> None:
         raise CrashError(f"The job {job.job_id} ended as {job.state}. See {job.paths.stdout}.") from None
     lines = (job.stdout() or "").splitlines()
     error_lines = [line for line in lines if line.startswith(ERROR_PREFIX)]
-    if status == 2 and error_lines:
+    if 2 in statuses and error_lines:
         raise MedreportError(error_lines[-1].removeprefix(ERROR_PREFIX))
-    if status:  # Its traceback may hold a patient's data, so it stays in the file.
+    if status := next(
+        filter(None, statuses), 0
+    ):  # Its traceback may hold a patient's data, so it stays in the file.
         raise CrashError(f"{stage} crashed, with the status {status}. See {job.paths.stdout}.")
     for line in lines:
         if line.startswith(("Warning: ", "Kept epoch ")):

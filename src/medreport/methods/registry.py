@@ -4,11 +4,14 @@ import importlib
 import pkgutil
 from functools import cache
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from medreport.errors import MedreportError
-from medreport.methods.base import Method
 from medreport.plugins import file_of, load_class
 from medreport.settings import unknown
+
+if TYPE_CHECKING:
+    from medreport.methods.base import Method
 
 _NOT_METHODS = ("base", "registry", "shared")
 
@@ -20,8 +23,10 @@ def method_names() -> tuple[str, ...]:
     return tuple(sorted(module.name for module in modules if module.name not in _NOT_METHODS))
 
 
-def get_method(name: str) -> type[Method]:
+def get_method(name: str) -> "type[Method]":
     """Returns the class of a built-in method, or of a user's `my_file.py:Name`."""
+    from medreport.methods.base import Method  # It imports PyTorch, which listing the names does not need.
+
     if file_of(name):
         method = load_class(name)
     elif name in method_names():

@@ -1,13 +1,16 @@
 """Platt scaling, which turns scores into calibrated log-odds, for many rare targets at once."""
 
+from collections.abc import Sequence
+
 import torch
-import torch.nn.functional as F
 from torch import Tensor
+
+from medreport.progress import progress
 
 # These are the standard deviations of the calibration's priors. The narrow one steadies rare findings.
 LOG_SLOPE_STD = 0.3  # It is for the logarithm of a target's slope, about the common slope.
 WIDE_PRIOR_STD = 10.0  # It is for the common slopes, and for each intercept.
-CALIBRATION_CHUNK = 2**14  # One backward pass of the calibration takes this many studies.
+CALIBRATION_CHUNK = 2**11  # So many studies at a time stay in the processor's cache.
 
 
 @torch.enable_grad()
@@ -24,6 +27,9 @@ def fit_platt_scaling(inputs: Tensor, truth: Tensor) -> Tensor:
     per_target = inputs.new_zeros(truth.shape[1], 3, dtype=torch.double, requires_grad=True)
     optimizer = torch.optim.LBFGS([common_slopes, per_target], max_iter=500, line_search_fn="strong_wolfe")
 
+    columns = (*inputs.unbind(-1), truth.nan_to_num(), truth.isfinite())
+    chunks = list(zip(*(column.double().split(CALIBRATION_CHUNK) for column in columns), strict=True))
+
     def slopes() -> Tensor:
         return common_slopes[always_applies.long()] * (LOG_SLOPE_STD * per_target[:, :2]).exp()
 
@@ -32,16 +38,33 @@ def fit_platt_scaling(inputs: Tensor, truth: Tensor) -> Tensor:
         narrow = per_target[:, :2].square().sum()
         wide = per_target[:, 2].square().sum() + common_slopes.square().sum()
         prior = narrow + wide / WIDE_PRIOR_STD**2
-        (prior / 2).backward()
-        total = prior.detach() / 2
-        for x, y in zip(inputs.split(CALIBRATION_CHUNK), truth.split(CALIBRATION_CHUNK), strict=True):
-            log_odds = (x.double() * slopes()).sum(-1) + per_target[:, 2]
-            loss = F.binary_cross_entropy_with_logits(
-                log_odds, y.nan_to_num().double(), weight=y.isfinite().double(), reduction="sum"
-            )
-            loss.backward()
-            total += loss.detach()
-        return total
+        loss, slope_gradient, intercept_gradient = _cross_entropy(chunks, slopes(), per_target[:, 2])
+        torch.autograd.backward(
+            [prior / 2, slopes(), per_target[:, 2]],
+            [torch.ones_like(prior), slope_gradient, intercept_gradient],
+        )
+        bar.update()
+        return loss + prior.detach() / 2
 
-    optimizer.step(closure)
+    with progress(None, "Calibrating", "passes") as bar:
+        optimizer.step(closure)
     return torch.cat([slopes(), per_target[:, 2:]], dim=1).detach()
+
+
+@torch.no_grad()
+def _cross_entropy(
+    chunks: Sequence[tuple[Tensor, ...]], slopes: Tensor, intercepts: Tensor
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Returns the summed binary cross-entropy, and its gradients in the slopes and in the intercepts.
+
+    Written out, it is several times as quick as PyTorch's loss with automatic gradients.
+    """
+    own_slopes, broader_slopes = slopes.T.contiguous()
+    loss, gradients = slopes.new_zeros(()), slopes.new_zeros(3, len(slopes))
+    for own, broader, truth, applies in chunks:
+        log_odds = (own * own_slopes).addcmul_(broader, broader_slopes).add_(intercepts.contiguous())
+        losses = log_odds.clamp(min=0) - log_odds * truth - log_odds.abs().sigmoid_().log_()
+        loss += (losses * applies).sum()
+        errors = (log_odds.sigmoid() - truth) * applies
+        gradients += torch.stack([(errors * own).sum(0), (errors * broader).sum(0), errors.sum(0)])
+    return loss, gradients[:2].T, gradients[2]

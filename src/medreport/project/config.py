@@ -21,7 +21,6 @@ from medreport.project.promotion.config import RetrainConfig
 from medreport.reporting.table import Page, Tables
 from medreport.settings import Count, Natural, Range, Values, build
 from medreport.training.config import HardwareConfig, RunConfig
-from medreport.training.model_folder import read_run_config
 
 Folds = Annotated[int, Range(0, 20)]  # 0: no cross-validation
 
@@ -213,6 +212,8 @@ class Params:
 
     def starting_config(self, name: str) -> RunConfig | None:
         """Returns the settings of the model that an experiment fine-tunes, or None if it trains a new one."""
+        from medreport.training.model_folder import read_run_config  # It imports PyTorch.
+
         experiment = self.experiments[name]
         if experiment.init_folder:
             return read_run_config(experiment.init_folder)

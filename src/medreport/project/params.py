@@ -1,4 +1,7 @@
-"""Reads `params.yaml` into a checked `Params`, with continued runs and grids among its experiments."""
+"""Reads `params.yaml` into a checked `Params`, with continued runs and grids among its experiments.
+
+Whatever needs PyTorch is imported late, so that most mistakes are reported at once.
+"""
 
 from dataclasses import replace
 from pathlib import Path
@@ -7,15 +10,12 @@ from medreport.errors import MedreportError
 from medreport.methods.registry import get_method
 from medreport.metrics.evaluation.config import ScoringConfig
 from medreport.model_sources import uses_other_models
-from medreport.project.comparisons import check_comparisons
 from medreport.project.config import Experiment, Params
 from medreport.project.decode_checks import check_model_of
-from medreport.project.grids import expand_grid
 from medreport.project.layout import Layout, project_home
 from medreport.project.presets import read_values
-from medreport.project.validation import check_experiment, check_shared_settings
+from medreport.project.quick_checks import check_without_models
 from medreport.settings import Values, build, unknown
-from medreport.training.model_folder import read_run_config
 from medreport.trust import require_trust
 
 
@@ -30,10 +30,25 @@ def build_params(values: Values) -> Params:
         values = values | {"claims": []}
     params = build(Params, values, "params")
     params = replace(params, experiments=_with_continued_runs(params))
-    check_shared_settings(params)
+    check_without_models(params)
     for name, experiment in params.experiments.items():
         if not experiment.sources:
-            _check_method(params, name)
+            _check_names_method(params, name)
+    return _resolved(params)
+
+
+def _resolved(params: Params) -> Params:
+    """Returns the settings with their grids expanded, after the checks that load the methods."""
+    from medreport.project.comparisons import check_comparisons
+    from medreport.project.validation import check_experiment, check_shared_layers
+
+    check_shared_layers(params)
+    for name, experiment in params.experiments.items():
+        if not experiment.sources:
+            try:
+                get_method(experiment.method)
+            except MedreportError as error:
+                raise MedreportError(f"experiments.{name}.method: {error}") from None
     params = replace(params, experiments=_with_borrowed_methods(params))
     params = replace(params, experiments=_with_grids_expanded(params))
     # An experiment with `model_of` is checked after those whose settings it takes.
@@ -100,6 +115,8 @@ def _init_from_method(experiment: Experiment, dataset: str, where: str) -> str:
     folder = experiment.init_folder
     if folder is None:
         return ""
+    from medreport.training.model_folder import read_run_config
+
     if experiment.init_from.startswith("models:"):
         raise MedreportError(f"{where} takes a model's folder, since an address can move.")
     runs = project_home() / Layout(dataset).data / "runs"
@@ -116,6 +133,8 @@ def _init_from_method(experiment: Experiment, dataset: str, where: str) -> str:
 
 def _with_grids_expanded(params: Params) -> dict[str, Experiment]:
     """Returns the experiments, with each grid replaced by its points."""
+    from medreport.project.grids import expand_grid
+
     experiments: dict[str, Experiment] = {}
     for name, experiment in params.experiments.items():
         if experiment.start_from and experiment.start_from not in experiments:
@@ -127,8 +146,8 @@ def _with_grids_expanded(params: Params) -> dict[str, Experiment]:
     return experiments
 
 
-def _check_method(params: Params, name: str) -> None:
-    """Refuses an experiment whose method is missing or cannot be loaded."""
+def _check_names_method(params: Params, name: str) -> None:
+    """Refuses an experiment that names no method, which is what a misspelt preset does."""
     where = f"experiments.{name}"
     method = params.experiments[name].method
     if not method:
@@ -139,7 +158,3 @@ def _check_method(params: Params, name: str) -> None:
                 "edit it under `groups`."
             )
         raise MedreportError(f"{where} names no method. {unknown('preset', name, presets)}")
-    try:
-        get_method(method)
-    except MedreportError as error:
-        raise MedreportError(f"{where}.method: {error}") from None

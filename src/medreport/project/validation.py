@@ -2,13 +2,11 @@
 
 import difflib
 import logging
-import re
 from dataclasses import fields
 
 from medreport.decoding.config import Search
 from medreport.errors import MedreportError
 from medreport.methods.registry import get_method, method_names
-from medreport.metrics.evaluation.config import ScoringConfig
 from medreport.metrics.registry import get_metric
 from medreport.nn.hub import check_model_name
 from medreport.nn.layers import Dimensions
@@ -16,35 +14,25 @@ from medreport.nn.medical import TRUNK_PRESETS
 from medreport.nn.trunks import TrunkSettings
 from medreport.project.config import Experiment, Layer, Params, model_keys
 from medreport.project.decode_checks import check_decoding
-from medreport.reporting.table import GROUPS, Tables
+from medreport.project.quick_checks import check_top_level
+from medreport.reporting.table import GROUPS
 from medreport.settings import build, unknown
 from medreport.training.config import RunConfig, TrainingConfig
 from medreport.training.predict import uses_default_search
 from medreport.training.self_critical import check_metrics_available
 
-RESERVED_NAMES = ("cache", "joined")  # These folders lie beside the data sets' under data/ and reports/.
 TRUNK_ARCHITECTURE_KEYS = ("name", "weights", "grid", "pixel_mean", "pixel_std", "fit", "blocks")
 
 log = logging.getLogger(__name__)
 
 
-def check_shared_settings(params: Params) -> None:
-    """Checks the settings that belong to no single experiment. Grids must not have been expanded yet."""
-    _check_names(params)
-    _check_display_settings(params)
-    _check_seeds(params)
+def check_shared_layers(params: Params) -> None:
+    """Checks the sizes and the top level's trunk, which belong to no single experiment."""
     for name, size in params.sizes.items():
         _check_layer(size, Dimensions, f"sizes.{name}")
         for method, layer in size.methods.items():
             _check_layer(layer, get_method(method).Settings, f"sizes.{name}.methods.{method}")
-    for section, kind in (("train", TrainingConfig), ("trunk", TrunkSettings), ("decode", Search)):
-        values = getattr(params, section)
-        try:
-            build(kind, values, section)
-        except MedreportError as error:
-            has_list = any(isinstance(value, list) for value in values.values())
-            hint = " A grid goes in one experiment." if has_list else ""
-            raise MedreportError(f"{error}{hint}") from None
+    check_top_level(params, "trunk", TrunkSettings)
 
 
 def check_experiment(params: Params, name: str) -> None:
@@ -90,53 +78,6 @@ def can_fine_tune(method: str, start: RunConfig) -> bool:
     ancestors = {cls.__name__ for cls in get_method(method).mro()}
     names = {start.method_class.__name__, get_method(start.method).__name__}
     return start.method_class.has_objective() and not names.isdisjoint(ancestors)
-
-
-def _check_names(params: Params) -> None:
-    """Checks that the chosen data set and size exist, and that names can be those of folders."""
-    if params.dataset not in params.datasets:
-        raise unknown("dataset", params.dataset, params.datasets)
-    if params.size not in params.sizes:
-        raise unknown("size", params.size, params.sizes)
-    if not params.experiments:
-        raise MedreportError("experiments is empty. Name at least one.")
-    for name in (params.dataset, *params.experiments):
-        if not re.fullmatch(r"[A-Za-z0-9_][A-Za-z0-9_.-]*", name):
-            raise MedreportError(f"{name!r} names a folder, so use only a-z, A-Z, digits, _, . and -.")
-    if params.dataset in RESERVED_NAMES:
-        raise MedreportError(f"A data set cannot be called {' or '.join(RESERVED_NAMES)}.")
-
-
-def _check_display_settings(params: Params) -> None:
-    """Checks the experiments, the split and the protocol that `scoring`, `tables` and `page` name."""
-    scoring, tables = params.scoring, params.tables
-    if scoring.baseline not in (None, ScoringConfig().baseline, *params.known_names):
-        raise unknown("scoring.baseline", scoring.baseline, params.experiments)
-    if tables.follow not in (None, Tables().follow, *params.known_names):
-        raise unknown("tables.follow", tables.follow, params.experiments)
-    for name in params.page.featured or ():
-        if name not in params.experiments:
-            raise unknown("experiment in page.featured:", name, params.experiments)
-    if tables.split not in (None, *scoring.splits):
-        raise unknown("tables.split (it must be scored):", tables.split, scoring.splits)
-    if tables.protocol not in (None, *scoring.protocols):
-        raise unknown("tables.protocol (it must be scored):", tables.protocol, scoring.protocols)
-
-
-def _check_seeds(params: Params) -> None:
-    """Checks `seeds` and `repeat`."""
-    repeat = params.repeat
-    seeds = [*params.seeds, *repeat.seeds]
-    if not params.seeds or len(set(seeds)) < len(seeds) or max(seeds) >= 2**32:
-        where = "seeds and repeat.seeds" if repeat.seeds else "seeds"
-        raise MedreportError(f"{where} must list different numbers below 2³², not {seeds}.")
-    has_duplicates = len(set(repeat.experiments)) < len(repeat.experiments)
-    if has_duplicates or bool(repeat.experiments) != bool(repeat.seeds):
-        raise MedreportError("repeat takes both experiments and seeds, each named once, or neither.")
-    repeatable = [name for name, experiment in params.experiments.items() if not experiment.start_from]
-    for name in repeat.experiments:
-        if name not in repeatable:
-            raise unknown("entry of `experiments` in repeat.experiments:", name, repeatable)
 
 
 def _check_layer(layer: Layer, model_settings: type, where: str) -> None:

@@ -1,17 +1,19 @@
 """Declares the settings that decide a run's weights, and those of the hardware that it runs on."""
 
 from dataclasses import asdict, dataclass, field
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
-from medreport.data.loader import Views
+from medreport.data.views import Views
 from medreport.decoding.config import Search
 from medreport.errors import MedreportError
-from medreport.methods.base import Method
 from medreport.methods.registry import get_method
 from medreport.metrics.base import direction
 from medreport.metrics.registry import get_metric, score_name
-from medreport.nn.trunks import TrunkSettings
 from medreport.settings import Count, NonNegative, Range, Share, Values, build
+
+if TYPE_CHECKING:  # These import PyTorch, without which most settings can be checked.
+    from medreport.methods.base import Method
+    from medreport.nn.trunks import TrunkSettings
 
 
 @dataclass(frozen=True)
@@ -81,7 +83,8 @@ class HardwareConfig:
     device: str = "auto"  # or cpu, cuda, cuda:1, mps
     threads: Count | None = None  # null: PyTorch's choice
     decode_batch: Count = 128  # studies decoded together
-    processes: Count = 1  # They share each batch of one run, and each has a device of its own.
+    processes: Count = 1  # So many on each machine share every batch of a run. Each has a device of its own.
+    nodes: Count = 1  # the machines of one run
     checkpoint_seconds: NonNegative = 300.0  # between checkpoints inside an epoch
 
 
@@ -91,12 +94,14 @@ class RunConfig:
 
     method: str
     model: Any  # the method's own `Settings`
-    trunk: TrunkSettings
+    trunk: "TrunkSettings"
     train: TrainingConfig
 
     @classmethod
     def from_dict(cls, values: dict[str, Any], where: str = "experiment") -> "RunConfig":
         """Builds and checks the settings from plain values. Error messages put `where` before a key."""
+        from medreport.nn.trunks import TrunkSettings
+
         method = get_method(values["method"])
         model: Any = build(method.Settings, values.get("model"), f"{where}.model")
         trunk = method.trunk_for(model, build(TrunkSettings, values.get("trunk"), f"{where}.trunk"))
@@ -134,7 +139,7 @@ class RunConfig:
                     )
 
     @property
-    def method_class(self) -> type[Method]:
+    def method_class(self) -> "type[Method]":
         """The `Method` subclass that these settings build."""
         return get_method(self.method).for_settings(self.model)
 

@@ -13,7 +13,8 @@ import numpy as np
 import pandas as pd
 import torch
 
-from medreport.data.loader import Loader, Views
+from medreport.data.loader import Loader
+from medreport.data.views import Views
 from medreport.decoding.calibration import draw_labels, draw_log_odds
 from medreport.decoding.config import Calibration, Search
 from medreport.methods.base import Method, Report, pooled_draws

@@ -19,9 +19,10 @@ import torch
 
 from medreport.data.cache import FeatureCache, ImageStore
 from medreport.data.context import OPTIONAL_COLUMNS, PRIOR_IMAGE, PRIOR_REPORT, source_columns
-from medreport.data.loader import Loader, Sample, Views, make_samples, no_images
+from medreport.data.loader import Loader, Sample, make_samples, no_images
 from medreport.data.studies import RESERVED_COLUMNS, read_studies
 from medreport.data.transforms import Variant, load_pixels, probe_image, to_square
+from medreport.data.views import Views
 from medreport.methods.base import Method
 from medreport.nn.trunks import TrunkSettings
 from medreport.nn.vision import Vision

@@ -13,10 +13,10 @@ import torch.nn.functional as F
 
 from medreport.data.context import source_columns
 from medreport.data.devices import send
-from medreport.data.loader import Views
 from medreport.data.ranks import batch_mean
 from medreport.data.studies import EXTRA_SPLIT, is_studies_table, read_studies
 from medreport.data.study_labels import has_labels_alone, study_labels
+from medreport.data.views import Views
 from medreport.errors import MedreportError
 from medreport.methods.base import Epoch, Findings, Losses, Method, OutsideData, TrainingData
 from medreport.training.config import TrainingConfig

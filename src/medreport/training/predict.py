@@ -9,7 +9,8 @@ import torch
 from torch import Tensor
 
 from medreport.data.context import OTHER_IMAGES, PRIOR_COPY, PRIOR_REPORT, with_priors
-from medreport.data.loader import Loader, Views
+from medreport.data.loader import Loader
+from medreport.data.views import Views
 from medreport.data.vocabulary import Tokenizer
 from medreport.decoding.config import Search
 from medreport.methods.base import Method, Report

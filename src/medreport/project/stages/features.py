@@ -10,7 +10,8 @@ from typing import TypedDict
 import pandas as pd
 
 from medreport.data.cache import ImageStore
-from medreport.data.loader import Views, make_samples
+from medreport.data.loader import make_samples
+from medreport.data.views import Views
 from medreport.files import atomic_write, digest, write_json
 from medreport.nn.speed import speed_up
 from medreport.nn.trunks import TrunkSettings

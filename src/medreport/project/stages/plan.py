@@ -11,12 +11,9 @@ from medreport.metrics.base import References
 from medreport.metrics.labellers import check_labeller_name
 from medreport.metrics.registry import get_metric
 from medreport.project.config import Params
-from medreport.project.dependencies import link_plan_inputs, link_stage_inputs
 from medreport.project.layout import Layout, in_temporary_copy
 from medreport.project.params import read_params
-from medreport.project.plans import write_plans
 from medreport.project.version import mark_plans
-from medreport.training.hardware import compute_dtype, select_device
 
 log = logging.getLogger(__name__)
 
@@ -24,6 +21,11 @@ log = logging.getLogger(__name__)
 def run() -> None:
     """Plans the project in the working folder. Whatever can be refused without the data is refused here."""
     params = read_params(Path("params.yaml"))
+    # A mistake in the settings is reported before these are imported.
+    from medreport.project.dependencies import link_plan_inputs, link_stage_inputs
+    from medreport.project.plans import write_plans
+    from medreport.training.hardware import compute_dtype, select_device
+
     layout = Layout(params.dataset)
     _refuse_overwriting_record(layout.reports)
     check_labeller_name(params.data.labeller)

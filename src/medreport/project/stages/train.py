@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TypedDict
 
 import pandas as pd
+from filelock import FileLock
 
 from medreport.data import ranks
 from medreport.data.studies import assign_folds
@@ -43,14 +44,16 @@ def run(layout: Layout, experiment: str, seed: int) -> None:
     for name in names:
         _check_inputs(layout, name)
     if "model_of" in layout.read_plan(f"train/{names[0]}", dict):
-        for name in names:
-            write_borrowing_run(layout, name, seed)
+        with FileLock(layout.checkpoints / "model_of.lock"):  # Each of `hardware.nodes` comes here.
+            for name in names:
+                write_borrowing_run(layout, name, seed)
         return
 
     hardware = HardwareConfig(**layout.read_hardware())
     device = select_device(hardware)
-    if hardware.processes > 1 and not distributed.is_under_torchrun():
-        distributed.launch(hardware.processes, ["stage", "train", layout.dataset, experiment, str(seed)])
+    if hardware.nodes * hardware.processes > 1 and not distributed.is_under_torchrun():
+        arguments = ["stage", "train", layout.dataset, experiment, str(seed)]
+        distributed.launch(hardware, arguments, layout.checkpoints / "meetings")
         return
     with distributed.process_group(device):
         for name in names:
