@@ -9,24 +9,25 @@ from medreport.bench import decoding, images, scoring, training
 from medreport.bench.timing import Stopwatch, Timing
 from medreport.bench.workload import Workload
 
-GOALS = {
-    "decode_vs_plain": 15,
-    "decode_vs_transformers": 1.5,
-    "decode_share_of_peak": 0.5,
-    "train_cached_vs_plain": 5,
-    "train_end_to_end_vs_plain": 1.3,
-    "score_vs_pycocoevalcap": 5,
-    "trunk_vs_transformers": 1.4,
-    "loader_vs_plain": 20,
-    "decode_quick_vs_float32": 1.6,
-}
+# These rows come first in the table, and are the keys of `--json`.
+MAIN_ROWS = (
+    "decode_vs_plain",
+    "decode_vs_transformers",
+    "decode_share_of_peak",
+    "train_cached_vs_plain",
+    "train_end_to_end_vs_plain",
+    "score_vs_pycocoevalcap",
+    "trunk_vs_transformers",
+    "loader_vs_plain",
+    "decode_quick_vs_float32",
+)
 PARTS = ("decode", "train", "score", "trunk", "loader")
 
 
 def run(
     workload: Workload, stopwatch: Stopwatch, parts: Collection[str] = PARTS, *, compiled: bool = False
 ) -> list[Timing]:
-    """Measures the chosen parts, and returns their rows. The rows that have a goal come first."""
+    """Measures the chosen parts, and returns their rows. The main ones come first."""
     rows = []
     with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):  # so that float32 means float32
         if "decode" in parts:
@@ -39,20 +40,20 @@ def run(
         rows += images.measure_loader(workload, stopwatch)
     if "score" in parts:
         rows += scoring.measure(workload, stopwatch)
-    return sorted(rows, key=lambda row: row.name not in GOALS)
+    return sorted(rows, key=lambda row: row.name not in MAIN_ROWS)
 
 
 def ratios(rows: Sequence[Timing]) -> dict[str, float | None]:
-    """Returns the ratio of each row that has a goal, or None where it was not measured."""
+    """Returns the ratio of each main row, or None where it was not measured."""
     measured = {row.name: round(row.ratio, 3) for row in rows if row.ratio}
-    return {name: measured.get(name) for name in GOALS}
+    return {name: measured.get(name) for name in MAIN_ROWS}
 
 
 def table(rows: Sequence[Timing]) -> str:
     """Returns the rows as a Markdown table."""
-    cells = [["Row", "Ratio", "Goal", "Baseline, s", "Ours, s", "Per", "Note"]]
+    cells = [["Row", "Ratio", "Baseline, s", "Ours, s", "Per", "Note"]]
     for row in rows:
-        figures = (row.ratio, GOALS.get(row.name), row.baseline, row.ours)
+        figures = (row.ratio, row.baseline, row.ours)
         cells.append([row.name, *("" if x is None else f"{x:.3g}" for x in figures), row.unit, row.note])
     return markdown(cells)
 

@@ -25,7 +25,7 @@ _JOB_STAGES = ("features", "predict", "score")  # These are jobs too, beside the
 
 # A job is requeued this often at its time limit. Pre-emptions are not counted.
 _MAX_REQUEUES = 1000
-_MAX_REQUEUES_BY_STAGE = {"score": 0, "predict": 10}  # `score` keeps no work, and `predict` only whole files.
+_MAX_REQUEUES_BY_STAGE = {"score": 10, "predict": 10}  # These keep only the work of whole files.
 _MIN_MINUTES = 5  # Slurm's warning comes up to three minutes before the end.
 
 _DEFAULT_OPTIONS = {"time": 240, "cpus-per-task": 4, "mem": "32G"}

@@ -7,6 +7,7 @@ so that memory does not grow with the runs.
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import lru_cache, partial
+from importlib import metadata
 from itertools import permutations, product
 from typing import NotRequired, TypedDict
 
@@ -155,6 +156,7 @@ def _input_digests(
         linked_digest(layout.links / "labeller"),
         list(map(metric_signature, scoring.metrics)),
         keep,
+        sorted({str(package.name) + package.version for package in metadata.distributions()}),
     ]
     files: dict[tuple[object, ...], str] = {key: file_digest(layout.prediction(*key)) for key in keys}
     return {key: digest([shared, files[key], files.get((scoring.baseline, *key[1:]))]) for key in keys}
