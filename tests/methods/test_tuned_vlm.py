@@ -261,3 +261,39 @@ def test_four_bits_shrink_only_the_language_model_and_the_folder_holds_only_lora
     )
     nll = table["reference_nats"].sum() / table["reference_words"].sum()
     assert nll == pytest.approx(min(row["val_nll"] for row in history), rel=1e-3)
+
+
+@torch.no_grad()
+def test_what_a_template_puts_before_an_answer_is_read_and_is_no_part_of_the_report(folders, tmp_path):
+    folder = shutil.copytree(folders["smolvlm"], tmp_path / "thinking")
+    processor = transformers.AutoProcessor.from_pretrained(folder)
+    processor.chat_template = processor.chat_template.replace(
+        "{% for part in", "{% if m.role == 'assistant' %}No effusion.\n{% endif %}{% for part in"
+    )
+    processor.save_pretrained(folder)
+    model = build(folder, tower_lora_rank=2)
+    batch = collate_images(model, STUDIES[:1], CONTEXTS[:1])
+    batch.tokens = torch.tensor([model.vocabulary.encode_text(REPORTS[0])])
+    assert model.vocabulary.opening
+    assert model.vocabulary.decode(batch.tokens[0].tolist()) == REPORTS[0]
+
+    inputs = their_inputs(processor, ASKED[0], REPORTS[0])
+    labels = torch.full_like(inputs["input_ids"], -100)
+    taught = slice(-batch.tokens.shape[1], -1)
+    labels[:, taught] = inputs["input_ids"][:, taught]
+    expected = their_model(folder)[0](**inputs, labels=labels).loss
+    assert model.losses(batch, None)["report"].item() == pytest.approx(expected.item(), rel=1e-5)
+
+
+def test_a_run_of_one_update_learns_and_warns_of_cut_reports(folders, few_studies, tmp_path, caplog):
+    model = {"name": str(folders["smolvlm"]), "image_size": 16, "max_tokens": 8}
+    settings = {"model": model, "train": {"epochs": 1, "batch_size": 32}}
+    medreport.train("tuned_vlm", few_studies, tmp_path / "tuned", settings=settings, cache=tmp_path)
+    weights = load_file(tmp_path / "tuned/weights.safetensors")
+    assert all(value.any() for name, value in weights.items() if "lora_B" in name)
+    assert "8 of 8 training reports are cut short" in caplog.text
+
+
+def test_an_image_token_in_the_prompt_is_refused(folders):
+    with pytest.raises(MedreportError, match="Take <image> out"):
+        build(folders["smolvlm"], prompt="<image> Describe.")

@@ -146,3 +146,9 @@ def test_dvcs_override_of_the_shipped_file_changes_what_it_names(project, overri
     assert {
         name for name in before.experiments if before.run_config(name) != after.run_config(name)
     } == expected
+
+
+def test_a_continued_run_keeps_the_search_of_its_start(project):
+    project.edit({"experiments.baseline.train.search": {"beam": 1}})
+    project.edit({"continued": [{"name": "more", "start_from": "baseline"}]})
+    assert read_params(Path("params.yaml")).run_config("more").train.search.beam == 1

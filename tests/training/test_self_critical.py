@@ -156,3 +156,10 @@ def test_any_method_learns_to_earn_more_from_a_step_0_and_resumes(
     assert toys.untimed(train("parts", settings, start=tmp_path / "first/model").rows) == toys.untimed(
         whole.rows
     )
+
+
+def test_a_reward_that_cannot_read_the_references_is_refused():
+    with pytest.raises(MedreportError, match="finding_credit cannot be a reward here"):
+        rewards(
+            {"finding_credit": 1}, true=["The nuclei are crowded.", "Mitoses are rare."], written=["", ""]
+        )

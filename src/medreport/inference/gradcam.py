@@ -68,6 +68,8 @@ def can_explain(model: Method) -> bool:
 
 def check_explainable(model: Method) -> None:
     """Raises `MedreportError` if a model has no Grad-CAM."""
+    if not can_explain(model) and model.is_autoregressive() and not model.vision.grid:
+        raise MedreportError("This model has no Grad-CAM, since its image's tokens do not form one grid.")
     if not can_explain(model):
         raise MedreportError(
             "This model has no Grad-CAM: like the floors, it does not write word by word from images."

@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, fields
-from typing import Any, Literal
+from pathlib import Path
+from typing import Any, Literal, cast
 
 import torch
 from PIL import Image
@@ -58,6 +59,11 @@ class VlmSettings(LoraSettings):
     tower_lora_rank: Natural = 0  # Above 0, the vision tower is tuned too, through LoRA of this rank.
 
     @property
+    def public_name(self) -> str:
+        """The model's name for tables and cards, without the folders that lead to a local copy."""
+        return Path(self.name).name if Path(self.name).is_absolute() else self.name
+
+    @property
     def tunes_vision(self) -> bool:
         """Whether training changes the images' features, which then cannot be cached."""
         return self.tune_projector or self.tower_lora_rank > 0
@@ -80,6 +86,11 @@ class HubVlm(Method):
             remote_code=settings.trust_remote_code,
             four_bit=settings.quantize == "4bit",
         )
+        image_token = getattr(self.vlm.processor, "image_token", None)
+        if image_token and str(image_token) in settings.prompt + settings.system:
+            raise MedreportError(
+                f"Take {image_token} out of model.prompt and model.system. Images are placed for you."
+            )
 
     def write(self, batch: Batch, search: Search) -> list[Report]:
         """Returns the model's answer to each study's chat, generated `batch_size` at a time."""
@@ -146,7 +157,9 @@ class HubVlm(Method):
     @classmethod
     def footnote(cls, settings: VlmSettings, trunk: TrunkSettings, rewards: Collection[str]) -> str:
         """Returns a note that names the model, and warns that it may have seen these studies."""
-        return f"{settings.name}, prompted and not trained here. Its makers' data may hold these studies."
+        return (
+            f"{settings.public_name}, prompted and not trained here. Its makers' data may hold these studies."
+        )
 
     def _make_chats(self, batch: Batch) -> list[Chat]:
         """Returns a chat for each study."""
@@ -261,8 +274,9 @@ class TunedVlm(HubVlm):
         # `forward` skips the hooks by which Grad-CAM and `image_weight` replace the study's own features.
         prior_features = self.vision.forward(priors) if priors is not None and len(priors) else None
         studies = _split_by_study(batch, self.vision(batch.images), prior_features)
+        opening = cast(ChatTokenizer, self.vocabulary).opening
         return self.vlm.start(
-            [Prompt(self._inputs_for(len(images), context), images) for images, context in studies]
+            [Prompt(self._inputs_for(len(images), context), images, opening) for images, context in studies]
         )
 
     def forward(self, state: State, tokens: Tensor) -> Tensor:
@@ -281,6 +295,13 @@ class TunedVlm(HubVlm):
             inputs = self.vlm.process(
                 self._make_chat([blank_image(self.settings.image_size)] * images, context)
             )
+            if (
+                inputs["input_ids"] == self.vlm.trunk.config.image_token_id
+            ).sum() != images * self.vision.patches:
+                raise MedreportError(
+                    f"{self.settings.name} encodes an image differently when it has several, so it can be "
+                    "tuned on one image a study only. Set train.views to first, and give it no prior."
+                )
             self._prompt_inputs[key] = {name: value for name, value in inputs.items() if "pixel" not in name}
         return self._prompt_inputs[key]
 
@@ -301,8 +322,8 @@ class TunedVlm(HubVlm):
     def footnote(cls, settings: VlmSettings, trunk: TrunkSettings, rewards: Collection[str]) -> str:
         """Returns a note that names the model, and warns that it may have seen these studies."""
         return (
-            f"{settings.name}, tuned with LoRA. Its makers' data may hold these studies. It has its own "
-            "tokens, so its nll is not like others'."
+            f"{settings.public_name}, tuned with LoRA. Its makers' data may hold these studies. It has its "
+            "own tokens, so its nll is not like others'."
         )
 
 

@@ -5,7 +5,7 @@ The model continues a prompt that is made of vectors, and not of tokens.
 
 import inspect
 from dataclasses import dataclass
-from typing import Any
+from typing import Annotated, Any
 
 import torch
 import torch.nn.functional as F
@@ -17,7 +17,7 @@ from medreport.nn.hub import Pretrained, config_to_dict, quiet_transformers
 from medreport.nn.layers import Dimensions
 from medreport.nn.state import State
 from medreport.nn.tensor_budget import outside_budget
-from medreport.settings import Count, NonNegative, Share, unknown
+from medreport.settings import Count, Range, unknown
 
 _UNKNOWN_TOKEN_LOGIT = -1e4  # It is given to a padding token that the model does not know.
 
@@ -174,8 +174,8 @@ class LoraSettings:
     """The settings under `model` of every method that tunes a pretrained language model."""
 
     lora_rank: Count = 8
-    lora_alpha: NonNegative = 16.0
-    lora_dropout: Share = 0.0
+    lora_alpha: Annotated[float, Range(0.001)] = 16.0
+    lora_dropout: Annotated[float, Range(0, 0.99)] = 0.0
     # These layers get LoRA, as in [q_proj, v_proj]. If none is named, every linear layer does.
     lora_layers: tuple[str, ...] = ()
     gradient_checkpointing: bool = False

@@ -81,8 +81,8 @@ class Pretrained(nn.Module):
             if self.note.setdefault("digest", current_digest) == current_digest:
                 return path
         raise MedreportError(
-            f"The pretrained weights at {noted} are missing or have changed, and a model holds no copy of "
-            "them unless `medreport export` made it. Put them back."
+            f"The pretrained weights at {noted} are missing or have changed, and this model holds no copy of "
+            "them. Put them back, or give their new place in the model's settings.json."
         )
 
     def source(self, name: str, requested: str | None = None) -> dict[str, Any]:

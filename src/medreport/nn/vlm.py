@@ -12,6 +12,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Self
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from PIL import Image
@@ -33,6 +34,7 @@ Chat = list[dict[str, Any]]  # One study's messages, as transformers' chat templ
 
 # A module of one of these names joins the vision tower to the language model.
 _PROJECTOR = re.compile(r"\w*(projector|connector|merger|merger_list)")
+_RESAMPLER = re.compile("perceiver|resampler|qformer")  # Its tokens stand for no place in the image.
 _ANSWER = "Findings"  # A chat template is shown this answer, to learn what it puts around one.
 _PROMPT_ROW = "prompt_row"  # This key of a state's `own` says which of its prompts each hypothesis continues.
 # transformers reads these from `**kwargs`, so no signature lists them.
@@ -57,6 +59,7 @@ class Prompt:
 
     inputs: Mapping[str, Tensor]  # what the processor gives for the chat, except for the pixels
     features: Tensor  # (images, tokens, channels), in the order of the chat
+    opening: Sequence[int] = ()  # These tokens follow the chat, and come before the report.
 
 
 @dataclass
@@ -148,7 +151,10 @@ class HubVlmModel(CachedDecoder):
         parts = [output.pooler_output, *(getattr(output, "deepstack_features", None) or ())]
         if "features" not in self.note:  # `_as_encoder_output` gives them back in this form.
             tile = list(parts[0].shape[1:]) if isinstance(parts[0], Tensor) else None
-            self.note["features"] = {"parts": len(parts), "tile": tile}
+            has_tiles = math.prod(inputs["pixel_values"].shape[:-3]) > 1
+            is_resampled = any(_RESAMPLER.search(name) for name, _ in self.trunk.named_modules())
+            is_spatial = not (has_tiles or is_resampled)
+            self.note["features"] = {"parts": len(parts), "tile": tile, "spatial": is_spatial}
         return torch.cat(list(map(_as_tokens, parts)), dim=1)
 
     def start(self, prompts: Sequence[Prompt]) -> State:
@@ -170,7 +176,8 @@ class HubVlmModel(CachedDecoder):
         tokens = tokens.where(tokens < len(self.trunk.get_input_embeddings().weight), pad)
         if state.position == 0:
             prompts = [state.prompts[row] for row in state.own.pop(_PROMPT_ROW).tolist()]
-            inputs = _collate(prompts, tokens[:, 1:], pad)
+            opening = send(np.array([prompt.opening for prompt in prompts], np.int64), tokens.device)
+            inputs = _collate(prompts, torch.cat([opening, tokens[:, 1:]], dim=1), pad)
             # This is how `generate` places the tokens, which for Qwen-VL is on three axes.
             positions = self.trunk._prepare_position_ids_for_generation(inputs["input_ids"], dict(inputs))
             inputs["mm_encoder_outputs"] = {"image": self._as_encoder_output(prompts)}
@@ -211,9 +218,12 @@ class ChatTokenizer(HubTokenizer):
         )
         prompt = processor.apply_chat_template([question], add_generation_prompt=True)
         before, _, after = processor.apply_chat_template([question, answer]).rpartition(_ANSWER)
-        self._prefix = before.removeprefix(prompt) if before.startswith(prompt) else ""  # often a space
-
+        between = before.removeprefix(prompt) if before.startswith(prompt) else ""
         tokenizer = processor.tokenizer
+        # A space belongs to the report's first token. More, such as an empty reasoning block, does not.
+        self._prefix = "" if between.strip() else between
+        self.opening = tokenizer.encode(between, add_special_tokens=False) if between.strip() else []
+
         added = tokenizer.added_tokens_decoder
         closing = (added.get(token) for token in tokenizer.encode(after, add_special_tokens=False))
         end = next((token.content for token in closing if token and token.special), tokenizer.eos_token)
@@ -243,7 +253,7 @@ class VlmVision(Vision):
                 model.note["shape"] = list(model.encode_image(blank_image(settings.image_size)).shape)
         self.patches, self.channels = model.note["shape"]
         side = math.isqrt(self.patches)
-        self.grid = side if side**2 == self.patches else 0  # Tokens of several tiles make no one grid.
+        self.grid = side if side**2 == self.patches and model.note["features"].get("spatial") else 0
         self.register_buffer("centre", torch.zeros(()), persistent=False)
         self.register_buffer("spread", torch.ones(()), persistent=False)
 

@@ -9,6 +9,7 @@ import logging
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -30,6 +31,7 @@ from medreport.settings import unknown
 
 # With so many variants of an image to draw from, every crop is in effect a new one.
 UNLIMITED_VARIANTS = 2**31
+MAX_CUT_SHARE = 0.1
 
 log = logging.getLogger(__name__)
 
@@ -59,6 +61,8 @@ def make_model_loader(
     if "tokens" not in studies or tokenizer is not model.parts.vocabulary:
         tokens = [[np.array(tokenizer.encode_text(text)) for text in texts] for texts in studies["reports"]]
         studies = studies.assign(tokens=pd.Series(tokens, index=studies.index, dtype=object))
+        if training and tokenizer is not model.parts.vocabulary:
+            _warn_of_cut_reports(list(chain(*tokens)), tokenizer.end)
     context = model.reads_context(model.settings)
     _check_context_columns(context, studies, training=training)
     samples = make_samples(studies, views, training=training, context=context)
@@ -130,6 +134,12 @@ def _extract_features(vision: Vision, images: list[np.ndarray]) -> np.ndarray:
     """Returns the trunk's (images, patches, channels) features of images of (3, size, size) bytes."""
     pixels = torch.from_numpy(np.stack(images))
     return vision.eval().frozen_features(pixels.to(vision.centre.device)).cpu().numpy()
+
+
+def _warn_of_cut_reports(reports: Sequence[np.ndarray], end: int) -> None:
+    """Warns if many tokenised reports were cut before their end, since a model then learns not to stop."""
+    if (cut := sum(tokens[-1] != end for tokens in reports)) > MAX_CUT_SHARE * len(reports):
+        log.warning("%d of %d training reports are cut short. Raise model.max_tokens.", cut, len(reports))
 
 
 def _check_context_columns(context: Sequence[str], studies: pd.DataFrame, *, training: bool) -> None:

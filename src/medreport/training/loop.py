@@ -219,6 +219,7 @@ class Trainer:
         else:
             steps = model.steps(epoch)
         steps = with_outside_losses(steps, model, epoch)
+        update_share = min(1, self.config.accumulation / len(loader))
         bar = progress(
             None, f"Epoch {overall_number}", "samples", total=len(loader.samples), hidden=ranks.rank() > 0
         )
@@ -228,7 +229,8 @@ class Trainer:
                 share_done = (
                     min(1, loader.samples_served / len(loader.samples)) if loader.samples_served else 1
                 )
-                self.updater.update(meter.add(losses), lr_factor(number, epochs, self.config, share_done))
+                factor = lr_factor(number, epochs, self.config, share_done, update_share)
+                self.updater.update(meter.add(losses), factor)
                 bar.update(round(share_done * len(loader.samples)) - bar.n)
         self.updater.flush()
         self.state.memory = plain_copy(epoch.memory)

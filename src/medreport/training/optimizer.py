@@ -112,17 +112,20 @@ def make_optimizer(model: Method, config: TrainingConfig) -> torch.optim.Optimiz
     )
 
 
-def lr_factor(epoch: int, epochs: int, config: TrainingConfig, share_done: float = 1.0) -> float:
+def lr_factor(
+    epoch: int, epochs: int, config: TrainingConfig, share_done: float = 1.0, update_share: float = 0.0
+) -> float:
     """Returns the factor that the schedule and the warm-up apply to every learning rate.
 
-    `epoch` counts from 1 to `epochs`, and `share_done` is how much of that epoch is over.
+    `epoch` counts from 1 to `epochs`, and `share_done` is how much of that epoch is over. One
+    update takes `update_share` of an epoch.
     """
     warmup_progress = (epoch - 1 + share_done) / config.warmup if config.warmup else 1.0
     factor = 1.0
     if config.schedule == "cosine":
         factor = (1 + math.cos(math.pi * (epoch - 1) / epochs)) / 2
-    elif config.schedule == "linear":  # Unlike the others, it falls at every step.
-        factor = 1 - (epoch - 1 + share_done) / epochs
+    elif config.schedule == "linear":  # Unlike the others, it falls at every step, but never to 0.
+        factor = max(epochs - epoch + 1 - share_done, update_share) / epochs
     elif config.schedule == "step":
         stage_epochs = math.ceil(epochs / (config.decay_stages or epochs))
         factor = config.decay ** ((epoch - 1) // stage_epochs)

@@ -20,6 +20,7 @@ from medreport.data.sentences import sentence_case
 from medreport.data.vocabulary import Tokenizer
 from medreport.decoding.config import Search
 from medreport.decoding.sampling import sample, sampling_log_probs
+from medreport.errors import MedreportError
 from medreport.methods.base import Epoch, Losses, Method, Report, TrainingData, nll
 from medreport.metrics.base import References, direction
 from medreport.metrics.ngrams import Corpus
@@ -28,6 +29,8 @@ from medreport.metrics.protocols import StrictProtocol, with_splitter
 from medreport.metrics.registry import get_metric
 from medreport.nn.state import State
 from medreport.training.config import TrainingConfig
+
+_CHECKED_REFERENCES = 1000  # So many decide whether a reward can read the training reports.
 
 Reward = Callable[[Sequence[Report], Sequence[Sample]], np.ndarray]  # It gives one value for each report.
 
@@ -137,6 +140,9 @@ def _metric_reward(name: str, tokenizer: Tokenizer, data: TrainingData) -> Rewar
         name, data.training.device, data.findings, with_splitter(StrictProtocol(), data.splitter)
     )
     if objective.metric.as_written:
+        references = [example.references for example in data.training.samples[:_CHECKED_REFERENCES]]
+        if reason := objective.metric.why_undefined(References(references, ())):
+            raise MedreportError(f"{name} cannot be a reward here: {reason}.")
         return _text_reward(objective)
     return _word_overlap_reward(objective, tokenizer, data.training.samples)
 
