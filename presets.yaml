@@ -54,7 +54,7 @@ sizes:
       kgae: {model: {bank: 512, alignment_epochs: 4, reconstruction_epochs: 4}}
       clinical_bert: {model: {pretraining_epochs: 4}}
       ita: {model: {layers: 1}}
-      hub_vlm: {train: {epochs: 2, batch_size: 4, lr: 5.0e-4, trunk_lr: 1.0e-4, schedule: linear, warmup: 0.05}}
+      hub_vlm: {train: {epochs: 3, batch_size: 4, lr: 5.0e-4, trunk_lr: 1.0e-4, schedule: linear, warmup: 0.05}}
       language_model:
         model: {image_grid: 3}
         train: {epochs: 1, batch_size: 4, lr: 0.001, schedule: noam, warmup: 0.1, search: {beam: 1}}

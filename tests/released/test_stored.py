@@ -130,6 +130,7 @@ def test_stored_predictions_get_their_scores_and_signatures(monkeypatch):
     # The release took one patient's studies as independent. Nothing else may move an interval or a p.
     studies = score.read_studies(Layout("phantoms").studies)
     monkeypatch.setattr(score, "read_studies", lambda path: studies.assign(patient=studies["id"]))
+    shutil.rmtree(Layout("phantoms").scores)  # No file has changed, so the stage would keep them.
     stages("score")
     pd.testing.assert_frame_equal(results().loc[stored.index, stored.columns], stored, rtol=1e-6)
 
