@@ -25,7 +25,7 @@ _JOB_STAGES = ("features", "predict", "score")  # These are jobs too, beside the
 
 # A job is requeued this often at its time limit. Pre-emptions are not counted.
 _MAX_REQUEUES = 1000
-_MAX_REQUEUES_BY_STAGE = {"score": 10, "predict": 10}  # These keep only the work of whole files.
+_MAX_REQUEUES_BY_STAGE = {"score": 10, "predict": 10}  # These resume only between runs, not inside one.
 _MIN_MINUTES = 5  # Slurm's warning comes up to three minutes before the end.
 
 _DEFAULT_OPTIONS = {"time": 240, "cpus-per-task": 4, "mem": "32G"}
@@ -176,9 +176,8 @@ def _report_outcome(stage: Stage, job: submitit.Job[int]) -> None:
     error_lines = [line for line in lines if line.startswith(ERROR_PREFIX)]
     if 2 in statuses and error_lines:
         raise MedreportError(error_lines[-1].removeprefix(ERROR_PREFIX))
-    if status := next(
-        filter(None, statuses), 0
-    ):  # Its traceback may hold a patient's data, so it stays in the file.
+    status = next(filter(None, statuses), 0)
+    if status:  # Its traceback may hold a patient's data, so it stays in the file.
         raise CrashError(f"{stage} crashed, with the status {status}. See {job.paths.stdout}.")
     for line in lines:
         if line.startswith(("Warning: ", "Kept epoch ")):

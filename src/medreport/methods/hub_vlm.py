@@ -295,9 +295,8 @@ class TunedVlm(HubVlm):
             inputs = self.vlm.process(
                 self._make_chat([blank_image(self.settings.image_size)] * images, context)
             )
-            if (
-                inputs["input_ids"] == self.vlm.trunk.config.image_token_id
-            ).sum() != images * self.vision.patches:
+            image_tokens = (inputs["input_ids"] == self.vlm.trunk.config.image_token_id).sum()
+            if image_tokens != images * self.vision.patches:
                 raise MedreportError(
                     f"{self.settings.name} encodes an image differently when it has several, so it can be "
                     "tuned on one image a study only. Set train.views to first, and give it no prior."

@@ -46,7 +46,7 @@ def fit_platt_scaling(inputs: Tensor, truth: Tensor) -> Tensor:
         bar.update()
         return loss + prior.detach() / 2
 
-    with progress(None, "Calibrating", "passes") as bar:
+    with progress(None, "Fitting the calibration", "passes") as bar:
         optimizer.step(closure)
     return torch.cat([slopes(), per_target[:, 2:]], dim=1).detach()
 

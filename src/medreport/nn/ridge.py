@@ -36,9 +36,8 @@ def cross_validated_ridge(
     """
     rows = torch.arange(len(folds))
     numbers = folds[folds >= 0].unique().tolist()
-    numbers = (
-        numbers if len(numbers) > 1 else []
-    )  # Without its one fold, nothing would be left to learn from.
+    if len(numbers) == 1:  # Without the only fold, nothing would be left to learn from.
+        numbers = []
     if len(rows) <= max(columns, CHUNK_ROWS):
         x, y = read(rows)
         without = {n: ridge(x[folds != n], y[folds != n, :held_out_targets], penalty)[0] for n in numbers}
@@ -80,7 +79,7 @@ class _Sums:
         self.rows += sign * len(x)
 
     def solve(self, penalty: float, targets: int | None = None) -> Tensor:
-        """Returns the weights of the first `targets`, or of all. This uses the sums up."""
+        """Returns the weights of the first `targets`, or of all. It overwrites `gram`, so call it once."""
         self.gram.addr_(self.x, self.x, alpha=-1 / self.rows)  # This centres it.
         cross = self.cross - self.x.outer(self.y) / self.rows
         return _solve_penalised(self.gram, cross[:, :targets], penalty)

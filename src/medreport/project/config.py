@@ -246,9 +246,8 @@ class Params:
         layers = [_for_method(size, experiment.method), *_method_layers(size, experiment.method)]
         if start := self.starting_config(name):
             layers.append(Layer(asdict(start.trunk), asdict(start.model), {"views": start.train.views}))
-            if (
-                experiment.start_from and start.method == experiment.method
-            ):  # Its gain is then training's alone.
+            # With the same search as its start, any gain in the scores comes from training.
+            if experiment.start_from and start.method == experiment.method:
                 layers.append(Layer(train={"search": asdict(start.train.search)}))
         layers += [
             experiment.sizes.get(self.size, Layer()),

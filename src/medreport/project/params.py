@@ -33,11 +33,11 @@ def build_params(values: Values) -> Params:
     check_without_models(params)
     for name, experiment in params.experiments.items():
         if not experiment.sources:
-            _check_names_method(params, name)
-    return _resolved(params)
+            _require_method_name(params, name)
+    return _with_methods_checked(params)
 
 
-def _resolved(params: Params) -> Params:
+def _with_methods_checked(params: Params) -> Params:
     """Returns the settings with their grids expanded, after the checks that load the methods."""
     from medreport.project.comparisons import check_comparisons
     from medreport.project.validation import check_experiment, check_shared_layers
@@ -146,7 +146,7 @@ def _with_grids_expanded(params: Params) -> dict[str, Experiment]:
     return experiments
 
 
-def _check_names_method(params: Params, name: str) -> None:
+def _require_method_name(params: Params, name: str) -> None:
     """Refuses an experiment that names no method, which is what a misspelt preset does."""
     where = f"experiments.{name}"
     method = params.experiments[name].method

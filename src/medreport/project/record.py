@@ -24,11 +24,10 @@ from medreport.metrics.registry import DESCRIPTIVE_SCORES, score_directions, sho
 from medreport.project.histories import read_epochs
 from medreport.project.layout import Layout
 from medreport.project.results import TablesPlan, build_design
-from medreport.project.stages.score import ScorePlan, load_predictions, load_setup, predicted
+from medreport.project.stages.score import ScorePlan, load_predictions, load_setup, prediction_keys
 from medreport.reporting.scores import split_and_protocol
 from medreport.reporting.table import Tables
 from medreport.settings import Count, Values, build, unknown
-from medreport.stats.significance import effective_patients
 
 GROUPS_KEY = "record"  # This key of a record's params.yaml lists the groups.
 IMPLICIT_GROUP = "all"  # A record that lists no groups has this one, with all its experiments.
@@ -203,7 +202,7 @@ def _bootstrap_draws(
     # BERTScore and METEOR are slow, so each is computed again only if a claim names it.
     metrics = tuple(name for name in scoring.metrics if "bertscore" not in name or name in claimed_metrics)
     setup = load_setup(layout, replace(scoring, metrics=metrics, shuffles=0, baseline=None), claimed_metrics)
-    splits = setup.scorers(load_predictions(layout, predicted(layout.read_plan("score", ScorePlan))))
+    splits = setup.scorers(load_predictions(layout, prediction_keys(layout.read_plan("score", ScorePlan))))
     if wanted:
         metrics = tuple(name for name in metrics if name != "meteor" or name in claimed_metrics)
         score_splits(splits, replace(scoring, metrics=metrics))
@@ -213,7 +212,7 @@ def _bootstrap_draws(
         if split not in splits:
             continue
         score = (protocol, subset, class_name, metric)
-        patients = effective_patients(splits[split].patients(subset))
+        patients = splits[split].patient_counts()[subset]
         for (name, seed), draws in splits[split].draws.items():
             if name == experiment and score in draws:
                 rows.append([experiment, seed, split, *score, patients, draws[score].astype(np.float32)])

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +11,8 @@ ScoreKey = tuple[str, str]  # It holds a score's name, and a class or "".
 ResampledScores = dict[ScoreKey, np.ndarray]  # Each score has one value per draw.
 # A formula maps (studies, any) statistics and (draws, studies) weights to the scores of each draw.
 Formula = Callable[[np.ndarray, np.ndarray], ResampledScores]
+# This is a formula with its statistics filled in, so that it takes only the weights.
+_BoundFormula = Callable[[np.ndarray], ResampledScores]
 
 _MAX_BLOCK_WEIGHTS = 1 << 22
 _TIE_TOLERANCE = 1e-12
@@ -72,7 +75,7 @@ class Resampler:
             for row in counts[1:]:
                 row[:] = np.bincount(rng.integers(clusters, size=clusters), minlength=clusters)
             self._bootstrap_weights[clusters] = counts[:, cluster_of_study]
-        return _apply_in_blocks(formula, statistics, self._bootstrap_weights[clusters])
+        return _apply_in_blocks(partial(formula, statistics), self._bootstrap_weights[clusters])
 
     def swapped_differences(self, formula: Formula, first: np.ndarray, second: np.ndarray) -> ResampledScores:
         """Returns `first`'s scores minus `second`'s, and then the same with sides swapped at random.
@@ -89,7 +92,7 @@ class Resampler:
             difference = _swap_sums(formula, first, second)
         else:
             difference = _swap_studies(formula, first, second)
-        return _apply_in_blocks(difference, first, self._swap_weights[clusters])
+        return _apply_in_blocks(difference, self._swap_weights[clusters])
 
     def paired_test(
         self, formula: Formula, statistics: np.ndarray, others: Sequence[np.ndarray], direction: int = 0
@@ -163,18 +166,18 @@ def p_value(differences: np.ndarray, *, two_sided: bool) -> float:
     return float(np.mean(draws >= draws[0] - _TIE_TOLERANCE))
 
 
-def _swap_studies(formula: Formula, first: np.ndarray, second: np.ndarray) -> Formula:
+def _swap_studies(formula: Formula, first: np.ndarray, second: np.ndarray) -> _BoundFormula:
     """Returns a formula of the difference between two runs, whose weights say which studies are swapped."""
     ours, theirs = np.concatenate([first, second]), np.concatenate([second, first])
 
-    def difference(_: np.ndarray, is_swapped: np.ndarray) -> ResampledScores:
+    def difference(is_swapped: np.ndarray) -> ResampledScores:
         weights = np.hstack([1 - is_swapped, is_swapped])  # They pick one side for each study.
         return _subtract(formula(ours, weights), formula(theirs, weights))
 
     return difference
 
 
-def _swap_sums(formula: FormulaOfSums, first: np.ndarray, second: np.ndarray) -> Formula:
+def _swap_sums(formula: FormulaOfSums, first: np.ndarray, second: np.ndarray) -> _BoundFormula:
     """Does what `_swap_studies` does in a quarter of the work, since one side gains what the other loses."""
     gains = second - first
     first_total, second_total = first.sum(axis=0), second.sum(axis=0)
@@ -184,7 +187,7 @@ def _swap_sums(formula: FormulaOfSums, first: np.ndarray, second: np.ndarray) ->
         # A sum of nothing must be exactly 0, or a score would divide by a rounding error.
         return formula.score(np.where(abs(sums) <= rounding, 0, sums), np.full(len(sums), float(len(first))))
 
-    def difference(_: np.ndarray, is_swapped: np.ndarray) -> ResampledScores:
+    def difference(is_swapped: np.ndarray) -> ResampledScores:
         gained = is_swapped @ gains
         return _subtract(score(first_total + gained), score(second_total - gained))
 
@@ -195,8 +198,8 @@ def _subtract(first: ResampledScores, second: ResampledScores) -> ResampledScore
     return {key: first[key] - second[key] for key in first}
 
 
-def _apply_in_blocks(formula: Formula, statistics: np.ndarray, weights: np.ndarray) -> ResampledScores:
+def _apply_in_blocks(formula: _BoundFormula, weights: np.ndarray) -> ResampledScores:
     """Applies `formula` to a block of draws at a time, so that the weights are never all held as floats."""
     step = max(1, _MAX_BLOCK_WEIGHTS // weights.shape[1])
-    blocks = [formula(statistics, weights[i : i + step].astype(float)) for i in range(0, len(weights), step)]
+    blocks = [formula(weights[i : i + step].astype(float)) for i in range(0, len(weights), step)]
     return {key: np.concatenate([block[key] for block in blocks]) for key in blocks[0]}

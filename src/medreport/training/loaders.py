@@ -31,7 +31,7 @@ from medreport.settings import unknown
 
 # With so many variants of an image to draw from, every crop is in effect a new one.
 UNLIMITED_VARIANTS = 2**31
-MAX_CUT_SHARE = 0.1
+MAX_CUT_SHARE = 0.1  # If more of the training reports than this are cut short, the user is warned.
 
 log = logging.getLogger(__name__)
 

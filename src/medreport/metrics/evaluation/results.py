@@ -121,7 +121,7 @@ class ScoringSetup:
                 unwrapped=self._studies.attrs.get("unwrapped", ()),
                 keep=self._keep,
                 device=self._device or "cpu",
-                baseline=(baselines or {}).get(split),
+                baseline_statistics=(baselines or {}).get(split),
             )
             for split, runs in runs_by_split.items()
             if runs

@@ -75,7 +75,7 @@ class SplitScorer:
     for each study, in that order. Scoring fills `draws` with the resampled scores that `keep` names.
     A score or a protocol that would be wrong is not given, and `left_out` yields the reason.
 
-    `baseline` stands for those of the baseline's runs that an earlier scorer has scored. Scoring adds to it.
+    If the baseline was scored earlier, pass its `baseline_statistics`, and it need not be among the runs.
     """
 
     def __init__(
@@ -90,7 +90,7 @@ class SplitScorer:
         unwrapped: Sequence[str] = (),
         keep: Collection[str] = (),
         device: Any = "cpu",
-        baseline: BaselineStatistics | None = None,
+        baseline_statistics: BaselineStatistics | None = None,
     ) -> None:
         self._studies = studies
         self._runs = runs
@@ -99,10 +99,10 @@ class SplitScorer:
         self._sections = sections
         self._unwrapped = unwrapped  # These kinds of wrapping were removed from the texts.
         self._keep = keep
-        self.baseline: BaselineStatistics = defaultdict(dict, baseline or {})
+        self.baseline_statistics: BaselineStatistics = defaultdict(dict, baseline_statistics or {})
         # Each run's keys are (protocol, subset, class, metric).
         self.draws: dict[Run, dict[tuple[str, ...], np.ndarray]] = defaultdict(dict)
-        self.has_failed_metric = False  # A metric is left out for a reason that may pass.
+        self.has_failed_metric = False  # If so, as when Java dies, scoring again may give more scores.
         self._left_out_reasons: dict[tuple[Run, str, str], str] = {}  # The keys are (run, protocol, name).
         self._resamplers: dict[str, Resampler] = {}
 
@@ -276,9 +276,11 @@ class SplitScorer:
             key = (protocols[0], *measure.names[:1])
             for experiment, seed in statistics:
                 if experiment == self._scoring.baseline and measure.names:
-                    self.baseline[seed][key] = statistics[experiment, seed]
+                    self.baseline_statistics[seed][key] = statistics[experiment, seed]
             for run in statistics:
-                baseline = None if run[0] == self._scoring.baseline else self.baseline[run[1]].get(key)
+                experiment, seed = run
+                is_baseline = experiment == self._scoring.baseline
+                baseline = None if is_baseline else self.baseline_statistics[seed].get(key)
                 for score in self._score_run(measure, run, statistics[run], baseline, shuffles, protocols):
                     if np.isfinite(score.value):
                         yield from (RunScore(run, protocol, score) for protocol in protocols)

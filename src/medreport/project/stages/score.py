@@ -49,7 +49,7 @@ from medreport.project.links import linked_digest
 from medreport.project.stages.check import check_subset_columns
 from medreport.settings import Values, build
 
-BATCH_REPORTS = 20_000  # Runs are scored together up to so many reports, and share the start of any model.
+BATCH_REPORTS = 20_000  # Up to so many reports are scored together, so that Java starts once for them.
 EXPERIMENTS_IN_MEMORY = 8  # The draws of so many are held while gaps are measured.
 
 Key = tuple[str, int, str]  # It names a file of predictions by its experiment, seed and split.
@@ -74,16 +74,15 @@ def run(layout: Layout) -> None:
     scoring = build(ScoringConfig, plan["scoring"], "scoring")
     pairs = _compared_pairs(plan, scoring)
     keep = sorted({*headline_titles(scoring.metrics), *(pair.metric for pair in pairs)})
-    sizes = {
-        key: size for key in predicted(plan) if (size := pq.read_metadata(layout.prediction(*key)).num_rows)
-    }
+    sizes = {key: pq.read_metadata(layout.prediction(*key)).num_rows for key in prediction_keys(plan)}
+    sizes = {key: size for key, size in sizes.items() if size}
     inputs = _input_digests(layout, plan, scoring, keep, sizes)
 
     stored = {key: read_summary(layout.stored_scores(*key)) for key in sizes}
     summaries = {key: summary for key, summary in stored.items() if summary and summary.inputs == inputs[key]}
     # The baseline comes first, since the others are tested against it.
     stale = sorted((key for key in sizes if key not in summaries), key=lambda key: key[0] != scoring.baseline)
-    if stale or not sizes:
+    if stale or not sizes:  # With no predictions at all, scoring raises the error that says so.
         setup = load_setup(layout, scoring, keep)
         for batch in progress(_batches(stale, sizes), "Scoring", "batches of runs"):
             _score_batch(layout, setup, scoring, {key: inputs[key] for key in batch}, summaries)
@@ -98,7 +97,7 @@ def run(layout: Layout) -> None:
     print(f"Scored {len(scored_runs)} of {len(runs)} runs; the others were up to date.")
 
 
-def predicted(plan: ScorePlan) -> list[Key]:
+def prediction_keys(plan: ScorePlan) -> list[Key]:
     """Returns the experiment, the seed and the split of every file of predictions."""
     return [
         (experiment, seed, split)
@@ -207,7 +206,7 @@ def _score_batch(
             summaries[key],
             rows.get_group(key).to_numpy().tolist(),
             scorer.draws[experiment, seed],
-            scorer.baseline[seed] if experiment == scoring.baseline else {},
+            scorer.baseline_statistics[seed] if experiment == scoring.baseline else {},
         )
 
 
