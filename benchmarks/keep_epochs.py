@@ -9,6 +9,7 @@ them trained if `--into` names that project. Run it again to resume.
 
 import argparse
 import logging
+import math
 from pathlib import Path
 
 import pandas as pd
@@ -22,6 +23,7 @@ from medreport.project.params import read_params
 from medreport.project.reproduction import Reproduction
 from medreport.project.stages.train import planned_job
 from medreport.project.train_run import TrainingJob, train_run
+from medreport.training import loop
 
 
 def train_keeping_epochs(job: TrainingJob, folder: Path) -> None:
@@ -47,6 +49,7 @@ def main() -> None:
     parser.add_argument("--seeds", type=int, default=1, help="this many, from 0")
     options = parser.parse_args()
     logging.basicConfig(level=logging.INFO)
+    loop.QUICK_SAVE_SECONDS = math.inf  # The weights are read from the checkpoint, so every epoch must save one.
 
     reproduction = Reproduction(options.record, options.raw, options.split_file, [options.experiment])
     with reproduction.enter_project(options.project):

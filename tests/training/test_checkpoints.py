@@ -2,6 +2,8 @@
 
 import logging
 import signal
+import time
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -10,7 +12,7 @@ import toys
 
 from medreport.data.loader import Loader
 from medreport.methods.base import Method
-from medreport.training import optimizer
+from medreport.training import loop, optimizer
 from medreport.training.checkpoints import TrainingState
 from medreport.training.optimizer import Updater
 
@@ -132,6 +134,28 @@ def test_a_run_that_is_killed_after_every_epoch_repeats_none(train, run_training
     )
     assert (stops, len(train.updates)) == (len(whole.history), 2 * total)
     assert weights(tmp_path / "parts") == weights(tmp_path / "whole")
+    assert_same(resumed, whole)
+
+
+def test_slow_saves_skip_epochs_but_never_the_last_and_the_run_resumes(train, monkeypatch):
+    """Each save takes a minute on the trainer's clock."""
+    config = toys.run_config(layers=1, train=BRIEF | {"epochs": 4, "patience": 1.0})
+    whole, steps = train(config, "whole"), len(train.updates)
+    saved_epochs, save = [], loop.save_checkpoint
+
+    def slow_save(state, *args):
+        save(state, *args)
+        saved_epochs.append(len(state.history))
+
+    def kill(count):
+        if count == 2 * steps - 1:
+            raise Killed
+
+    clock = SimpleNamespace(monotonic=lambda: 60.0 * len(saved_epochs), perf_counter=time.perf_counter)
+    monkeypatch.setattr(loop, "time", clock)
+    monkeypatch.setattr(loop, "save_checkpoint", slow_save)
+    resumed, _ = until_finished(lambda: train(config, "parts", kill), Killed)
+    assert saved_epochs == [1, 2, 4]  # A new process does not know yet that saving is slow.
     assert_same(resumed, whole)
 
 

@@ -24,6 +24,7 @@ from medreport.errors import NonFiniteLossError
 from medreport.methods.base import Epoch, Losses, Method, TrainingData
 from medreport.metrics.diversity import diversity
 from medreport.metrics.objective import Objective
+from medreport.nn.checkpoint_names import Weights
 from medreport.progress import progress
 from medreport.training.checkpoints import (
     DeferredSignals,
@@ -45,6 +46,10 @@ from medreport.training.self_critical import frozen_copy, make_reward, reward_st
 
 LOSS_SYNC_STEPS = 32  # Reading a loss blocks the GPU, so losses are read in groups.
 CHECKPOINT_POLL_STEPS = 8  # Agreeing on a checkpoint costs several processes an all_gather.
+# On a GPU, saving a large model can take longer than an epoch. If a save takes more than these seconds, the
+# end of an epoch is saved only so often that saving stays within this share of the time.
+QUICK_SAVE_SECONDS = 1.0
+MAX_SAVING_SHARE = 0.05
 
 log = logging.getLogger(__name__)
 
@@ -53,8 +58,8 @@ class Trainer:
     """Trains a model, validates it after every epoch, and keeps the weights of its best epoch.
 
     `on_epoch_end` is called with the whole history. With `fine_tuning`, the model is already trained: it
-    skips pretraining, and is validated once before the first epoch. A checkpoint is saved after every epoch,
-    every `checkpoint_seconds` inside one, and before a signal stops the run.
+    skips pretraining, and is validated once before the first epoch. A checkpoint is saved after every epoch
+    where that is cheap, at least every `checkpoint_seconds`, and before a signal stops the run.
     """
 
     def __init__(
@@ -86,6 +91,7 @@ class Trainer:
         self._signals = DeferredSignals()
         self._batches_since_poll = 0
         self._last_saved = time.monotonic()
+        self._save_seconds = 0.0  # how long the last save took
         self._epoch_started = time.perf_counter()
 
     def fit(self, checkpoint: Path, pretraining_checkpoint: Path) -> TrainingState:
@@ -139,7 +145,6 @@ class Trainer:
         history = self.state.history
         earlier_epochs = 0 if pretraining else self._pretraining_epochs
         finished = len(history) - earlier_epochs
-        patience = max(1, math.ceil(self.config.patience * epochs - 1e-9))
         title = "Pretraining" if pretraining else "Training"
         self._checkpoint_path = checkpoint
         bar = progress(
@@ -147,7 +152,7 @@ class Trainer:
         )
         with self._signals, bar:
             for number in range(finished + 1, epochs + 1):
-                if self.state.best_epoch and len(history) - self.state.best_epoch >= patience:
+                if self._is_out_of_patience():
                     break
                 self._run_epoch(number, epochs, pretraining=pretraining)
                 summary = self._summarise(history[-1])
@@ -166,12 +171,14 @@ class Trainer:
         # Devices may round a reward differently, yet must stop together, so all take the first one's row.
         row = ranks.all_gather(row | scores)[0]
         state.history.append({**row, "seconds": self._epoch_seconds()})
-        state.weights = copy_trainable_state(self.model, self.updater.optimizer)
-        if not pretraining and self._is_best(row[self.config.selection_column]):
+        state.under_way = {}
+        is_best = not pretraining and self._is_best(row[self.config.selection_column])
+        if is_best:
             state.best_epoch = len(state.history)
-            state.best_weights = state.weights
+            state.best_weights = copy_trainable_state(self.model, self.updater.optimizer)
             state.best_reports = reports
-        self._save_checkpoint(under_way={})
+        if number == epochs or self._is_out_of_patience() or self._signals.pending or self._can_afford_save():
+            self._save_checkpoint(weights=state.best_weights if is_best else None)
         self.on_epoch_end(state.rows)
 
     def train_epoch(self, number: int, epochs: int, *, pretraining: bool) -> dict[str, float]:
@@ -284,19 +291,32 @@ class Trainer:
         is_due = time.monotonic() - self._last_saved >= self.checkpoint_seconds
         signals, due = zip(*ranks.all_gather((self._signals.pending, is_due)), strict=True)
         if any(signals) or any(due):
-            self.state.weights = copy_trainable_state(self.model, self.updater.optimizer)
-            self._save_checkpoint(under_way=describe_epoch() | {"seconds": self._epoch_seconds()})
+            self.state.under_way = describe_epoch() | {"seconds": self._epoch_seconds()}
+            self._save_checkpoint()
         if any(signals):
             ranks.barrier()  # torchrun ends every process as soon as one of them ends.
             self._signals.pending = max(signals)
             self._signals.deliver()
 
-    def _save_checkpoint(self, under_way: dict[str, Any]) -> None:
-        self.state.under_way = under_way
+    def _save_checkpoint(self, weights: Weights | None = None) -> None:
+        """Saves the run. `weights` is a copy of the model's present weights, if one is at hand."""
+        started = time.monotonic()
+        self.state.weights = weights or copy_trainable_state(self.model, self.updater.optimizer)
         self.state.scaler = self.updater.scaler.state_dict()
         if self._checkpoint_path and ranks.rank() == 0:
             save_checkpoint(self.state, self._checkpoint_path, self.model, self.updater.optimizer)
         self._last_saved = time.monotonic()
+        self._save_seconds = self._last_saved - started
+
+    def _can_afford_save(self) -> bool:
+        """Returns whether saving is quick, or else brief beside the work that has been done since the last."""
+        unsaved_seconds = time.monotonic() - self._last_saved
+        return self._save_seconds <= max(QUICK_SAVE_SECONDS, MAX_SAVING_SHARE * unsaved_seconds)
+
+    def _is_out_of_patience(self) -> bool:
+        """Returns whether the validation score has not improved for as long as `train.patience` allows."""
+        patience = max(1, math.ceil(self.config.patience * self.config.epochs - 1e-9))
+        return bool(self.state.best_epoch) and len(self.state.history) - self.state.best_epoch >= patience
 
     def _best_score(self) -> float:
         return self.state.history[self.state.best_epoch - 1][self.config.selection_column]
