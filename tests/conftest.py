@@ -18,12 +18,21 @@ runtime.disable_telemetry()
 tune_process()
 
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--no-pings"]
+# Firefox looks up no host name, uses no proxy and fetches no settings, so it contacts no other machine.
+QUIET_FIREFOX = {
+    "network.dns.disabled": True,
+    "network.proxy.type": 0,
+    "services.settings.server": "data:,#remote-settings-dummy/v1",
+}
 
 
 def pytest_itemcollected(item):
-    """These two fixtures start another program, so their tests need no mark of their own."""
-    if {"cli", "chromium"} & set(item.fixturenames):
+    """Marks the tests whose fixtures start another program, and skips in Firefox those that ask for it."""
+    if {"cli", "playwright"} & set(item.fixturenames):
         item.add_marker("integration")
+    only = item.get_closest_marker("chromium_only")
+    if only and item.callspec.params["browser"] != "chromium":
+        item.add_marker(pytest.mark.skip(reason=only.args[0]))
 
 
 @pytest.fixture(scope="session")
@@ -47,17 +56,81 @@ def cli():
 
 
 @pytest.fixture(scope="module")
-def chromium():
-    """For one module, since Playwright's event loop must not outlive the tests that need it."""
+def playwright():
+    """Starts Playwright for one module, since its event loop must not outlive the tests that need it.
+
+    An event's handler must be a Python function: write `lambda error: errors.append(error)`, because the
+    pinned version refuses `errors.append` itself.
+    """
     from playwright.sync_api import sync_playwright
 
+    with sync_playwright() as driver:
+        yield driver
+
+
+@pytest.fixture(scope="module")
+def chromium(playwright):
+    """Starts the machine's own Chromium."""
     program = shutil.which("chromium") or shutil.which("chromium-browser")
     if program is None:
         pytest.skip("there is no chromium on PATH")
-    with sync_playwright() as driver:
-        browser = driver.chromium.launch(executable_path=program, args=QUIET)
+    with playwright.chromium.launch(executable_path=program, args=QUIET) as browser:
         yield browser
-        browser.close()
+
+
+@pytest.fixture(scope="session")
+def firefox_downloads(tmp_path_factory):
+    """Returns the folder in which Firefox saves files."""
+    return tmp_path_factory.mktemp("firefox-downloads")
+
+
+@pytest.fixture(scope="module")
+def firefox(playwright, firefox_downloads):
+    """Starts the machine's own Firefox, which Playwright drives through WebDriver BiDi."""
+    program = shutil.which("firefox-esr") or shutil.which("firefox")
+    if program is None:
+        pytest.skip("there is no firefox-esr or firefox on PATH")
+    with playwright.firefox.launch(
+        channel="moz-firefox",
+        executable_path=program,
+        firefox_user_prefs=QUIET_FIREFOX,
+        env=os.environ | {"MOZ_REMOTE_SETTINGS_DEVTOOLS": "1"},  # It lets the settings server be replaced.
+        downloads_path=firefox_downloads,
+    ) as browser:
+        yield browser
+
+
+@pytest.fixture(scope="module", params=["chromium", "firefox"])
+def browser(request, playwright):
+    """Runs a test once in each browser. Mark it `chromium_only(reason)` if Firefox cannot be driven so."""
+    return request.getfixturevalue(request.param)
+
+
+@pytest.fixture
+def download(firefox_downloads, tmp_path_factory):
+    """Returns a function that calls `action`, and returns the path of the file that `tab` then saves.
+
+    Use it in place of `expect_download`, which never hears of a file that a script saves in Firefox.
+    """
+
+    def wait_for_file(tab, action):
+        folder = tmp_path_factory.mktemp("download")
+        if tab.context.browser.browser_type.name == "chromium":
+            with tab.expect_download() as event:
+                action()
+            event.value.save_as(folder / event.value.suggested_filename)
+            return folder / event.value.suggested_filename
+        earlier = set(firefox_downloads.iterdir())
+        action()
+        for _ in range(600):
+            # Firefox makes an empty file, and replaces it with a ".part" file once that is whole.
+            for path in set(firefox_downloads.iterdir()) - earlier:
+                if path.suffix != ".part" and path.stat().st_size:
+                    return path.rename(folder / path.name)
+            tab.wait_for_timeout(50)
+        pytest.fail("Firefox saved no file within 30 seconds.")
+
+    return wait_for_file
 
 
 @pytest.fixture(scope="session")
