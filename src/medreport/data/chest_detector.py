@@ -42,6 +42,7 @@ class Appearance(NamedTuple):
     frontal_score: float = 0.0  # It is 0 unless the picture looks like a frontal chest.
     possibly_frontal: bool = False  # It is likelier a frontal chest than a lateral one.
     inverted: bool = False  # It looks like a frontal chest with black and white swapped.
+    frontal_likeness: float = 0.0  # It ranks radiographs, including those whose `frontal_score` is 0.
 
 
 def appearance_of(picture: Image.Image) -> Appearance:
@@ -68,8 +69,13 @@ def appearance_of(picture: Image.Image) -> Appearance:
     frontal_score = _frontal_score(small)
     if _photograph_score(small, roughness) > 0:
         return Appearance(inverted=not frontal_score and _frontal_score(-small) >= CLEARLY_FRONTAL)
-    possibly_frontal = bool(frontal_score) or _frontal_likeness(small, _symmetry(small)) >= _POSSIBLY_FRONTAL
-    return Appearance(radiograph=True, frontal_score=frontal_score, possibly_frontal=possibly_frontal)
+    likeness = frontal_score or _frontal_likeness(small, _symmetry(small))
+    return Appearance(
+        radiograph=True,
+        frontal_score=frontal_score,
+        possibly_frontal=likeness >= _POSSIBLY_FRONTAL,
+        frontal_likeness=likeness,
+    )
 
 
 def are_chest_radiographs(paths: Sequence[str]) -> bool | None:

@@ -152,7 +152,9 @@ def _load_study(
         result.withheld = not isinstance(error, DifferentPatientsError)
         result.add_problem(str(error).removesuffix("."))
         return result, None
-    indices = generator.select_images(views)
+    # A table or `--view` sets an order on purpose, and a single image has none to choose.
+    keep_order = study.listed or any(study.views) or len(images) == 1
+    views, indices = generator.arrange(images, views, keep_order=keep_order)
     result.images = [images[index].name for index in indices]
     result.views = [views[index] for index in indices]
     return result, PreparedStudy([images[index] for index in indices], context, force)

@@ -16,6 +16,7 @@ from medreport.data.loader import choose_images
 from medreport.data.studies import Context
 from medreport.data.transforms import to_square
 from medreport.errors import MedreportError
+from medreport.inference.chest_views import guess_views, order_by_content
 from medreport.inference.collate import collate_images
 from medreport.inference.gradcam import Explanation, explain
 from medreport.inference.image_checks import ImageChecker
@@ -39,6 +40,13 @@ class Withheld(NamedTuple):
     """The result for a study that gets no report, because one of its images was refused."""
 
     problem: str  # It names each such image and the reason.
+
+
+class Arrangement(NamedTuple):
+    """The view that each image of a study shows, and which of the images a model reads."""
+
+    views: list[str]  # of every image: frontal, lateral, or empty if unknown
+    read: list[int]  # the indices of those that the model reads, in its order
 
 
 class ReportGenerator:
@@ -73,6 +81,7 @@ class ReportGenerator:
             )
         self.context = config.context  # the names of the inputs that it reads beside images
         self._checker = ImageChecker(model, source_folders(folder)[0])
+        self.reads_chests = self._checker.reads_chests  # whether it was trained on chest radiographs
 
     def generate(
         self, *images: Images, views: Sequence[str] = (), context: Context | None = None, force: bool = False
@@ -111,6 +120,20 @@ class ReportGenerator:
         trained_on_one_view = self.model.parts.assets.get(ONE_VIEW)
         return choose_images(views, "first" if trained_on_one_view else self.config.train.views)
 
+    def arrange(self, images: Sequence[StudyImage], views: Sequence[str], *, keep_order: bool) -> Arrangement:
+        """Completes the `views` that `resolve_views` found, and chooses the images that the model reads.
+
+        For chest radiographs the choice does not depend on the order of `images`, unless `keep_order` asks
+        for the order that the pipeline would use. Other images always keep theirs, since a model may have
+        learnt what the first and the second of a study show.
+        """
+        if keep_order or not self.reads_chests:
+            return Arrangement(list(views), self.select_images(views))
+        order = order_by_content(images)
+        views = guess_views(images, views)
+        places = self.select_images([views[index] for index in order])
+        return Arrangement(views, [order[place] for place in places])
+
     @torch.no_grad()
     def generate_batch(self, studies: Sequence[PreparedStudy]) -> list[Report | Withheld]:
         """Returns each study's report, or why it gets none. Every interface generates through this."""
@@ -142,7 +165,8 @@ class ReportGenerator:
             views = []
         views = [views] if isinstance(views, str) else list(views)
         prior = self._validate_context(context).get(PRIOR_IMAGE)
-        indices = self.select_images(resolve_views(study, views, prior=prior, force=force))
+        found_views = resolve_views(study, views, prior=prior, force=force)
+        indices = self.arrange(study, found_views, keep_order=bool(views)).read
         selected = [study[index] for index in indices]
         (report,) = self.generate_batch([PreparedStudy(selected, context, force)])
         if isinstance(report, Withheld):

@@ -37,9 +37,9 @@ class ImageChecker:
         self._kind_is_guessed = recorded is None
         if self._kind_is_guessed:  # An old or imported model does not say, and is judged by its vocabulary.
             chest_words = _CHEST_WORDS.intersection(model.parts.vocabulary.tokens)
-            self._reads_chests = len(chest_words) >= _MIN_CHEST_WORDS
+            self.reads_chests = len(chest_words) >= _MIN_CHEST_WORDS
         else:
-            self._reads_chests = bool(recorded)
+            self.reads_chests = bool(recorded)
         trunk = model.vision.settings
         self._random_trunk = trunk.weights == "random" or (trunk.name == "tiny" and not trunk.weights)
         self._fine_tuned = trunk.fine_tune
@@ -52,13 +52,13 @@ class ImageChecker:
         appearance = image.appearance
         if appearance.blank:
             return BLANK
-        if self._reads_chests and not self._is_like_training_images(distance):
+        if self.reads_chests and not self._is_like_training_images(distance):
             if examination := _other_examination(image.header):
                 return f"not a chest radiograph, since its DICOM header says {examination}"
             if not appearance.radiograph:
                 return INVERTED if appearance.inverted else NO_RADIOGRAPH
         # Another hospital's radiographs may lie far from the training images, above all in random features.
-        if self._reads_chests and (appearance.frontal_score or self._random_trunk):
+        if self.reads_chests and (appearance.frontal_score or self._random_trunk):
             return ""
         return ANOTHER_KIND if distance > 1 else ""
 
