@@ -132,12 +132,20 @@ def serve_app(
     trust_remote_code: Trust = False,
 ) -> None:
     """Open a page on 127.0.0.1 for trying a model on your own images."""
-    if not find_spec("gradio"):
-        raise MedreportError('The page needs Gradio. In a clone of medreport, run: pip install ".[app]"')
-    from medreport.inference.app.server import serve
+    if not find_spec("python_multipart"):
+        raise MedreportError(
+            'The page needs python-multipart. In a clone of medreport, run: pip install ".[app]"'
+        )
+    from medreport.inference.app.examples import choose_examples
+    from medreport.inference.app.server import App, serve
     from medreport.inference.generator import ReportGenerator
+    from medreport.project.provenance import find_run, origin_of
 
-    serve(ReportGenerator(locate_model(model, trust_remote_code), device, strategy=strategy), port)
+    folder = locate_model(model, trust_remote_code)
+    generator = ReportGenerator(folder, device, strategy=strategy)
+    run = find_run(folder)
+    examples = choose_examples(origin_of(folder), run.layout.studies if run else None, generator.reads_chests)
+    serve(App(generator, str(model), examples), port)
 
 
 def _check_output(out: Path, studies: "list[StudyFiles]") -> None:

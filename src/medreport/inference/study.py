@@ -40,6 +40,10 @@ class DifferentPatientsError(NotOneStudyError):
     """Images that were given together are of several patients. No option overrides this."""
 
 
+class UnlinkedImagesError(NotOneStudyError):
+    """Images that were given together look like several studies, and nothing says that they are one."""
+
+
 class StudyFiles(NamedTuple):
     """A study to generate a report for, before any of its images is read."""
 
@@ -200,7 +204,7 @@ def _check_unlinked(images: Sequence[StudyImage], views: Sequence[str]) -> None:
         for image, view in zip(images, views, strict=True)
     )
     if len(images) > _MAX_UNLINKED_IMAGES or frontals > _MAX_UNLINKED_FRONTALS:
-        raise NotOneStudyError(
+        raise UnlinkedImagesError(
             f"Nothing says that these {len(images)} images are one study, and they look like several. "
             "A subfolder is read as one study, so for a report on each image, give `medreport generate` "
             "the very folder that they lie in, and not one above it. "

@@ -1,149 +1,144 @@
-"""Serves the app on loopback. An upload is read into memory and deleted at once."""
+"""Serves the app on loopback.
+
+The server keeps nothing between requests. The browser holds a study's files, and sends them again when the
+user corrects a view or the indication. So tabs share nothing, and an open page survives a restart.
+"""
 
 import os
-import shutil
-import signal
-import sys
-import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from html import escape
+import socket
+import threading
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
-from typing import Any
+
+import uvicorn
+from starlette.applications import Starlette
+from starlette.concurrency import run_in_threadpool
+from starlette.datastructures import FormData
+from starlette.middleware import Middleware
+from starlette.middleware.trustedhost import TrustedHostMiddleware
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import HTMLResponse, JSONResponse, PlainTextResponse, Response
+from starlette.routing import Mount, Route
+from starlette.staticfiles import StaticFiles
 
 from medreport.data.context import INDICATION
-from medreport.data.images import MAX_IMAGE_BYTES
 from medreport.errors import MedreportError
-from medreport.inference.app.result import Upload, error_html, read_uploads, result_html
-from medreport.inference.app.uploads import SeparateUploads
+from medreport.inference.app.examples import Example
+from medreport.inference.app.rendering import render
+from medreport.inference.app.result import MAX_INDICATION_CHARACTERS, ForceableError, generate_result
+from medreport.inference.app.uploads import MAX_BYTES, MAX_FILES, TOO_MUCH, group_into_studies, uploads_of
 from medreport.inference.generator import ReportGenerator
 from medreport.training.data_origin import Origin
 
 HOST = "127.0.0.1"
-_UPLOAD_EXPIRY_SECONDS = 60  # An upload that no page has asked about is deleted after so long.
-# With this policy the browser refuses anything from elsewhere, whatever a later Gradio links to.
-_CONTENT_POLICY = "default-src 'self' 'unsafe-inline' 'unsafe-eval' data: blob:; frame-ancestors 'none'"
+_HEADERS = [
+    # The browser then refuses anything from elsewhere, and any script that is not one of the app's files.
+    ("Content-Security-Policy", "default-src 'self'; img-src 'self' data:; frame-ancestors 'none'"),
+    ("Cache-Control", "no-store"),
+]
+_SHUTDOWN_SECONDS = 3  # An unfinished upload may delay Ctrl-C by this long.
 
 
-def serve(generator: ReportGenerator, port: int) -> None:
-    """Serves the app until Ctrl-C or SIGTERM, and then deletes any uploads that remain."""
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit())
-    with _temporary_upload_folder() as upload_folder, suppress(KeyboardInterrupt):
-        import gradio as gr
-        from starlette.middleware import Middleware
-        from starlette.middleware.base import BaseHTTPMiddleware
-        from starlette.middleware.trustedhost import TrustedHostMiddleware
+class App:
+    """The page of one model, and the answers to its requests. `model_name` is what the user called it."""
 
-        page = _build_page(generator, upload_folder)
-        middleware = [
-            Middleware(TrustedHostMiddleware, allowed_hosts=[HOST, "localhost"]),
-            Middleware(BaseHTTPMiddleware, dispatch=_add_content_policy),
-            Middleware(SeparateUploads, root=upload_folder, expiring=page.upload_file_set),
-        ]
-        try:
-            page.launch(
-                server_name=HOST,
-                server_port=port,
-                share=False,
-                ssr_mode=False,
-                mcp_server=False,
-                enable_monitoring=False,
-                quiet=True,
-                prevent_thread_lock=True,
-                max_file_size=MAX_IMAGE_BYTES,
-                footer_links=[],
-                theme=gr.themes.Base(font=["system-ui", "sans-serif"], font_mono=["monospace"]),
-                css_paths=Path(__file__).with_name("page.css"),
-                app_kwargs={"middleware": middleware},
-            )
-        except OSError:
-            raise MedreportError(
-                f"Port {port} is in use, or not yours to use. Choose one with --port."
-            ) from None
-        print(f"The page is at http://{HOST}:{port}. Ctrl-C stops it.", flush=True)
-        page.block_thread()
-
-
-@contextmanager
-def _temporary_upload_folder() -> Iterator[Path]:
-    """Yields a private folder, and makes Gradio and its form parser write their uploads there."""
-    with tempfile.TemporaryDirectory(prefix="medreport-") as folder:
-        os.environ["GRADIO_TEMP_DIR"] = tempfile.tempdir = folder
-        yield Path(folder).resolve()
-
-
-async def _add_content_policy(request: Any, call_next: Any) -> Any:
-    """Adds the content security policy to the response to a request."""
-    response = await call_next(request)
-    response.headers["Content-Security-Policy"] = _CONTENT_POLICY
-    return response
-
-
-def _build_page(generator: ReportGenerator, upload_folder: Path) -> Any:
-    """Returns the Gradio page, with its controls wired to the model."""
-    import gradio as gr
-
-    def render_study(study: list[Upload], indication: str | None, force: bool) -> str:
-        if not study:
-            return error_html("Drop in a study first.")
-        try:
-            return result_html(generator, study, indication or "", force)
-        except MedreportError as error:
-            return error_html(str(error))
-
-    def on_upload(files: list[str] | None, indication: str | None) -> tuple[None, list[Upload], bool, str]:
-        """Reads a new study, deletes its files, and returns the values of the four controls that change.
-
-        Those are the emptied file box, the study, the force box and the result. A new study is never forced.
-        """
-        paths = [Path(file).resolve() for file in files or ()]
-        try:
-            study = read_uploads(generator, paths)
-        except MedreportError as error:
-            return None, [], False, error_html(str(error))
-        finally:
-            for path in paths:
-                if upload_folder in path.parent.parents:
-                    shutil.rmtree(path.parent, ignore_errors=True)
-        return None, study, False, render_study(study, indication, force=False)
-
-    reads_indication = INDICATION in generator.context
-    expiry = (_UPLOAD_EXPIRY_SECONDS, _UPLOAD_EXPIRY_SECONDS)  # how often to look, and the age to delete at
-    with gr.Blocks(title="medreport", analytics_enabled=False, delete_cache=expiry) as page:
-        gr.HTML(_heading_html(generator))
-        study = gr.State([])
-        with gr.Row(equal_height=True):
-            files = gr.File(
-                label="One study's images or DICOMs, all at once", file_count="multiple", height=190
-            )
-            with gr.Column():
-                hint = "As in: cough and fever" if reads_indication else "This model was trained without one."
-                indication = gr.Textbox(label="Indication", placeholder=hint, interactive=reads_indication)
-                again = gr.Button("Write again with this indication", visible=reads_indication)
-                force = gr.Checkbox(label="Write a report even if these images are refused")
-                clear = gr.Button("Forget this study")
-        result = gr.HTML(elem_id="result")
-        # Events run one at a time, since Grad-CAM hooks into the one model.
-        options: dict[str, Any] = {"concurrency_id": "model", "api_visibility": "private"}
-        files.upload(on_upload, [files, indication], [files, study, force, result], **options)
-        gr.on(
-            [again.click, indication.submit, force.input],
-            render_study,
-            [study, indication, force],
-            result,
-            **options,
+    def __init__(self, generator: ReportGenerator, model_name: str, examples: Sequence[Example]) -> None:
+        self._generator = generator
+        self._examples = examples
+        self._lock = threading.Lock()  # Grad-CAM hooks into the one model, so studies take turns.
+        self._render = partial(
+            render,
+            model=f"{model_name} ({_describe(generator)})",
+            reads_chests=generator.reads_chests,
+            reads_indication=INDICATION in generator.context,
+            max_indication=MAX_INDICATION_CHARACTERS,
         )
-        clear.click(lambda: ([], "", False, ""), None, [study, indication, force, result], **options)
-    return page
+
+    def routes(self) -> list[Route | Mount]:
+        """Returns the addresses that the page uses."""
+        return [
+            Route("/", self._page),
+            Route("/examples/{name}", self._example_file),
+            Route("/studies", partial(_answer_form, self._studies), methods=["POST"]),
+            Route("/report", partial(_answer_form, self._report), methods=["POST"]),
+            Mount("/static", StaticFiles(directory=Path(__file__).with_name("static"))),
+        ]
+
+    def _page(self, _: Request) -> Response:
+        """Returns the page, without a result."""
+        limits = {"files": MAX_FILES, "bytes": MAX_BYTES, "message": TOO_MUCH}
+        return HTMLResponse(self._render("page.html", examples=self._examples, limits=limits))
+
+    def _example_file(self, request: Request) -> Response:
+        """Returns an image of an example, which the page then sends like a user's own."""
+        for example in self._examples:
+            if content := example.files.get(request.path_params["name"]):
+                return Response(content, media_type="application/octet-stream")
+        return _refusal("The app was restarted, and no longer has this example.", 404)
+
+    def _studies(self, form: FormData) -> Response:
+        """Returns the name of each study in a folder, with the indices of its files."""
+        return JSONResponse(list(group_into_studies(uploads_of(form)).items()))
+
+    def _report(self, form: FormData) -> Response:
+        """Returns one study's result as HTML."""
+        views = [str(view) for view in form.getlist("view")]
+        indication = str(form.get("indication", "")).strip()
+        with self._lock:
+            result = generate_result(self._generator, uploads_of(form), views, indication, "force" in form)
+        render_result = partial(self._render, result=result, indication=indication)
+        return HTMLResponse(render_result("result.html", as_text=render_result("report.txt")))
 
 
-def _heading_html(generator: ReportGenerator) -> str:
-    """Returns the page's title, its warning, and a sentence on the model and its training data."""
-    about = f"The model is {generator.config.method.rpartition(':')[2]}"
-    if origin := Origin.load(generator.folder):
-        noun = "synthetic studies" if origin.synthetic else "studies"
-        about += f", trained on {origin.training_studies:,} {noun} of {origin.dataset}"
-    return (
-        "<h1>medreport</h1><p><strong>This is research software. What it writes is no diagnosis.</strong> "
-        f"{escape(about)}. Your images stay on this machine, and each file is deleted once it is read.</p>"
+def serve(app: App, port: int) -> None:
+    """Serves the app until Ctrl-C or SIGTERM."""
+    try:
+        listener = socket.create_server((HOST, port))
+    except OSError as error:
+        reason = os.strerror(error.errno or 0)
+        raise MedreportError(f"Cannot listen on port {port}: {reason}. Choose one with --port.") from None
+    local_only = Middleware(TrustedHostMiddleware, allowed_hosts=[HOST, "localhost"])
+    config = uvicorn.Config(
+        Starlette(routes=app.routes(), middleware=[local_only]),
+        headers=_HEADERS,
+        log_level="warning",
+        timeout_graceful_shutdown=_SHUTDOWN_SECONDS,
     )
+    print(f"The page is at http://{HOST}:{port}. Ctrl-C stops it.", flush=True)
+    with suppress(KeyboardInterrupt):
+        uvicorn.Server(config).run([listener])
+
+
+async def _answer_form(answer: Callable[[FormData], Response], request: Request) -> Response:
+    """Receives a form, and answers it in a thread. The form's files are deleted afterwards."""
+    own_origin = f"http://{request.headers['host']}"
+    if request.headers.get("origin", own_origin) != own_origin:
+        return _refusal("Only the app's own page may send it files.", 403)
+    if int(request.headers.get("content-length", 0)) > MAX_BYTES:
+        return _refusal(TOO_MUCH, 413)
+    try:
+        async with request.form(max_files=MAX_FILES) as form:
+            return await run_in_threadpool(answer, form)
+    except ForceableError as error:
+        return _refusal(str(error), 409)  # At this status the page offers to generate the report anyway.
+    except MedreportError as error:
+        return _refusal(str(error), 400)
+    except ClientDisconnect:
+        return _refusal("The upload was interrupted.", 400)
+
+
+def _refusal(message: str, status: int) -> Response:
+    """Returns a message that the page shows in place of a result."""
+    return PlainTextResponse(message, status)
+
+
+def _describe(generator: ReportGenerator) -> str:
+    """Returns a model's method and, where its folder says, what it was trained on."""
+    method = generator.config.method.rpartition(":")[2]
+    origin = Origin.load(generator.folder)
+    if origin is None:
+        return method
+    noun = "synthetic studies" if origin.synthetic else "studies"
+    return f"{method}, trained on {origin.training_studies:,} {noun} of {origin.dataset}"

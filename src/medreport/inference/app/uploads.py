@@ -1,62 +1,62 @@
-"""Gives each upload a file of its own, so that deleting it takes nothing from another tab."""
+"""Takes the files out of a request, and finds the studies among those of a folder."""
 
-import asyncio
-import json
+import shutil
 import tempfile
-from contextlib import AsyncExitStack
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import BinaryIO, NamedTuple
+
+from starlette.datastructures import FormData, UploadFile
+
+from medreport.errors import MedreportError
+from medreport.inference.study_finder import find_studies
+
+# These two limits apply to one request, and so to a dropped folder.
+MAX_FILES = 200
+MAX_BYTES = 2 * 2**30
+TOO_MUCH = (
+    f"The page takes up to {MAX_FILES} files and {MAX_BYTES >> 30} GB at a time. "
+    "For more, give `medreport generate` the folder."
+)
 
 
-class SeparateUploads:
-    """This ASGI middleware moves each upload into a new folder, and tells the browser its new path.
+class Upload(NamedTuple):
+    """A file that the browser sent. It is gone once its request has been answered."""
 
-    Gradio names an upload's folder by its content, so two tabs that send the same file would share it.
-    """
+    name: str  # For a file of a folder, this is its path from that folder's parent.
+    stream: BinaryIO
 
-    def __init__(self, app: Any, root: Path, expiring: set[str]) -> None:
-        """`expiring` is the set of files that Gradio deletes if no page asks about them."""
-        self._app = app
-        self._root = root
-        self._expiring = expiring
-        self._lock = asyncio.Lock()  # No other upload may reach the shared path before this one has left it.
 
-    async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
-        """Handles one request. Anything except an upload passes straight through."""
-        if scope.get("method") != "POST" or not scope["path"].endswith("/upload"):
-            await self._app(scope, receive, send)
-            return
-        response: list[Any] = []
+def uploads_of(form: FormData) -> list[Upload]:
+    """Returns a form's files. Their names come in a field of their own, which browsers do not alter."""
+    names = [name for name in form.getlist("name") if isinstance(name, str)]
+    files = [file for file in form.getlist("file") if isinstance(file, UploadFile)]
+    if not files or len(names) != len(files):
+        raise MedreportError("The request must hold at least one file, and a name for each.")
+    return [Upload(name, file.file) for name, file in zip(names, files, strict=True)]
 
-        async def hold_back(message: Any) -> None:
-            response.append(message)
 
-        async with AsyncExitStack() as stack:
+def group_into_studies(uploads: Sequence[Upload]) -> dict[str, list[int]]:
+    """Returns the indices of each study's files, by the study's name, as `medreport generate` groups them."""
+    with tempfile.TemporaryDirectory(prefix="medreport-") as folder:
+        root = Path(folder).resolve()
+        index_of = {_save(upload, root): index for index, upload in enumerate(uploads)}
+        try:
+            studies = find_studies(root)
+        except MedreportError:  # Its message would name the temporary folder.
+            raise MedreportError("The folder holds no images.") from None
+    return {study.id: [index_of[image] for image in study.images] for study in studies}
 
-            async def receive_and_lock() -> Any:
-                """Locks at the body's last part, since Gradio stores no file before that has arrived."""
-                message = await receive()
-                if message["type"] == "http.request" and not message.get("more_body"):
-                    await stack.enter_async_context(self._lock)
-                return message
 
-            await self._app(scope, receive_and_lock, hold_back)
-            if response[0]["status"] == 200:
-                await self._move_uploads(response)(scope, receive, send)
-                return
-        for message in response:
-            await send(message)
-
-    def _move_uploads(self, response: list[Any]) -> Any:
-        """Moves the files that Gradio's response names, and returns another with their new paths."""
-        from starlette.responses import JSONResponse
-
-        paths = json.loads(b"".join(message.get("body", b"") for message in response))
-        moved = {path: self._move(Path(path)) for path in set(paths)}
-        return JSONResponse([moved[path] for path in paths])
-
-    def _move(self, file: Path) -> str:
-        """Moves a file into a new folder of its own, marks it to expire, and returns its new path."""
-        moved = str(file.rename(Path(tempfile.mkdtemp(dir=self._root), file.name)))
-        self._expiring.add(moved)
-        return moved
+def _save(upload: Upload, root: Path) -> Path:
+    """Writes an upload under `root`, at the path that its name gives, and returns that path."""
+    try:
+        path = (root / upload.name).resolve()
+        if not path.is_relative_to(root):
+            raise ValueError("its name leads out of its folder")
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with path.open("xb") as file:
+            shutil.copyfileobj(upload.stream, file)
+    except (OSError, ValueError) as error:
+        raise MedreportError(f"Cannot use {upload.name}: {getattr(error, 'strerror', error)}.") from None
+    return path
