@@ -167,7 +167,7 @@ def test_dvc_plans_again_when_a_method_or_a_file_that_it_imports_changes(project
 
 @pytest.mark.integration
 def test_the_method_in_the_docs_trains_and_reruns_when_its_file_changes(project):
-    (example,) = re.findall(
+    _, example = re.findall(
         r"```python\n(.*?)```", (Path(__file__).parents[2] / "docs/new-method.md").read_text(), re.S
     )
     assert len(example.splitlines()) < 60

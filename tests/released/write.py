@@ -100,7 +100,7 @@ def finish_runs():
     write_demo(Path("raw"), 32)
     for path in Path("raw/images").iterdir():
         Image.open(path).resize((44, 44)).save(path, optimize=True)
-    method = (Path(__file__).parents[2] / "docs/new-method.md").read_text().split("```python\n")[1]
+    method = (Path(__file__).parents[2] / "docs/new-method.md").read_text().split("```python\n")[-1]
     Path("my_methods.py").write_text(method.partition("```")[0])
     data = {"path": "raw", "restricted": False, "max_length": 20, "min_count": 6, "shares": [0.6, 0.15, 0.25]}
     size = {

@@ -188,16 +188,19 @@ def mixing_ratio(epoch: int, epochs: int, positions: int, settings: MixerSetting
     return (1 + progress * (positions - 1)) / positions
 
 
-def alternating_losses(model: Any, batch: Batch, epoch: Epoch) -> Losses:
+def alternating_losses(
+    model: Any, batch: Batch, epoch: Epoch, at_hand: dict[str, Tensor] | None = None
+) -> Losses:
     """Returns the loss of eq. 11 for each of the epoch's prompts, which is the body of Algorithm 1.
 
     `model` needs the methods `image_tokens`, `text_tokens` and `start_with`, as `TokenMixer` has them.
+    `at_hand` holds any of the prompts "v" and "t" that the caller has encoded already.
     """
     names = prompts_of(epoch.number, model.settings)
-    prompts = {}
-    if names != ("t",):
+    prompts = dict(at_hand or {})
+    if names != ("t",) and "v" not in prompts:
         prompts["v"] = model.image_tokens(batch)
-    if names != ("v",):
+    if names != ("v",) and "t" not in prompts:
         prompts["t"] = model.text_tokens(batch)
     if names[0].startswith("y"):
         positions = prompts["v"].shape[1]
@@ -222,9 +225,9 @@ class TokenMixer(Method):
         self.positions = (self.vision.grid - KERNEL_SIZE + 1) ** 2  # N
         self.decoder = DECODERS[settings.decoder](len(self.vocabulary), settings, self.vocabulary.pad)
         self.dropout = nn.Dropout(settings.prompt_dropout)
-        if settings.objective != "t":
+        if settings.objective != "t" or self._has_further_losses:
             self.image_encoder = ImageEncoder(self.vision.channels, self.vision.grid, settings.width)
-        if settings.objective != "v":
+        if settings.objective != "v" or self._has_further_losses:
             self.text_encoder = StructuredTextEncoder(
                 self._make_word_encoder(), settings.width, self.positions
             )
@@ -233,9 +236,13 @@ class TokenMixer(Method):
                 settings, self.vision, self.positions, self.vocabulary.max_length
             )
 
+    def encode_images(self, batch: Batch) -> Tensor:
+        """Returns the image tokens V as (studies, N, width), averaged over each study's views."""
+        return batch.mean_of_views(self.image_encoder(self.vision(batch.images)))
+
     def image_tokens(self, batch: Batch) -> Tensor:
-        """Returns the prompt V as (studies, N, width), averaged over each study's views."""
-        return self.dropout(batch.mean_of_views(self.image_encoder(self.vision(batch.images))))
+        """Returns V as a prompt, which has had dropout."""
+        return self.dropout(self.encode_images(batch))
 
     def text_tokens(self, batch: Batch) -> Tensor:
         """Returns the prompt T as (studies, N, width), from the reference reports."""
@@ -266,7 +273,28 @@ class TokenMixer(Method):
         if epoch.pretraining:
             assert isinstance(self.text_encoder.words, WordEncoder)
             return {"masked_words": self.text_encoder.words.masked_word_loss(batch.tokens)}
-        return alternating_losses(self, batch, epoch)
+        if not self._has_further_losses:
+            return alternating_losses(self, batch, epoch)
+        v = self.encode_images(batch)
+        prompts = {"v": self.dropout(v)}  # In the usual order, so that a seed draws the usual masks.
+        t = self.text_encoder(batch.tokens)
+        prompts["t"] = self.dropout(t)
+        losses = alternating_losses(self, batch, epoch, prompts)
+        further = self.further_losses(batch, v, t, epoch)
+        if taken := sorted(further.keys() & {"v", "t", "y_v", "y_t"}):
+            raise MedreportError(f"Token-Mixer has a loss named {taken[0]!r}. Give yours another name.")
+        return losses | further
+
+    def further_losses(self, batch: Batch, v: Tensor, t: Tensor, epoch: Epoch) -> Losses:
+        """Returns the named losses that a subclass adds to the paper's.
+
+        `v` and `t` are this batch's image and text tokens before dropout, each (studies, N, width).
+        """
+        return {}
+
+    @property
+    def _has_further_losses(self) -> bool:
+        return type(self).further_losses is not TokenMixer.further_losses
 
     def needs_images(self, epoch: Epoch) -> bool:
         """Returns false for an epoch that trains on text alone."""
