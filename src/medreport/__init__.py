@@ -4,18 +4,33 @@ Nothing heavy is imported until a function is called. docs/api.md lists the publ
 """
 
 from medreport import errors
-from medreport.api import Scores, compare, import_model, ingest, label, load, score, train
+from medreport.api import (
+    Scores,
+    cases,
+    compare,
+    figure,
+    import_model,
+    ingest,
+    label,
+    load,
+    score,
+    table,
+    train,
+)
 
 __all__ = [
     "Scores",
     "__version__",
+    "cases",
     "compare",
     "errors",
+    "figure",
     "import_model",
     "ingest",
     "label",
     "load",
     "score",
+    "table",
     "train",
 ]
 __version__ = "0.1.0"

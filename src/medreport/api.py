@@ -210,3 +210,47 @@ def load(
     return loading.load(
         address, device=device, strategy=strategy, beam=beam, seed=seed, trust_remote_code=trust_remote_code
     )
+
+
+def table(
+    experiments: str | Sequence[str] = (),
+    metrics: str | Sequence[str] = (),
+    *,
+    format: str = "markdown",
+    published: StrPath | None = None,
+    subset: str = "all",
+    **where: Any,
+) -> str:
+    """Returns one table of a project's scores, as `markdown`, `latex` or `csv`.
+
+    `published` is a file of further rows. The other keywords are `split`, `protocol` and `results`, as in
+    `medreport table`.
+    """
+    from medreport.project.paper_output import make_table, select
+
+    file = None if published is None else Path(published).expanduser()
+    return make_table(select(experiments, metrics, **where), format, subset, file)
+
+
+def figure(
+    kind: str,
+    out: StrPath,
+    experiments: str | Sequence[str] = (),
+    metrics: str | Sequence[str] = (),
+    *,
+    losses: bool = False,
+    **where: Any,
+) -> None:
+    """Writes the figure `curves`, `gaps` or `findings` of a project's runs. See `table` for keywords."""
+    from medreport.project.paper_output import select, write_figure
+
+    write_figure(kind, Path(out).expanduser(), select(experiments, metrics, **where), losses=losses)
+
+
+def cases(
+    experiment: str, *, finding: str | None = None, split: str = "val", seed: int | None = None
+) -> pd.DataFrame:
+    """Returns a row for each finding that a run of the project missed or invented, worst studies first."""
+    from medreport.project.worst_cases import worst_cases
+
+    return worst_cases(experiment, finding=finding, split=split, seed=seed)

@@ -27,8 +27,8 @@ def test_seeds_give_a_sample_deviation_and_one_seed_is_marked(table):
 
 
 def test_a_mean_that_lacks_a_seed_says_so(table):
-    page = table(seeded("baseline", [0.1, float("nan"), 0.3]))
-    assert page.cell("Baseline", "BLEU-4") == "0.200 ± 0.141 (2 of 3 seeds)"
+    page = table(seeded("token_mixer", [0.1, float("nan"), 0.3]))
+    assert page.cell("Token-Mixer", "BLEU-4") == "0.200 ± 0.141 (2 of 3 seeds)"
 
 
 @pytest.mark.parametrize(
@@ -71,15 +71,23 @@ def test_unlike_signatures_are_neither_ranked_nor_averaged_together(table):
     assert "Signature: z:other" in page.text
 
 
-def test_unscored_columns_stay_empty_with_a_note(table, tmp_path):
-    page = table(scores({"baseline": 0.1}))
-    assert page.cell("Baseline", "METEOR") == page.cell("Baseline", "Clinical F1 macro") == ""
+def test_unscored_columns_are_left_out_with_a_note(table, tmp_path):
+    page = table(scores({"token_mixer": 0.1}))
+    assert page.tables[0][0] == ["Method", "BLEU-4"]
     [line] = records(tmp_path / "t" / "token_mixer_table4.csv")
-    assert line["meteor"] == ""
-    for note in ("METEOR is empty", "Clinical columns are empty", "not run: constant, nearest_neighbour"):
+    assert "" not in line.values()
+    for note in ("METEOR was not", "clinical scores were not", "not run: constant, nearest_neighbour"):
         assert note in page.text
         assert note in line["note"]
-    assert "METEOR is empty" not in table(scores({"baseline": 0.1}, metric="meteor")).text
+    assert "METEOR was not" not in table(scores({"token_mixer": 0.1}, metric="meteor")).text
+
+
+def test_a_column_that_is_the_same_in_every_row_becomes_a_sentence(table, tmp_path):
+    differing = scores({"baseline": 0.1, "token_mixer": 0.2})
+    page = table(differing + scores({"baseline": 1.0, "token_mixer": 1.0}, metric="distinct"))
+    assert page.tables[0][0] == ["Method", "BLEU-4"]
+    for text in (page.text, (tmp_path / "t" / "token_mixer_table4.tex").read_text("utf-8")):
+        assert "Each run has a single seed. In every row, Distinct is 1.000." in text
 
 
 def test_a_rows_note_goes_wherever_the_row_does(table, tmp_path):
@@ -120,11 +128,11 @@ def test_an_ablation_of_jima_is_known_by_its_settings_and_not_by_its_name(table)
 
 def test_a_floor_is_one_under_any_name_and_in_no_group(table):
     rows = [replace(ROWS[0], name="commonest", title="", tables=()), *ROWS[1:]]
-    page = table(scores({"commonest": 0.2, "baseline": 0.1}), rows=rows)
+    page = table(scores({"commonest": 0.2, "token_mixer": 0.1}), rows=rows)
     assert page.cell("commonest (floor)", "BLEU-4") == "0.200"
     assert "Floors that were not run: nearest_neighbour." in page.text
 
 
 def test_a_built_in_floor_stays_one_where_params_no_longer_lists_it(table):
-    page = table(scores({"constant": 0.2, "baseline": 0.1}), rows=ROWS[2:])
+    page = table(scores({"constant": 0.2, "token_mixer": 0.1}), rows=ROWS[2:])
     assert page.bold == [page.cell("Constant report (floor)", "BLEU-4")] == ["0.200"]

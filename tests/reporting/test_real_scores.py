@@ -70,10 +70,10 @@ def test_real_scores_fill_every_column(tmp_path):
     out = tmp_path / "tables"
     write(out, read_results(tmp_path / "results.csv"), ROWS, studies=studies, verdicts=verdicts)
 
-    assert len(list(out.glob("*.csv"))) == 25
+    assert len(list(out.glob("*.csv"))) == 14
     for path in out.glob("*.csv"):
         lines = records(path)
-        assert {column for column in lines[0] if not any(line[column] for line in lines)} <= {"meteor"}, path
+        assert {column for column in lines[0] if not any(line[column] for line in lines)} == set(), path
 
     [line] = [line for line in records(out / "token_mixer_table4.csv") if line["experiment"] == "token_mixer"]
     ours = [runs["token_mixer", seed, "test"] for seed in (0, 1)]
@@ -84,5 +84,5 @@ def test_real_scores_fill_every_column(tmp_path):
     assert page.cell("Token-Mixer", "Clinical F1 micro") in page.bold
     perfect = page.cell("Text-to-text (ceiling) (a)", "Clinical F1 macro").split()[0]
     assert f"even perfect reports have a macro F1 of {perfect}." in page.text
-    assert "METEOR is empty" in page.text
+    assert "METEOR was not scored" in page.text
     assert "site=north (n = 40)" in Page(out / "jima_table3.md").text

@@ -31,7 +31,7 @@ def awkward(tmp_path_factory):
 
 
 def test_markdown_shows_users_text_as_written(awkward):
-    page = Page(awkward[0] / "jima_table3.md")
+    page = Page(awkward[0] / "subsets.md")
     labels = [line[0] for line in page.tables[0]]
     for marker, text in zip("bcdef", SHOWN, strict=True):
         assert f"{text} ({marker})" in labels
@@ -42,7 +42,7 @@ def test_markdown_shows_users_text_as_written(awkward):
 
 
 def test_no_csv_cell_starts_a_formula(awkward):
-    cells = {text for line in records(awkward[0] / "jima_table3.csv") for text in line.values()}
+    cells = {text for line in records(awkward[0] / "subsets.csv") for text in line.values()}
     assert {"'=1+1", "'+ two lines", AWKWARD[3]} < cells
     negative_gaps = {text for text in cells if re.fullmatch(r"-\d[\d.]*(e-\d+)?", text)}
     assert not [text for text in cells - negative_gaps if text.startswith(("=", "+", "-", "@"))]
@@ -76,6 +76,7 @@ def test_latex_compiles_and_fits_the_page(awkward, tmp_path):
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, errors="replace")
     assert done.returncode == 0, done.stdout[-2000:]
     assert "Float too large" not in done.stdout
+    assert "Overfull" not in done.stdout
 
 
 def test_each_group_word_gets_its_own_file_inside_the_folder(tmp_path):
@@ -84,6 +85,6 @@ def test_each_group_word_gets_its_own_file_inside_the_folder(tmp_path):
     runs = {row.name: 0.1 for row in rows}
     write(tmp_path / "t", frame(scores(runs) + scores(runs, protocol="r2gen")), rows)
     shown = [[line["experiment"] for line in records(path)] for path in (tmp_path / "t").glob("group_*.csv")]
-    assert sorted(shown) == sorted([[name] for name in runs] * 2)
+    assert sorted(shown) == sorted([[name] for name in runs])
     assert Page(tmp_path / "t" / "group_mine.md").cell("Run 0", "BLEU-4") == "0.100"
     assert [path.name for path in tmp_path.iterdir()] == ["t"]

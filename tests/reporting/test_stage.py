@@ -150,7 +150,9 @@ def test_a_small_table_and_the_summary_correct_over_the_same_experiments():
     found = marks()
     assert {"token_mixer_table4", "token_mixer_table5", "all_experiments", "all_datasets"} < found.keys()
     assert {arrow for arrows in found.values() for arrow in arrows} == {""}
-    assert "not significantly different in BLEU-4" in page_text(layout, "summary")
+    assert "no score differs significantly. token_mixer scores BLEU-4 0.275 against 0.300" in page_text(
+        layout, "summary"
+    )
     (p,) = p_values(layout)
     assert float(p) == pytest.approx(9 * 0.01242, rel=0.001)  # Holm's first step, from a normal table
 
@@ -173,6 +175,11 @@ def test_a_score_that_no_protocol_changes_has_one_verdict_under_both():
     assert found["all_experiments"] == found["all_experiments_r2gen"] == ["↓"]
 
 
+def test_the_summary_names_every_score_that_a_table_marks_and_knows_that_a_low_nll_is_good():
+    layout = draw(metric="nll", claims=[CLAIM | {"metric": "nll"}])
+    assert "It is significantly better in NLL." in page_text(layout, "summary")
+
+
 def test_a_comparison_that_is_claimed_twice_has_one_verdict():
     crowded = [CLAIM | {"table": "table5", "a": name} for name in ("token_mixer", *OTHERS)]
     layout = draw(claims=[CLAIM, *crowded])
@@ -186,7 +193,8 @@ def test_one_seed_decides_nothing_in_any_table_or_on_the_page():
     assert records(layout.reports / "claims.csv")[0]["verdict"] == "undecided"
     assert {arrow for arrows in marks().values() for arrow in arrows} == {""}
     summary = page_text(layout, "summary")
-    assert "gap to the baseline is -0.200 in BLEU-4, which is undecided" in summary
+    assert "That is undecided." in summary
+    assert "BLEU-4 0.100 against 0.300" in summary
     assert "significantly" not in summary
 
 
@@ -321,8 +329,7 @@ def test_other_text_settings_than_the_papers_bring_a_note_in_their_place(monkeyp
     monkeypatch.setattr("medreport.project.description.papers_split", lambda studies: "iu_xray")
     layout = draw(**settings)
     assert published_in(layout) == set()
-    texts = [Page(layout.reports / f"tables/token_mixer_table4{twin}.md").text for twin in ("", "_r2gen")]
-    for text in (*texts, page_text(layout)):
+    for text in (Page(layout.reports / "tables/token_mixer_table4.md").text, page_text(layout)):
         assert "give the data set max_length: 60 and min_count: 3" in text.replace("\\_", "_")
 
 

@@ -35,7 +35,7 @@ def contents(folder):
 
 def test_every_table_is_written_in_three_formats_and_indexed(full):
     out, _ = full
-    stems = ["jima_table1", *TABLES, *(f"{name}_r2gen" for name in TABLES)]
+    stems = ["jima_table1", *TABLES, "all_experiments_r2gen"]
     expected = {f"{stem}.{extension}" for stem in stems for extension in ("md", "tex", "csv")}
     expected |= {"jima_token_frequency.png", "token_mixer_lambda_bleu4.png"}
     assert set(contents(out)) == expected | {"README.md"}
@@ -55,6 +55,12 @@ def test_every_score_table_carries_its_floors_evidence_and_caption(full, name):
     assert f"{caption}. Signature: protocol:strict|labeller:rules|ids:test" in page.text
     assert len(page.tables) == 5
     assert caption in (out / f"{name}.tex").read_text("utf-8")
+
+
+def test_latex_is_one_float_whose_caption_holds_no_signature(full):
+    text = (full[0] / "token_mixer_table4.tex").read_text("utf-8")
+    assert text.count(r"\begin{table") == 1
+    assert [line[0] for line in text.splitlines() if "ids:test" in line] == ["%"]
 
 
 @pytest.mark.parametrize(
@@ -110,12 +116,17 @@ def test_tables_without_rows_are_not_written_and_old_ones_go(tmp_path):
     write(out, frame(scores({"baseline": 0.1, "jima": 0.2})))
     assert (out / "jima_table2.md").exists()
     rows = [*ROWS, ExperimentInfo("mine", "Mine", ())]
-    text = write(out, frame(scores({"constant": 0.1, "mine": 0.2})), rows, studies=studies())
-    assert {path.stem for path in out.iterdir()} == {
-        "README", "all_experiments", "jima_table1", "jima_token_frequency"
-    }  # fmt: skip
+    text = write(out, frame(scores({"constant": 0.1, "baseline": 0.3, "mine": 0.2})), rows, studies=studies())
+    assert {path.stem for path in out.iterdir()} == {"README", "all_experiments"}
     assert text.startswith("All experiments")
     assert "Mine" in text
+
+
+def test_no_papers_table_is_written_for_a_baseline_and_an_idea(tmp_path):
+    rows = [ROWS[0], ROWS[3], ExperimentInfo("mine", "Mine", ())]
+    write(tmp_path / "t", everything(rows), rows, studies=studies())
+    stems = {path.stem for path in (tmp_path / "t").iterdir()}
+    assert stems == {"README", "all_experiments", "all_experiments_r2gen"}
 
 
 def test_a_split_that_was_not_scored_is_refused_and_nothing_is_lost(tmp_path):
@@ -132,7 +143,7 @@ def test_a_split_that_was_not_scored_is_refused_and_nothing_is_lost(tmp_path):
 
 
 def test_table_1_counts_and_holds_no_word(tmp_path):
-    write(tmp_path / "t", frame(scores({"baseline": 0.1})), studies=studies())
+    write(tmp_path / "t", frame(scores({"jima": 0.1})), studies=studies())
     page = Page(tmp_path / "t" / "jima_table1.md")
     # Training reports have 2 (normal), 6, 5 and 3 words, 9 of them different.
     assert page.tables[0][1] == ["Training", "3", "2", "4", "4", "9", "33.3%", "66.7%", "4.0", "2.0", "4.7"]
@@ -142,7 +153,7 @@ def test_table_1_counts_and_holds_no_word(tmp_path):
 
     renamed = studies()
     renamed["reports"] = [[text.replace("zebrawood", "zinc") for text in each] for each in renamed["reports"]]
-    write(tmp_path / "u", frame(scores({"baseline": 0.1})), studies=renamed)
+    write(tmp_path / "u", frame(scores({"jima": 0.1})), studies=renamed)
     assert contents(tmp_path / "u") == contents(tmp_path / "t")
 
 

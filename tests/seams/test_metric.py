@@ -125,7 +125,7 @@ def test_it_reaches_the_tables_the_page_and_mlflow(tmp_path, monkeypatch, capsys
     results = pd.read_csv("reports/demo/results.csv").query("split == 'test' and subset == 'all'")
     errors = results[results["metric"] == "length_error"].set_index("experiment")["value"]
     assert "length_error_p_vs_baseline" in set(results["metric"])
-    table = Path("reports/demo/tables/token_mixer_table4.md").read_text()
+    table = Path("reports/demo/tables/all_experiments.md").read_text()
     assert f"**{errors.min():.3f}" in table
     assert f"**{errors.max():.3f}" not in table
     assert "Length error" in table

@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from medreport import __version__, runtime
-from medreport.commands import bench, data, models, project, review, scores, stage
+from medreport.commands import bench, data, models, paper, project, review, scores, stage
 from medreport.errors import exit_on_error, printable
 from medreport.runtime import tune_process
 
@@ -29,7 +29,7 @@ app = command_line("""Train, compare and serve models that generate a medical re
 
 To train, make a project with `medreport init DIR`, or go to a clone. There `medreport train baseline` trains
 and scores one experiment of params.yaml, and `dvc repro` runs them all.""")
-for module in (models, scores, review, data, project, bench):
+for module in (models, scores, review, data, project, paper, bench):
     for command in module.app.registered_commands:  # The list of commands would cut their summaries short.
         command.short_help = (command.help or command.callback.__doc__ or "").partition("\n\n")[0]
     app.add_typer(module.app)

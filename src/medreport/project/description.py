@@ -1,10 +1,10 @@
 """Describes a data set for its tables: which studies it holds, the notes on them, and what was claimed.
 
-The description is stored beside the tables, because the table that joins all data sets has neither the plan
-nor the studies of any but the current one.
+The description is stored beside the tables. So `medreport table`, and the table that joins all data sets,
+need neither the plan nor the studies.
 """
 
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 
 import pandas as pd
 import pyarrow.compute as pc
@@ -12,17 +12,31 @@ import pyarrow.parquet as pq
 
 from medreport.data.public_data import is_papers_split, recognise
 from medreport.data.vocabulary import END, Vocabulary
+from medreport.errors import MedreportError
 from medreport.files import check_version, file_digest, read_json, write_json
 from medreport.metrics.evaluation.claims import Design
 from medreport.project.dataset_plan import read_dataset_plan
 from medreport.project.layout import Layout
 from medreport.reporting.published import papers_split
 from medreport.reporting.scores import Dataset
-from medreport.settings import build
+from medreport.reporting.table import Column, ExperimentInfo, Tables
+from medreport.settings import Values, build
 
 FORMAT = 1
+ALONE = "alone"  # `medreport train` puts its scores and tables in this folder, inside the data set's.
 _FILE = "tables/dataset.json"
 _MAX_CUT_SHARE = 0.1  # A length limit that cuts more of the training reports gets a note.
+
+
+@dataclass(frozen=True)
+class Presentation:
+    """All that is needed, beside results.csv and gaps.csv, to make any table of a data set's scores."""
+
+    dataset: Dataset
+    design: Design
+    experiments: tuple[ExperimentInfo, ...]
+    columns: tuple[Column, ...]  # These give each score's title and direction.
+    settings: Tables
 
 
 def describe_dataset(layout: Layout, studies: pd.DataFrame) -> Dataset:
@@ -41,22 +55,39 @@ def describe_dataset(layout: Layout, studies: pd.DataFrame) -> Dataset:
     )
 
 
-def write_description(layout: Layout, dataset: Dataset, design: Design) -> None:
-    """Stores a data set's description and claims, with the digest of the results that they belong to."""
+def write_presentation(layout: Layout, presentation: Presentation) -> None:
+    """Stores how a data set's scores are shown, with the digest of the results that this belongs to."""
     stored = {"format": FORMAT, "results": file_digest(layout.results)}
-    write_json(layout.reports / _FILE, stored | {"dataset": asdict(dataset), "design": asdict(design)})
+    write_json(layout.reports / _FILE, stored | asdict(presentation))
+
+
+def read_presentation(layout: Layout) -> Presentation:
+    """Returns what `write_presentation` stored, and raises if that is not of the present results."""
+    if not layout.results.is_file():
+        raise MedreportError(f"There is no {layout.results}. Run `dvc repro` or `medreport train` first.")
+    stored = _read_stored(layout)
+    if "experiments" not in stored:
+        raise MedreportError(f"The tables of {layout.results} are missing or out of date. Run `dvc repro`.")
+    del stored["format"], stored["results"]
+    return build(Presentation, stored, str(layout.reports / _FILE))
 
 
 def read_description(layout: Layout) -> tuple[Dataset, Design] | None:
-    """Returns the stored description, or None if there is none of these very results, as in a record."""
+    """Returns the data set and the claims of these very results, or None if none are stored."""
+    if not (stored := _read_stored(layout)):
+        return None
+    where = str(layout.reports / _FILE)
+    return build(Dataset, stored["dataset"], where), build(Design, stored["design"], where)
+
+
+def _read_stored(layout: Layout) -> Values:
+    """Returns the stored file's content, or nothing if it is missing or belongs to other results."""
     path = layout.reports / _FILE
     if not path.is_file():
-        return None
+        return {}
     stored = read_json(path)
     check_version("description of a data set", path, stored.get("format"), FORMAT)
-    if stored["results"] != file_digest(layout.results):
-        return None
-    return build(Dataset, stored["dataset"], str(path)), build(Design, stored["design"], str(path))
+    return stored if stored["results"] == file_digest(layout.results) else {}
 
 
 def _length_notes(layout: Layout, studies: pd.DataFrame) -> list[str]:

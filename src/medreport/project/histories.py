@@ -10,6 +10,8 @@ from medreport.files import read_json
 from medreport.metrics.registry import score_name
 from medreport.project.layout import Layout
 
+CURVES_FILE = "curves.csv"  # It lies beside results.csv, and has the main columns of `read_histories`.
+
 
 def read_histories(layout: Layout, seeds: Mapping[str, Sequence[int]]) -> pd.DataFrame:
     """Returns a row for each epoch of each run. `seeds` lists the runs by experiment.

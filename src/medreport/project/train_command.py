@@ -10,6 +10,7 @@ from pathlib import Path
 
 from medreport.errors import MedreportError
 from medreport.project.config import Params, Repeat
+from medreport.project.description import ALONE
 from medreport.project.layout import CV_SPLIT, Layout, entry_name
 from medreport.project.params import build_params
 from medreport.project.plans import write_plans
@@ -42,7 +43,7 @@ def train_and_score(names: Sequence[str]) -> None:
     _train_with_dvc(params)
 
     with tempfile.TemporaryDirectory(prefix="medreport-") as scratch:
-        reports = Layout(params.dataset).reports / "alone"
+        reports = Layout(params.dataset).reports / ALONE
         layout = Layout(params.dataset, plans=Path(scratch, "plan"), reports=reports)
         write_plans(params, layout)
         predict.run(layout)

@@ -6,11 +6,14 @@ A table (`table.py`) is made in three steps, which `write.py` runs for a whole d
    specs of the score tables, and `selection_tables.py` has the claims, the grids and cross-validation.
 2. Fill. `fill.py` turns a spec into a `Table`, with our scores (`scores.py`), the papers' figures
    (`published.py`) and the notes that explain them (`notes.py`).
-3. Render. `render.py` turns a `Table` into Markdown, LaTeX and CSV, and `terminal.py` into plain text.
+3. Render. `panels.py` turns a `Table` into grids of text. `render.py` sets those as Markdown and CSV,
+   `latex.py` as LaTeX, and `terminal.py` as plain text.
 
 To add a table, add a `TableSpec` to the list in `paper_tables.dataset_specs`. It is then written in every
 format and shown on the report page. A table of the usual scores needs no code: give some experiments a word
 of your own in their `tables` setting.
 
-`figures.py` draws the PNG figures, `page/` is the report page and `review/` is the blinded review.
+`custom_table.py` and `custom_figures.py` make what `medreport table` and `medreport figure` are asked for.
+`figures.py` draws the PNG figures of the tables' folder, `page/` is the report page,
+and `review/` is the blinded review.
 """

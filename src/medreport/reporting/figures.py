@@ -17,7 +17,7 @@ from medreport.reporting.scores import Dataset, Key, ResultSet
 from medreport.reporting.table import Cell, ExperimentInfo
 
 _MIXING_RATIO = "model.mixing_ratio"  # This setting fixes λ.
-_STYLE = {
+STYLE = {
     "text.parse_math": False,  # Titles are users' text, and may hold a dollar sign.
     "font.size": 9,
     "axes.spines.top": False,
@@ -26,6 +26,7 @@ _STYLE = {
 }
 # These are Okabe and Ito's colours, which readers with colour blindness can tell apart.
 _BLUE, _RED, _GREEN, _ORANGE, _PINK = "#0072B2", "#D55E00", "#009E73", "#E69F00", "#CC79A7"
+PALETTE = (_BLUE, _RED, _GREEN, _PINK, _ORANGE, "#56B4E9", "black")
 _SUBSET_COLOURS = {"all": "black", "normal": _BLUE, "abnormal": _RED}
 
 
@@ -93,7 +94,7 @@ def _find_mixing_sweep(experiments: Sequence[ExperimentInfo]) -> dict[float, Exp
 def _render_png(draw: Callable[[Figure], None], caption: str) -> bytes:
     """Returns the PNG of what `draw` puts on a figure, in our style whatever the user's own is."""
     stream = io.BytesIO()
-    with matplotlib.style.context(["default", _STYLE]):
+    with matplotlib.style.context(["default", STYLE]):
         figure = Figure(figsize=(8, 4), dpi=150)
         figure.subplots_adjust(left=0.09, right=0.97, top=0.92, bottom=0.24, wspace=0.3)
         draw(figure)

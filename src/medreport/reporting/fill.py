@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from medreport.data.context import OTHER_IMAGES, PRIOR_COPY
 from medreport.reporting import published
-from medreport.reporting.notes import legend_notes, missing_notes
+from medreport.reporting.notes import brief_legend, legend_notes, missing_notes
 from medreport.reporting.paper_tables import FLOOR_TITLES
 from medreport.reporting.scores import Key, ResultSet
 from medreport.reporting.spec import PARAMETERS, SECONDS, Part, TableSpec
@@ -38,10 +38,12 @@ def fill_table(
     required = {experiment.name for experiment in spec.experiments}
     is_numbered = len(result_sets) > 1
     shown: list[ResultSet] = []
-    sections, captions, credits = [], [], []
+    sections, captions, sources, credits = [], [], [], []
     for scores in result_sets:
         parts = spec.parts(scores)
-        measured = [spec.edit_rows(_measured_rows(spec, part, experiments, scores, digits)) for part in parts]
+        measured = [
+            spec.edit_rows(measured_rows(spec.columns, part, experiments, scores, digits)) for part in parts
+        ]
         if not any(row.facts["experiment"] in required for rows in measured for row in rows):
             continue
         shown.append(scores)
@@ -50,6 +52,7 @@ def fill_table(
         rows_by_part = [first + second for first, second in zip(measured, copied, strict=True)]
         number = f"({len(shown)}) " if is_numbered else ""
         captions.append(number + scores.describe())
+        sources.append(number + scores.source())
         source = f"{number}{scores.dataset}, {scores.split} split" if is_numbered else ""
         for section in _arrange_sections(spec, parts, rows_by_part):
             sections.append(Section(": ".join(filter(None, [source, section.heading])), section.rows))
@@ -59,8 +62,14 @@ def fill_table(
     table = Table(
         spec.name, spec.title, "; ".join(captions), spec.columns, sections, label_heading=label_heading
     )
-    notes = [*spec.notes, *legend_notes(table, shown, all_experiments, digits), *dict.fromkeys(credits)]
-    return replace(table, notes=notes, missing_notes=missing_notes(table, shown, all_experiments))
+    return replace(
+        table,
+        notes=[*spec.notes, *dict.fromkeys(credits)],
+        missing_notes=missing_notes(table, shown, all_experiments),
+        legend=legend_notes(table, shown, all_experiments, digits),
+        brief_caption=f"{spec.title}. {'; '.join(sources)}. {brief_legend(table, shown, all_experiments)}",
+        signatures=tuple(scores.signature for scores in shown),
+    )
 
 
 def with_unlisted(
@@ -79,8 +88,12 @@ def _describe_unlisted(name: str) -> ExperimentInfo:
     return ExperimentInfo(name, name, (), note=_UNLISTED_NOTE, is_unlisted=True)
 
 
-def _measured_rows(
-    spec: TableSpec, part: Part, experiments: Sequence[ExperimentInfo], scores: ResultSet, digits: int
+def measured_rows(
+    columns: Sequence[Column],
+    part: Part,
+    experiments: Sequence[ExperimentInfo],
+    scores: ResultSet,
+    digits: int,
 ) -> list[Row]:
     """Returns the rows of the experiments that have scores in `part`, with each column's best marked."""
     # NLL over a model's own tokens is not ranked with NLL over the word vocabulary.
@@ -92,7 +105,7 @@ def _measured_rows(
     )
     rows, ranked, ranked_in_nll = [], [], []
     for experiment in experiments:
-        row = _experiment_row(experiment, spec.columns, part, scores)
+        row = _experiment_row(experiment, columns, part, scores)
         if row is None:
             continue
         rows.append(row)
@@ -100,13 +113,13 @@ def _measured_rows(
             ranked.append(row)
             if not (experiment.own_tokens and has_word_nll):
                 ranked_in_nll.append(row)
-        for floor in _context_floor_rows(row, experiment, spec.columns, part, scores):
+        for floor in _context_floor_rows(row, experiment, columns, part, scores):
             # The copy of the prior report is the same for every experiment, so it is shown once.
             if all(floor.label != earlier.label for earlier in rows):
                 rows.append(floor)
                 ranked.append(floor)
                 ranked_in_nll.append(floor)
-    for column in spec.columns:
+    for column in columns:
         if column.kind == "ranked":
             _mark_best(ranked_in_nll if column.key == "nll" else ranked, column, digits)
     return rows

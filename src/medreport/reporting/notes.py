@@ -1,8 +1,9 @@
-"""The notes under a score table, which explain its marks and say why some cells are empty."""
+"""The notes under a score table, which explain its marks and say why some scores are missing."""
 
 from collections.abc import Sequence
 from statistics import fmean
 
+from medreport.data.sentences import join_with_and
 from medreport.metrics.evaluation.claims import ONE_SEED_NOTE
 from medreport.reporting.paper_tables import FLOOR_TITLES
 from medreport.reporting.scores import ResultSet, family_of
@@ -30,13 +31,12 @@ def legend_notes(
             "ends, so it covers the choice of studies, not of seeds."
         )
     if any(row.seeds == 1 for row in rows):
-        notes.append("Rows marked single have one seed, so their spread over seeds is unknown.")
+        notes.append("With a single seed, the spread over seeds is unknown.")
     if any(cell.best for row in rows for cell in row.cells.values()):
         scope = ", within one numbered source: unlike signatures cannot be compared"
         notes.append(f"Bold is the best mean, floors included{scope if has_several_sources else ''}.")
     notes += _paired_test_notes(table, result_sets, experiments, digits)
-    if lower_is_better := [column.title for column in table.columns if not column.higher_is_better]:
-        notes.append(f"Lower is better in {' and '.join(lower_is_better)}.")
+    notes += _direction_notes(table)
     if any("length_ratio" in row.cells for row in rows):
         notes.append("The length ratio is the reports' words over the references'. BLEU is cut below 1.")
     if any(column.key.startswith("clinical") for column in table.columns):
@@ -55,6 +55,27 @@ def legend_notes(
     return notes
 
 
+def brief_legend(
+    table: Table, result_sets: Sequence[ResultSet], experiments: Sequence[ExperimentInfo]
+) -> str:
+    """Returns the few sentences that a paper's caption needs to explain this table's marks."""
+    cells = [cell for row in table.rows for cell in row.cells.values()]
+    sentences = []
+    if any(cell.sd is not None for cell in cells):
+        sentences.append("Mean ± standard deviation over seeds.")
+    if any(cell.best for cell in cells):
+        sentences.append("The best is in bold.")
+    sentences += _direction_notes(table)
+    if verdicts := [cell.verdict for cell in cells if cell.verdict and cell.verdict.gap.seeds > 1]:
+        baselines = join_with_and(_baseline_titles(result_sets, experiments))
+        test = f"(paired test over seeds and patients, Holm's correction, p < {ALPHA})"
+        if any(verdict.change for verdict in verdicts):
+            sentences.append(f"↑ and ↓: significantly above or below {baselines} {test}.")
+        else:
+            sentences.append(f"No tested score differs significantly from that of {baselines} {test}.")
+    return " ".join(sentences)
+
+
 def missing_notes(
     table: Table, result_sets: Sequence[ResultSet], experiments: Sequence[ExperimentInfo]
 ) -> list[str]:
@@ -68,9 +89,9 @@ def missing_notes(
         scored = {family_of(key.metric) for key in scores.keys}
         unexplained = shown - scored - set(map(family_of, scores.left_out))
         if "meteor" in unexplained:
-            notes.append(f"METEOR is empty{where}: it was not scored. Add it to scoring.metrics.")
+            notes.append(f"METEOR was not scored{where}. Add it to scoring.metrics.")
         if "clinical" in unexplained:
-            notes.append(f"Clinical columns are empty{where}: they were not scored. They need a labeller.")
+            notes.append(f"The clinical scores were not computed{where}. They need a labeller.")
         methods = {
             experiment.settings.get("method") for experiment in experiments if experiment.name in scores.seeds
         }
@@ -84,6 +105,21 @@ def missing_notes(
     return list(dict.fromkeys(notes))
 
 
+def _direction_notes(table: Table) -> list[str]:
+    """Returns a note on the filled columns in which a lower score is better, if there are any."""
+    filled = {key for row in table.rows for key in row.cells}
+    titles = [
+        column.title for column in table.columns if column.key in filled and not column.higher_is_better
+    ]
+    return [f"Lower is better in {join_with_and(titles)}."] if titles else []
+
+
+def _baseline_titles(result_sets: Sequence[ResultSet], experiments: Sequence[ExperimentInfo]) -> list[str]:
+    """Returns the titles of the experiments that the others were tested against."""
+    titles = {experiment.name: experiment.display_name for experiment in experiments}
+    return list(dict.fromkeys(titles[scores.baseline] for scores in result_sets if scores.baseline))
+
+
 def _paired_test_notes(
     table: Table, result_sets: Sequence[ResultSet], experiments: Sequence[ExperimentInfo], digits: int
 ) -> list[str]:
@@ -93,8 +129,7 @@ def _paired_test_notes(
     }
     notes = []
     if seed_counts - {1}:
-        titles = {experiment.name: experiment.display_name for experiment in experiments}
-        baselines = dict.fromkeys(titles[scores.baseline] for scores in result_sets if scores.baseline)
+        baselines = _baseline_titles(result_sets, experiments)
         which = f" ({', '.join(baselines)})" if set(baselines) - {"Baseline"} else ""
         notes.append(f"↑ and ↓: above or below the baseline{which}. {TEST_NOTE}")
         if note := _detectable_gap_note(table, digits):
@@ -126,9 +161,8 @@ def _detectable_gap_note(table: Table, digits: int) -> str:
 
 def _absent_classes_note(scores: ResultSet, *, name_dataset: bool) -> str:
     """Returns a note on the classes that no reference has, which cap the macro F1, or "" if all occur."""
-    any_experiment = next(iter(scores.seeds))
-    support = [scores.cell(any_experiment, key) for key in scores.keys if key.metric == "clinical_support"]
-    absent = sum(cell is not None and cell.value == 0 for cell in support)
+    support = list(scores.class_support().values())
+    absent = support.count(0)
     if not absent:
         return ""
     where = f" of {scores.dataset.name}" if name_dataset else ""

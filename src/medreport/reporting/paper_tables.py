@@ -31,6 +31,7 @@ PAPER_LINKS = {
 }
 PRINTED_TABLE = "token_mixer_table4"  # The terminal shows this one, unless another is asked for.
 FREQUENT_DIVISORS = (8, 6, 4)  # JIMA counts the top 1/8, 1/6 or 1/4 of the vocabulary as frequent.
+_TOKEN_MIXER_GROUPS = ("table4", "table5", "table8", "peers")
 _INACTIVE_ABOVE = 0.95  # A task that always keeps a larger share of the studies has in effect no curriculum.
 _MAX_WORD_LENGTH = 40  # A file name holds this many characters of a group's or a grid's name.
 
@@ -52,6 +53,7 @@ _ALL_COLUMNS = (
     Column("cut_off", "Cut off", "plain"),
     Column("exposure_bias_bleu4", "Exposure bias BLEU-4", "plain"),
 )
+_SUBSET_COLUMNS = (*_STANDARD_COLUMNS, Column(CLASS_COUNT, "Classes in macro F1", "count"))
 _CLINICAL_MEASURES = {
     "accuracy": "Accuracy",
     "precision": "Precision",
@@ -103,6 +105,10 @@ _CURRICULUM_NOTE = (
     f"shown. Where it stayed above {_INACTIVE_ABOVE}, the curriculum was inactive: that task trained on "
     "nearly every study, and dropping its curriculum tests nothing."
 )
+_SUBSET_NOTE = (
+    "Methods are ranked within a subset. A subset has no shuffled floor, and a paired test only where a "
+    "claim names it. Its macro F1 is the mean over the classes that its references have."
+)
 _CE_F1_NOTE = "JIMA's published CE F1 is not shown: it seems to judge only normal against abnormal."
 _BOARD_NOTE = (
     "Sorted by BERTScore. Published rows are copied from the ReXrank board (Rajpurkar Lab, 2025-09-05), "
@@ -119,10 +125,14 @@ def dataset_specs(experiments: Sequence[ExperimentInfo], curriculum: pd.DataFram
         *_token_mixer_specs(experiments),
         *_jima_specs(experiments, curriculum),
         *group_specs(experiments),
-        TableSpec(
-            "all_experiments", "All experiments", experiments, (*_ALL_COLUMNS, *_cost_columns(experiments))
-        ),
+        overall_spec(experiments),
     ]
+
+
+def overall_spec(experiments: Sequence[ExperimentInfo]) -> TableSpec:
+    """Returns the spec of the table that has every experiment and every usual score."""
+    columns = (*_ALL_COLUMNS, *_cost_columns(experiments))
+    return TableSpec("all_experiments", "All experiments", experiments, columns)
 
 
 def group_specs(experiments: Sequence[ExperimentInfo]) -> list[TableSpec]:
@@ -211,7 +221,10 @@ def read_board_rows() -> list[Row]:
 
 
 def _token_mixer_specs(experiments: Sequence[ExperimentInfo]) -> list[TableSpec]:
-    """Returns the specs that mirror Token-Mixer's Tables I to IX."""
+    """Returns the specs that mirror Token-Mixer's Tables I to IX, if any of that paper's methods ran."""
+    of_paper = [each for word in _TOKEN_MIXER_GROUPS for each in _in_group(experiments, word)]
+    if all(experiment.name == "baseline" for experiment in of_paper):  # Any idea is compared with that one.
+        return []
     spec = partial(TableSpec, paper="token-mixer")
     models = _grouped_models(experiments)
     baseline = _named(experiments, "baseline")
@@ -255,7 +268,17 @@ def _token_mixer_specs(experiments: Sequence[ExperimentInfo]) -> list[TableSpec]
 
 
 def _jima_specs(experiments: Sequence[ExperimentInfo], curriculum: pd.DataFrame | None) -> list[TableSpec]:
-    """Returns the specs that mirror JIMA's Tables 2 to 5. `data_statistics` makes its Table 1."""
+    """Returns the specs that mirror JIMA's Tables 2 to 5. `data_statistics` makes its Table 1.
+
+    If JIMA did not run, a plain table stands in for its Table 3, if the user has asked for subsets.
+    """
+    if not has_jima_group(experiments):
+        parts = partial(_subset_parts, needs_own=True)
+        return [
+            TableSpec(
+                "subsets", "Scores by subset", experiments, _SUBSET_COLUMNS, parts, notes=(_SUBSET_NOTE,)
+            )
+        ]
     spec = partial(TableSpec, paper="jima")
     models = _grouped_models(experiments)
     baseline = _named(experiments, "baseline")
@@ -274,12 +297,7 @@ def _jima_specs(experiments: Sequence[ExperimentInfo], curriculum: pd.DataFrame 
         ),
         spec(
             "jima_table3", "JIMA Table 3: scores by subset of the studies",
-            models, (*_STANDARD_COLUMNS, Column(CLASS_COUNT, "Classes in macro F1", "count")),
-            parts=_subset_parts, paper_tables=("3",),
-            notes=(
-                "Methods are ranked within a subset. A subset has no shuffled floor, and a paired test only "
-                "where a claim names it. Its macro F1 is the mean over the classes that its references have.",
-            ),
+            models, _SUBSET_COLUMNS, parts=_subset_parts, paper_tables=("3",), notes=(_SUBSET_NOTE,),
             published_note="Some published cells cannot be right as printed: BLEU-4 exceeds BLEU-3.",
         ),
         TableSpec(
@@ -363,10 +381,15 @@ def _token_f1_parts(scores: ResultSet) -> list[Part]:
     return [Part(keys=keys)] if any(key in scores.keys for key in keys.values()) else []
 
 
-def _subset_parts(scores: ResultSet) -> list[Part]:
-    """Returns a part for each scored subset of the studies, or none if only the whole was scored."""
+def _subset_parts(scores: ResultSet, *, needs_own: bool = False) -> list[Part]:
+    """Returns a part for each scored subset of the studies, or none if only the whole was scored.
+
+    With `needs_own`, there are none either unless some subset is the user's own.
+    """
     scored = {key.subset for key in scores.keys}
     built_in = [subset for subset in ("all", "normal", "abnormal") if subset in scored]
+    if needs_own and scored == set(built_in):
+        return []
     parts = []
     for subset in [*built_in, *sorted(scored.difference(built_in))]:
         heading = f"{subset.capitalize()} studies" if subset in built_in else subset

@@ -140,6 +140,13 @@ class ResultSet:
         """Returns the classes for which a per-class metric was scored."""
         return [key.class_name for key in self.keys if key.metric == metric]
 
+    def class_support(self) -> dict[str, int]:
+        """Returns the number of studies that have each class of finding, commonest first."""
+        any_experiment = next(iter(self.seeds))
+        cells = {key: self.cell(any_experiment, key) for key in self.keys if key.metric == "clinical_support"}
+        support = {key.class_name: round(cell.value) for key, cell in cells.items() if cell}
+        return dict(sorted(support.items(), key=lambda item: -item[1]))
+
     def left_out_notes(self, experiments: Sequence[ExperimentInfo], shown: Iterable[str]) -> list[str]:
         """Returns the reasons why a protocol, or a score in the family of one in `shown`, is left out."""
         families = {family_of(name) for name in (*shown, *get_args(Protocol))}
@@ -147,12 +154,16 @@ class ResultSet:
         titles = {experiment.name: experiment.display_name for experiment in experiments}
         return left_out_notes(self._left_out_rows, names, titles)
 
-    def describe(self) -> str:
-        """Returns a caption that names the data set, the split, the protocol and the signature."""
+    def source(self) -> str:
+        """Returns a phrase that names the data set, the split and the protocol."""
         split = split_title(self.split)
         if count := self.count_studies():
             split += f" (n = {count:,})"
-        return f"{self.dataset.describe()}, {split}, {self.protocol} protocol. Signature: {self.signature}"
+        return f"{self.dataset.describe()}, {split}, {self.protocol} protocol"
+
+    def describe(self) -> str:
+        """Returns a caption with the `source` of the scores and their signature."""
+        return f"{self.source()}. Signature: {self.signature}"
 
     def facts(self) -> dict[str, str]:
         """Returns the CSV columns that say where these scores come from."""

@@ -40,8 +40,7 @@ class Page:
 
     cases: Annotated[int, Range(0, 100)] = 6
     seed: Natural = 0  # It seeds the draw of the cases.
-    # Each case leads with these experiments, and explains their reports. With null they are the baseline and
-    # those that are named after their method, three at most.
+    # Each case leads with these experiments, and explains their reports. With null, `featured.py` chooses.
     featured: tuple[str, ...] | None = None
 
 
@@ -148,6 +147,10 @@ class Table:
     # These say what the scores or the data lack. Unlike `notes`, they are written to CSV too.
     missing_notes: list[str] = field(default_factory=list)
     label_heading: str = "Method"  # It stands above the rows' labels.
+    legend: list[str] = field(default_factory=list)  # These explain the marks and the columns at length.
+    # In LaTeX, this stands for the caption and the legend, if there is one. It holds no signature.
+    brief_caption: str = ""
+    signatures: tuple[str, ...] = ()
 
     @property
     def rows(self) -> list[Row]:

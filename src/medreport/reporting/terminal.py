@@ -3,13 +3,12 @@
 import shutil
 import textwrap
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import partial
 from itertools import zip_longest
 
 from tabulate import tabulate
 
-from medreport.reporting import render
+from medreport.reporting import panels
 from medreport.reporting.escape import one_line
 from medreport.reporting.table import Column, Row, Table
 
@@ -23,11 +22,11 @@ _LATER_SCORES = (
     "finding_auc", "rouge_l", "meteor", "bleu1", "image_match", "clinical_f1_micro", "bleu2", "bleu3",
 )  # fmt: skip
 _HIDDEN_SCORES = ("clinical_f1_example",)
-_DETAIL_FORMATTERS: dict[str, render.CellFormatter] = {
-    "95% interval": render.format_interval,
-    "shuffled": render.format_shuffled,
-    "gap to baseline": partial(render.format_gap_interval, separator=", "),
-    "p vs baseline": render.format_baseline_p,
+_DETAIL_FORMATTERS: dict[str, panels.CellFormatter] = {
+    "95% interval": panels.format_interval,
+    "shuffled": panels.format_shuffled,
+    "gap to baseline": partial(panels.format_gap_interval, separator=", "),
+    "p vs baseline": panels.format_baseline_p,
 }
 
 # This lays rows of cells out as columns of text. No cell is trimmed, or reformatted as a number.
@@ -41,33 +40,35 @@ def render_text(tables: Sequence[Table], digits: int) -> str:
     texts = []
     printed_notes: set[str] = set()
     for table in tables:
-        notes = [note for note in table.notes if note not in printed_notes]
-        missing_notes = [note for note in table.missing_notes if note not in printed_notes]
-        texts.append(_render_table(replace(table, notes=notes, missing_notes=missing_notes), digits))
-        printed_notes.update(notes, missing_notes)
+        notes = panels.all_notes(table)
+        footnotes = len(panels.footnote_markers(table))  # Their markers differ from table to table.
+        new_notes = [note for note in notes[footnotes:] if note not in printed_notes]
+        texts.append(_render_table(table, [*notes[:footnotes], *new_notes], digits))
+        printed_notes.update(new_notes)
     return "\n\n".join(texts)
 
 
-def _render_table(table: Table, digits: int) -> str:
+def _render_table(table: Table, notes: Sequence[str], digits: int) -> str:
     """Returns one table as text, dropping its least important columns until it fits the terminal."""
-    priority = _column_priority(table)
+    panel = panels.score_panel(table, digits)
+    priority = _column_priority(panel.columns)
     for count in range(len(priority), 0, -1):
-        columns = [column for column in table.columns if column.key in priority[:count]]
+        columns = [column for column in panel.columns if column.key in priority[:count]]
         grid = _grid_lines(table, columns, digits)
         if max(map(len, grid)) <= _terminal_width():
             break
-    lines = [*_wrap(table.title), *_wrap(table.caption), "", *grid]
-    for note in render.all_notes(table):
+    lines = [*_wrap(table.title), *_wrap(table.caption), *_wrap(panel.shared), "", *grid]
+    for note in notes:
         lines += _wrap(note.replace("Bold is", "* marks"), indent="  ")
     return "\n".join(lines)
 
 
-def _column_priority(table: Table) -> list[str]:
+def _column_priority(columns: Sequence[Column]) -> list[str]:
     """Returns the keys of the columns that may be shown, most important first."""
-    texts = [column.key for column in table.columns if column.kind == "text"]
-    ranked = [column.key for column in table.columns if column.kind == "ranked"]
+    texts = [column.key for column in columns if column.kind == "text"]
+    ranked = [column.key for column in columns if column.kind == "ranked"]
     if not ranked:
-        return [*texts, *(column.key for column in table.columns)]
+        return [*texts, *(column.key for column in columns)]
     others = [key for key in ranked if key not in (*_FIRST_SCORES, *_LATER_SCORES, *_HIDDEN_SCORES)]
     return [*texts, *_FIRST_SCORES, *others, *_LATER_SCORES]
 
@@ -84,9 +85,9 @@ def _wrap(text: str, indent: str = "", width: int | None = None) -> list[str]:
 
 def _grid_lines(table: Table, columns: Sequence[Column], digits: int) -> list[str]:
     """Returns the lines of the header and the rows, with a rule and a heading above each section."""
-    markers = render.footnote_markers(table)
+    markers = panels.footnote_markers(table)
     titles = [_wrap(column.title, width=_COLUMN_TITLE_WIDTH) for column in columns]
-    grid = [list(cells) for cells in zip_longest([table.label_heading], ["Seeds"], *titles, fillvalue="")]
+    grid = [list(cells) for cells in zip_longest([table.label_heading], *titles, fillvalue="")]
     section_starts = []
     for section in table.sections:
         section_starts.append((len(grid), section.heading))
@@ -107,14 +108,14 @@ def _row_cells(row: Row, marker: str, columns: Sequence[Column], digits: int) ->
     label, *label_rest = _wrap(f"{row.label} {marker}", width=_LABEL_WIDTH) or [""]
     scores = []
     for column in columns:
-        text, is_best = render.cell_text(row, column, digits)
+        text, is_best, _ = panels.cell_text(row, column, digits)
         scores.append(f"{one_line(text)}*" if is_best else one_line(text))
-    lines = [[label, render.format_seeds(row), *scores], *([line] for line in label_rest)]
+    lines = [[label, *scores], *([line] for line in label_rest)]
     for name, formatter in _DETAIL_FORMATTERS.items():
         texts = [
             formatter(row.cells[column.key], column, digits) if column.key in row.cells else ""
             for column in columns
         ]
         if any(texts):
-            lines.append([f"    {name}", "", *texts])
+            lines.append([f"    {name}", *texts])
     return lines

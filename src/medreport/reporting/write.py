@@ -31,6 +31,7 @@ from medreport.reporting.terminal import render_text
 log = logging.getLogger(__name__)
 
 _TWIN_SUFFIX = "_r2gen"  # A table's twin shows the same rows and columns in the papers' protocol.
+_ALWAYS_TWINNED = ("all_experiments", "all_datasets")
 _FORMAT_TITLES = {"md": "Markdown", "tex": "LaTeX", "csv": "CSV"}
 
 
@@ -91,9 +92,10 @@ def dataset_tables(
     """Returns every table of one data set by name, `further` among them, each with the notes on the data."""
     dataset = main[0].dataset
     tables: list[Table | None] = []
-    if has_jima_group(experiments):
+    scored = [each for each in experiments if any(each.name in scores.seeds for scores in main)]
+    if has_jima_group(scored):
         tables.append(statistics.table(dataset))
-    for spec in dataset_specs(experiments, curriculum):
+    for spec in dataset_specs(scored, curriculum):
         tables += _fill_with_twin(with_metrics(spec, metrics), main, r2gen, experiments, digits)
     if board := board_spec(main[0], experiments):
         tables.append(fill_table(board, main[:1], experiments, digits))
@@ -155,12 +157,17 @@ def _fill_with_twin(
     experiments: Sequence[ExperimentInfo],
     digits: int,
 ) -> list[Table]:
-    """Returns the table in the chosen protocol and its twin in the papers', each only if it has scores."""
+    """Returns the table in the chosen protocol, if it has scores, and any twin in the papers' protocol.
+
+    A table has a twin if that brings published figures, or if the table lists every experiment.
+    """
     table = fill_table(spec, main, experiments, digits)
     twin = fill_table(replace(spec, name=spec.name + _TWIN_SUFFIX), r2gen, experiments, digits)
+    if twin and is_redundant_twin(twin) and spec.name not in _ALWAYS_TWINNED:
+        twin = None
     if table and twin and _has_published_rows(twin):
         pointer = f"Published figures stand beside the scores of the r2gen protocol, in {twin.name}."
-        table = replace(table, notes=[*table.notes, pointer])
+        table = replace(table, legend=[*table.legend, pointer])
     return list(filter(None, [table, twin]))
 
 
@@ -178,7 +185,8 @@ def _draw_figures(
 ) -> list[_Figure]:
     """Returns the figure of word frequency and a λ figure for each signature, where there are data."""
     pictures = []
-    if has_jima_group(experiments) and (counts := statistics.word_counts()):
+    scored = [each for each in experiments if each.name in result_sets[0].seeds]
+    if has_jima_group(scored) and (counts := statistics.word_counts()):
         png = figures.word_frequency_png(counts, result_sets[0].dataset)
         pictures.append(_Figure("jima_token_frequency.png", "Word frequency", png))
     for number, scores in enumerate(result_sets, 1):

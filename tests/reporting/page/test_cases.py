@@ -40,15 +40,15 @@ def test_a_lost_image_leaves_the_case_and_stays_out_of_the_log(studies, tmp_path
     assert "zqx" not in caplog.text
 
 
-def test_findings_are_right_missed_or_invented_and_a_denial_is_none_of_them():
+def test_findings_are_correct_missed_or_invented_and_a_denial_is_none_of_them():
     reference = study("The heart is enlarged. There is a small pneumothorax. No edema.")
     text = "mild cardiomegaly. no pneumothorax. there is a left pleural effusion."
     case = build_case(reference, {A: text, B: "lungs are clear.", C: "Lungs are clear."}, {A: None}, RULES)
     assert [each.mark for each in case.references[0]] == ["finding", "finding", ""]
     (report,), (shared,) = case.featured, case.others
-    assert [each.mark for each in report.sentences] == ["right", "", "invented"]
+    assert [each.mark for each in report.sentences] == ["correct", "", "invented"]
     assert dict(report.findings) == {
-        "right": "Cardiomegaly",
+        "correct": "Cardiomegaly",
         "missed": "Pneumothorax",
         "invented": "Pleural Effusion",
     }

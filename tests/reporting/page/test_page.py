@@ -1,10 +1,12 @@
-"""The page of 21 made-up experiments, as Chromium lays it out."""
+"""The page of 21 made-up experiments, as a browser lays it out."""
 
+import io
 from dataclasses import replace
 
 import pandas as pd
 import pytest
 from PIL import Image
+from playwright.sync_api import expect
 from reporting.made_up import ROWS, everything, frame, scores, studies, verdicts
 
 from medreport.metrics.labellers import get_labeller
@@ -65,15 +67,16 @@ def test_a_dot_and_a_table_cell_give_the_mean_of_the_results(page, results, visi
     assert least + (most - least) * (dot - left) / (right - left) == pytest.approx(value, abs=0.005)
 
     table = tab.locator("#all_experiments table").first
-    column = table.locator("thead th").all_inner_texts().index("CIDEr")
-    cell = table.locator("tr", has_text="Baseline").locator("th, td").nth(column).inner_text()
-    assert cell == f"{value:.3f} ± {own['value'].std():.3f}\n{low:.3f}–{high:.3f}"
+    column = table.locator("thead th").all_text_contents().index("CIDEr")
+    cell = table.locator("tr", has_text="Baseline").locator("th, td").nth(column)
+    assert cell.inner_text() == f"{value:.3f} ± {own['value'].std():.3f}"
+    assert cell.get_attribute("data-interval") == f"{low:.3f}–{high:.3f}"
 
 
 def test_text_stays_text_and_a_sentence_shows_its_own_map(page, visit):
     tab = visit(page)
     assert tab.inner_text(".reference .prose") == tab.inner_text(".pair:not(.reference) h4") == MARKUP
-    assert tab.inner_text(".pair .chip.invented") == "✗ invented: Cardiomegaly"
+    assert tab.inner_text(".pair .chip.invented") == "✗ Invented: Cardiomegaly"
     assert tab.evaluate("[...document.images].map(image => image.naturalWidth)") == [8, 8]
     picture = tab.locator(".pair > figure img")
     shown = [picture.get_attribute("src")]
@@ -98,10 +101,58 @@ def test_nothing_overflows_a_phone_or_a_sheet_of_paper(page, visit):
 
 def test_the_summary_opens_with_the_papers_and_a_link_unfolds_their_table(page, visit):
     tab = visit(page)
-    assert tab.inner_text("#summary p").startswith("Token-Mixer scores")
+    assert tab.inner_text("#summary p").startswith("Does Token-Mixer beat the baseline?")
     assert not tab.is_visible("#token_mixer_table4 table")
     tab.click("#summary >> text='Table IV'")
     assert tab.is_visible("#token_mixer_table4 table")
+
+
+@pytest.mark.parametrize(("name", "width"), [("token_mixer_table4", 1280), ("token_mixer_table5", 360)])
+def test_a_table_shows_its_main_columns_under_a_header_that_stays(page, visit, name, width):
+    tab = visit(page, width=width, height=400)
+    tab.click(f"#{name} > summary")
+    grid = tab.locator(f"#{name} > .grid")
+    titles = grid.locator("thead th:visible")
+    assert {"BLEU-4", "CIDEr", "Clinical F1 macro"} <= set(titles.all_inner_texts())
+    assert all(box["x"] + box["width"] <= width for box in (title.bounding_box() for title in titles.all()))
+    grid.locator("tbody tr").last.evaluate("row => row.scrollIntoView({block: 'center'})")
+    assert grid.locator("tbody tr").first.bounding_box()["y"] < 0 <= titles.last.bounding_box()["y"] < 60
+
+    grid.get_by_label("Show all").check()
+    assert titles.count() == grid.locator("thead th").count()
+    assert tab.evaluate("document.documentElement.scrollWidth") <= width
+
+
+def test_a_reload_returns_to_the_table_that_was_opened(page, visit):
+    tab = visit(page)
+    tab.click("#jima_table5 > summary")
+    tab.reload()
+    expect(tab.locator("#jima_table5 table").first).to_be_in_viewport()
+
+
+def test_a_table_is_copied_and_downloaded_with_one_number_to_a_cell(page, results, visit, download):
+    tab = visit(page)
+    tab.evaluate("() => { navigator.clipboard.writeText = async (text) => { window.copied = text; }; }")
+    tab.click("#all_experiments >> text='Copy'")
+    pasted = pd.read_csv(io.StringIO(tab.evaluate("window.copied")), sep="\t", index_col="Method")
+    own = results.query("experiment == 'baseline' and metric == 'cider' and subset == 'all'")["value"]
+    assert pasted.loc["Baseline", ["CIDEr", "CIDEr SD"]].tolist() == [
+        round(own.mean(), 3),
+        round(own.std(), 3),
+    ]
+    file = download(tab, lambda: tab.click("#all_experiments >> text='Download CSV'"))
+    pd.testing.assert_frame_equal(pd.read_csv(file, index_col="Method"), pasted)
+
+
+def test_one_runs_pretraining_flattens_no_curve_and_each_part_of_a_loss_has_its_own():
+    run = {"seed": 0, "epoch": range(1, 7), "select": "nll", "kept": [False] * 5 + [True], "loss": 1.0}
+    baseline = run | {"experiment": "baseline", "validation": [0.9, 0.4, 0.22, 0.21, 0.2, 0.19]}
+    jima = run | {"experiment": "jima", "validation": [6, 5, 0.2, 0.19, 0.18, 0.17], "loss_a": 1, "loss_b": 2}
+    histories = pd.concat(map(pd.DataFrame, (baseline, jima)))
+    first, second = learning_curves(histories, ROWS, "baseline")
+    axis = second.charts[0].axis
+    assert axis.position(0.19) - axis.position(0.17) > 20
+    assert (first.parts, [part.title for part in second.parts]) == ([], ["Loss: a", "Loss: b"])
 
 
 def test_a_continued_run_has_a_score_but_no_loss_at_epoch_0():
@@ -125,7 +176,7 @@ def test_one_score_without_intervals_makes_a_page_of_what_there_is(name):
 
 def test_the_papers_protocol_is_shown_only_beside_published_figures():
     records = [
-        each | {"protocol": name} for each in scores({"baseline": 0.1}) for name in ("strict", "r2gen")
+        each | {"protocol": name} for each in scores({"token_mixer": 0.1}) for name in ("strict", "r2gen")
     ]
-    assert "(published)" in render(frame(records), ROWS[3:4], name="mine", papers_split="iu_xray")
-    assert "_r2gen" not in render(frame(records), ROWS[3:4], name="iu_xray")
+    assert "(published)" in render(frame(records), ROWS[6:7], name="mine", papers_split="iu_xray")
+    assert "_r2gen" not in render(frame(records), ROWS[6:7], name="iu_xray")

@@ -1,9 +1,10 @@
 import pytest
 from reporting.made_up import ROWS, frame, scores, verdicts
 
-from medreport.reporting.page.summary import summarise, summarise_papers
+from medreport.reporting.page.answers import answer_papers
+from medreport.reporting.page.summary import summarise
 from medreport.reporting.scores import Dataset, choose_results
-from medreport.reporting.table import Tables
+from medreport.reporting.table import Column, Tables
 
 
 def scored(records, error=0.01):
@@ -44,12 +45,18 @@ def test_a_lead_that_the_paired_test_does_not_bear_out_is_called_so(error, chang
 
 
 @pytest.mark.parametrize(
-    ("value", "error", "verdict"), [(0.3, 0.01, "better"), (0.1, 0.01, "worse"), (0.3, 0.2, "different")]
+    ("value", "error", "expected"),
+    [
+        (0.3, 0.01, "Yes. It is significantly better in BLEU-4."),
+        (0.1, 0.01, "No. It is significantly worse in BLEU-4."),
+        (0.3, 0.2, "These runs do not show that: no score differs significantly."),
+    ],
 )
-def test_a_papers_method_is_judged_against_the_baseline(value, error, verdict):
-    ((sentence, _),) = summarise_papers(jima_against_the_baseline(value, error), ROWS, 3)
-    assert sentence.startswith(f"JIMA scores BLEU-4 {value:.3f}.")
-    assert sentence.endswith(f"significantly {verdict} in BLEU-4.")
+def test_a_papers_method_gets_a_plain_answer_with_both_scores(value, error, expected):
+    columns = [Column("bleu4", "BLEU-4")]
+    ((answer, figures, _),) = answer_papers(jima_against_the_baseline(value, error), ROWS, columns, 3)
+    assert answer == f"Does JIMA beat the baseline? {expected}"
+    assert figures == f"JIMA scores BLEU-4 {value:.3f} against 0.200."
 
 
 @pytest.mark.parametrize(("low", "doubted"), [(0.19, True), (0.21, False)])

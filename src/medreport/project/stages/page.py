@@ -13,14 +13,15 @@ from medreport.project.histories import lowest_shares
 from medreport.project.layout import Layout
 from medreport.project.results import ProjectResults, TablesPlan
 from medreport.reporting.data_statistics import DataStatistics
+from medreport.reporting.featured import featured_experiments
 from medreport.reporting.page.cases import OVERLAY_SIZE, Cases, FindingMarker, build_case, choose_studies
 from medreport.reporting.page.render import render_page
-from medreport.reporting.scores import choose_results
+from medreport.reporting.scores import ResultSet, choose_results
 from medreport.reporting.table import ExperimentInfo, Page
 from medreport.reporting.write import dataset_tables
 from medreport.settings import Values, build
 
-MAX_FEATURED = 3
+MAX_FEATURED = 4
 
 
 class PagePlan(TablesPlan):
@@ -47,7 +48,7 @@ def run(layout: Layout) -> None:
     )
     cases = None
     if settings.cases:
-        cases = _compose_cases(layout, plan, settings, rows, project.studies, scores.split)
+        cases = _compose_cases(layout, plan, settings, rows, project.studies, scores)
 
     def render(cases: Cases | None, *, private: bool = False, withheld: str = "") -> str:
         return render_page(
@@ -71,15 +72,15 @@ def _compose_cases(
     settings: Page,
     rows: Sequence[ExperimentInfo],
     studies: pd.DataFrame,
-    split: str,
+    scores: ResultSet,
 ) -> Cases:
     """Draws some studies of a split, and gives each every experiment's report and the featured heat maps."""
-    seed = plan["shown_seed"]
+    seed, split = plan["shown_seed"], scores.split
     shown = choose_studies(studies[studies["split"] == split], settings.cases, settings.seed)
-    featured = _featured_rows(settings, rows)
+    featured = _featured_rows(settings, rows, scores.baseline)
     overlays = {}
     for row in progress(featured, "Explaining", "runs"):
-        if _is_contender(row):
+        if row.role == "model":
             from medreport.project.overlays import draw_overlays
 
             model = layout.run(row.name, seed) / "model"
@@ -102,22 +103,11 @@ def _compose_cases(
     return Cases(cases, settings.seed, seed, labeller.name if labeller else "")
 
 
-def _featured_rows(settings: Page, rows: Sequence[ExperimentInfo]) -> list[ExperimentInfo]:
-    """Returns the experiments that each case leads with. Scores play no part in the choice.
-
-    By default they are those named after their method and, if there is room, the one called `baseline`.
-    """
-    if settings.featured is not None:
-        by_name = {row.name: row for row in rows}
-        return [by_name[name] for name in dict.fromkeys(settings.featured)]
-    contenders = [row for row in rows if _is_contender(row)]
-    methods = {row.settings["method"] for row in contenders}
-    featured = [row for row in contenders if row.name in methods]
-    if len(featured) < MAX_FEATURED:
-        featured = [row for row in contenders if row.name == "baseline"] + featured
-    return (featured or contenders)[:MAX_FEATURED]
-
-
-def _is_contender(row: ExperimentInfo) -> bool:
-    """Returns whether an experiment is neither a floor nor given the reference report."""
-    return not (row.ceiling or row.is_floor)
+def _featured_rows(
+    settings: Page, rows: Sequence[ExperimentInfo], baseline: str | None
+) -> list[ExperimentInfo]:
+    """Returns the experiments that each case leads with."""
+    if settings.featured is None:
+        return featured_experiments(rows, baseline, MAX_FEATURED)
+    by_name = {row.name: row for row in rows}
+    return [by_name[name] for name in dict.fromkeys(settings.featured)]

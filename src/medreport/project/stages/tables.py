@@ -10,12 +10,13 @@ from medreport.files import atomic_write, write_json, write_text
 from medreport.metrics.evaluation.claims import UNSCORED_NOTE, Verdicts
 from medreport.metrics.evaluation.comparisons import read_gaps
 from medreport.metrics.evaluation.results import read_results
-from medreport.project.description import read_description, write_description
-from medreport.project.histories import lowest_shares
+from medreport.project.description import Presentation, read_description, write_presentation
+from medreport.project.histories import CURVES_FILE, lowest_shares
 from medreport.project.layout import Layout
 from medreport.project.results import ProjectResults, TablesPlan
+from medreport.reporting.curves import loss_parts
 from medreport.reporting.escape import spreadsheet
-from medreport.reporting.paper_tables import extra_metric_columns
+from medreport.reporting.paper_tables import extra_metric_columns, overall_spec, with_metrics
 from medreport.reporting.scores import Dataset
 from medreport.reporting.write import write_joined, write_tables
 
@@ -23,7 +24,7 @@ DVC_METRICS = [
     "bleu4", "length_ratio", "meteor", "rouge_l", "cider", "cider_shuffled", "clinical_f1_macro", "distinct",
 ]  # fmt: skip
 DVC_EXP_METRICS = ["nll", "image_gain", "bleu4", "cider", "clinical_f1_macro"]
-CURVE_COLUMNS = ["run", "epoch", "loss", "validation", "val_distinct"]
+CURVE_COLUMNS = ["run", "epoch", "loss", "validation", "val_distinct", "experiment", "seed", "select", "kept"]
 
 log = logging.getLogger(__name__)
 
@@ -37,8 +38,8 @@ def run(layout: Layout) -> None:
 def write_dataset_tables(layout: Layout, first: str = "token_mixer_table4") -> ProjectResults:
     """Writes one data set's tables. It prints the table `first`, then those of claims, grids and folds."""
     project = ProjectResults(layout, layout.read_plan("tables", TablesPlan))
-    curves = project.histories.reindex(columns=CURVE_COLUMNS).round(5)
-    write_text(layout.reports / "curves.csv", curves.to_csv(index=False))
+    curves = project.histories.reindex(columns=[*CURVE_COLUMNS, *loss_parts(project.histories).values()])
+    write_text(layout.reports / CURVES_FILE, curves.round(5).to_csv(index=False))
     _write_dvc_metrics(project, layout.reports / "metrics")
     _write_validation_scores(project, layout.reports / "validation.json")
     _write_claims(project.claims, layout.reports / "claims.csv")
@@ -59,9 +60,16 @@ def write_dataset_tables(layout: Layout, first: str = "token_mixer_table4") -> P
         further=project.selection_tables,
         shown=printed,
     )
-    write_description(layout, project.dataset, project.verdicts.design)
+    write_presentation(layout, _presentation(project))
     print(f"Every table is in {layout.reports / 'tables'}.\n\n{text}")
     return project
+
+
+def _presentation(project: ProjectResults) -> Presentation:
+    """Returns what `medreport table` and `medreport figure` need. Of the settings, that is the method."""
+    experiments = tuple(replace(row, settings={"method": row.settings["method"]}) for row in project.rows)
+    columns = with_metrics(overall_spec(experiments), project.metrics).columns
+    return Presentation(project.dataset, project.verdicts.design, experiments, columns, project.settings)
 
 
 def _write_joined_tables(project: ProjectResults) -> None:

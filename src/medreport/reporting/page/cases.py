@@ -1,4 +1,4 @@
-"""The page's case studies, which show the findings that each report got right, missed or invented."""
+"""The page's case studies, which show the findings that each report states correctly, misses or invents."""
 
 import logging
 from collections import Counter
@@ -54,7 +54,7 @@ class Sentence(NamedTuple):
     """A sentence of a reference or of a generated report."""
 
     text: str
-    mark: str  # This is "finding" in a reference, "right" or "invented" in a report, or empty.
+    mark: str  # This is "finding" in a reference, "correct" or "invented" in a report, or empty.
     overlay: str = ""  # This is the URI of its Grad-CAM picture.
 
 
@@ -64,7 +64,7 @@ class ShownReport:
 
     authors: list[str]
     sentences: list[Sentence]
-    findings: list[tuple[str, str]]  # Each has "right", "missed" or "invented", and then the class.
+    findings: list[tuple[str, str]]  # Each has "correct", "missed" or "invented", and then the class.
     overlay: str = ""  # This is the URI of its Grad-CAM picture.
     regenerated: str = ""  # This is the report that `overlay` explains, if that is not the scored one.
 
@@ -182,10 +182,10 @@ def _mark_report(
 ) -> ShownReport:
     """Returns a generated report with its findings and sentences marked against the true findings."""
     (stated,) = marker.findings([text])
-    marks = {"right": stated & truth, "missed": truth - stated, "invented": stated - truth}
+    marks = {"correct": stated & truth, "missed": truth - stated, "invented": stated - truth}
     return ShownReport(
         authors=[experiment_label(author) for author in authors],
-        sentences=marker.mark_sentences(text, {mark: marks[mark] for mark in ("invented", "right")}),
+        sentences=marker.mark_sentences(text, {mark: marks[mark] for mark in ("invented", "correct")}),
         findings=[(mark, name) for mark, names in marks.items() for name in sorted(names)],
     )
 

@@ -14,6 +14,7 @@ from matplotlib.ticker import MaxNLocator
 
 from medreport.metrics import registry
 from medreport.metrics.probabilities import BINS
+from medreport.reporting.curves import loss_parts, settled_values
 from medreport.reporting.figures import MixingCurve, mixing_curve
 from medreport.reporting.page.ranking import METRIC_TITLES, group_experiments, headline_metrics, rank
 from medreport.reporting.scores import Key, ResultSet
@@ -74,6 +75,7 @@ class LearningCurves:
     experiment: ExperimentInfo
     epochs: Axis
     charts: list[LineChart]
+    parts: list[LineChart]  # If the loss has several named parts, each has a chart.
 
 
 class Dot(NamedTuple):
@@ -180,13 +182,8 @@ def mixing_panels(scores: ResultSet, experiments: Sequence[ExperimentInfo]) -> l
 
 def finding_grid(scores: ResultSet, experiments: Sequence[ExperimentInfo]) -> FindingGrid | None:
     """Returns the heat map of F1 by finding, or None if no reference was found to have any."""
-    any_experiment = next(iter(scores.seeds))
-    support = {
-        key.class_name: round(cell.value)
-        for key in scores.keys
-        if key.metric == "clinical_support" and (cell := scores.cell(any_experiment, key))
-    }
-    present = {name: count for name, count in sorted(support.items(), key=lambda item: -item[1]) if count}
+    support = scores.class_support()
+    present = {name: count for name, count in support.items() if count}
     if not present:
         return None
     cells = {
@@ -215,47 +212,47 @@ def learning_curves(
 ) -> list[LearningCurves]:
     """Returns the learning curves of each experiment that has a history.
 
-    Runs that select their checkpoint by one metric share its axis, except a ceiling. Each loss has an axis
-    of its own, since losses are not comparable.
+    Every chart has its own axis, which spans the later epochs, so that no other run can flatten it.
     """
-    columns = ["experiment", "seed", "epoch", "select", "kept", "loss", "validation"]
-    histories = histories.reindex(columns=columns)
-    ceilings = [experiment.name for experiment in experiments if experiment.ceiling]
-    without_ceilings = histories[~histories["experiment"].isin(ceilings)]
+    required = ["experiment", "seed", "epoch", "select", "kept", "loss", "validation"]
+    histories = histories.reindex(columns=list(dict.fromkeys([*required, *histories.columns])))
+    baseline_runs = histories[histories["experiment"] == baseline]
     curves = []
     for experiment in experiments:
         history = histories[histories["experiment"] == experiment.name]
         if history.empty:
             continue
-        score = _validation_chart(
-            history,
-            comparable=history if experiment.ceiling else without_ceilings,
-            baseline=None if experiment.name == baseline else baseline,
-        )
-        loss_axis = Axis((value for _, value in _points(history, "loss")), steps=3)
-        loss = LineChart("Training loss", loss_axis, _seed_lines(history, "loss"), kept=[], baseline=[])
+        is_compared = experiment.name != baseline and not experiment.ceiling
+        score = _validation_chart(history, baseline_runs if is_compared else baseline_runs[:0])
+        charts = [chart for chart in (score, _loss_chart("Training loss", history, "loss")) if chart.lines]
+        parts = [
+            _loss_chart(f"Loss: {name}", history, column) for name, column in loss_parts(history).items()
+        ]
         epochs = Axis([0, history["epoch"].max()], integer=True)
-        curves.append(LearningCurves(experiment, epochs, [chart for chart in (score, loss) if chart.lines]))
+        curves.append(LearningCurves(experiment, epochs, charts, parts if len(parts) > 1 else []))
     return curves
 
 
-def _validation_chart(history: pd.DataFrame, comparable: pd.DataFrame, baseline: str | None) -> LineChart:
+def _validation_chart(history: pd.DataFrame, baseline_runs: pd.DataFrame) -> LineChart:
     """Returns the chart of the validation score by which an experiment's checkpoints were selected.
 
-    Its axis also spans the `comparable` histories that have the same metric. The baseline is drawn too, if
-    it is among those.
+    The mean of the baseline's runs is drawn too, if they were selected by the same score.
     """
     metric = history["select"].iloc[0]
-    comparable = comparable[comparable["select"] == metric]
-    baseline_runs = comparable[comparable["experiment"] == baseline].astype({"validation": float})
-    baseline_means = baseline_runs.groupby("epoch", as_index=False)["validation"].mean()
+    is_drawn = (baseline_runs["select"] == metric) & (baseline_runs["epoch"] <= history["epoch"].max())
+    baseline_runs = baseline_runs[is_drawn].astype({"validation": float})
     return LineChart(
         title=f"Validation {registry.headline_titles(registry.METRICS).get(metric, metric)}",
-        axis=Axis((value for _, value in _points(comparable, "validation")), steps=3),
+        axis=Axis(settled_values(pd.concat([history, baseline_runs]), "validation"), steps=3),
         lines=_seed_lines(history, "validation"),
         kept=_points(history[history["kept"].astype(bool)], "validation"),
-        baseline=_points(baseline_means[baseline_means["epoch"] <= history["epoch"].max()], "validation"),
+        baseline=_points(baseline_runs.groupby("epoch", as_index=False)["validation"].mean(), "validation"),
     )
+
+
+def _loss_chart(title: str, history: pd.DataFrame, column: str) -> LineChart:
+    axis = Axis(settled_values(history, column), steps=3)
+    return LineChart(title, axis, _seed_lines(history, column), kept=[], baseline=[])
 
 
 def _seed_lines(history: pd.DataFrame, column: str) -> list[Points]:

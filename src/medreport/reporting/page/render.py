@@ -6,13 +6,14 @@ from pathlib import Path
 import pandas as pd
 
 from medreport.notices import MAP_NOTICE
-from medreport.reporting import render
+from medreport.reporting import panels
 from medreport.reporting.notes import TEST_NOTE
 from medreport.reporting.offline.document import render_html
-from medreport.reporting.page import charts
+from medreport.reporting.page import charts, grids
+from medreport.reporting.page.answers import answer_papers
 from medreport.reporting.page.cases import Cases
 from medreport.reporting.page.ranking import experiment_label, group_heading
-from medreport.reporting.page.summary import summarise, summarise_papers
+from medreport.reporting.page.summary import summarise
 from medreport.reporting.scores import ResultSet
 from medreport.reporting.table import ExperimentInfo, Table
 from medreport.reporting.write import is_redundant_twin
@@ -41,7 +42,7 @@ def render_page(
         experiments=experiments,
         seeds=sorted(set().union(*scores.seeds.values())),
         summary=summarise(scores, experiments, digits),
-        papers=summarise_papers(scores, experiments, digits),
+        papers=answer_papers(scores, experiments, tables["all_experiments"].columns, digits),
         test_note=TEST_NOTE,
         map_notice=MAP_NOTICE,
         claims=tables.get("claims"),
@@ -62,5 +63,6 @@ def render_page(
         number=f"{{:z.{digits}f}}".format,
         experiment_label=experiment_label,
         group_heading=group_heading,
-        render=render,
+        panels=panels,
+        grids=grids,
     )

@@ -1,25 +1,17 @@
 """The top of the report page: sentences on what the scores show, and on why to read them with care."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
 from medreport.data.sentences import join_with_and
-from medreport.metrics.evaluation.claims import ONE_SEED_NOTE, Verdict
 from medreport.reporting.page.charts import finding_grid
 from medreport.reporting.page.ranking import METRIC_TITLES, Entry, headline_metrics, rank
-from medreport.reporting.paper_tables import PAPER_LINKS
 from medreport.reporting.scores import Key, ResultSet
 from medreport.reporting.table import ExperimentInfo
 from medreport.stats.significance import ALPHA
 
 _COLLAPSED_BELOW = 0.05  # A model whose share of distinct reports is smaller has collapsed.
 _MAX_TITLES = 4  # A sentence names this many experiments at most.
-_CHANGE_WORDS = {
-    1: "significantly better in",
-    -1: "significantly worse in",
-    0: "not significantly different in",
-}
 
 
 @dataclass(frozen=True)
@@ -44,54 +36,11 @@ class PageSummary:
     cautions: list[str]
 
 
-class PaperSummary(NamedTuple):
-    """A sentence on how a paper's method did, and the titles of that paper's tables by their names."""
-
-    sentence: str
-    links: dict[str, str]
-
-
 def summarise(scores: ResultSet, experiments: Sequence[ExperimentInfo], digits: int) -> PageSummary:
     """Returns the summary of all the experiments."""
     candidates = (_headline(scores, experiments, metric, digits) for metric in headline_metrics(scores))
     headlines = [headline for headline in candidates if headline]
     return PageSummary(headlines, _verdict_sentences(headlines), _cautions(scores, experiments))
-
-
-def summarise_papers(
-    scores: ResultSet, experiments: Sequence[ExperimentInfo], digits: int
-) -> list[PaperSummary]:
-    """Returns a summary for each paper whose own method was scored."""
-    summaries = []
-    for experiment in experiments:
-        if experiment.name not in PAPER_LINKS or experiment.role != "model":
-            continue
-        cells = {
-            METRIC_TITLES[metric]: cell
-            for metric in headline_metrics(scores)
-            if (cell := scores.cell(experiment.name, Key(metric)))
-        }
-        if not cells:
-            continue
-        values = join_with_and([f"{metric} {cell.value:.{digits}f}" for metric, cell in cells.items()])
-        verdicts = {metric: cell.verdict for metric, cell in cells.items() if cell.verdict}
-        sentence = f"{experiment.display_name} scores {values}. {_baseline_sentence(verdicts, digits)}"
-        summaries.append(PaperSummary(sentence, PAPER_LINKS[experiment.name]))
-    return summaries
-
-
-def _baseline_sentence(verdicts: Mapping[str, Verdict], digits: int) -> str:
-    """Says how one experiment compares with the baseline, given its verdicts by the metric's title."""
-    if not verdicts:
-        return "No baseline was tested."
-    if any(verdict.gap.seeds == 1 for verdict in verdicts.values()):
-        gaps = [f"{verdict.gap.gap:+z.{digits}f} in {metric}" for metric, verdict in verdicts.items()]
-        return f"Its gap to the baseline is {join_with_and(gaps)}, which is undecided. {ONE_SEED_NOTE}"
-    clauses = []
-    for change, words in _CHANGE_WORDS.items():
-        if metrics := [metric for metric, verdict in verdicts.items() if verdict.change == change]:
-            clauses.append(f"{words} {join_with_and(metrics)}")
-    return f"Against the baseline it is {', and '.join(clauses)}."
 
 
 def _headline(

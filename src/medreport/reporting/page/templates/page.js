@@ -1,7 +1,28 @@
 "use strict";
-// A link to a folded table opens it.
+// The address of a table opens it, whether it is followed or reloaded. Opening a table gives it its address.
+function openAddressedTable() {
+  const table = document.getElementById(decodeURIComponent(location.hash.slice(1)));
+  if (!table?.matches("details")) return;
+  table.open = true;
+  table.scrollIntoView();
+}
+addEventListener("hashchange", openAddressedTable);
+addEventListener("load", openAddressedTable);
 for (const link of document.querySelectorAll(".paper a")) {
-  link.onclick = () => (document.querySelector(link.hash).open = true);
+  link.onclick = () => (document.querySelector(link.hash).open = true); // The address may be this one already.
+}
+for (const table of document.querySelectorAll("details[id]")) {
+  table.querySelector("summary").onclick = () => {
+    history.replaceState(null, "", table.open ? "#tables" : `#${table.id}`);
+  };
+}
+for (const button of document.querySelectorAll("[data-copy]")) {
+  const status = button.parentElement.querySelector("[role=status]");
+  button.onclick = () =>
+    navigator.clipboard.writeText(decodeURIComponent(button.dataset.copy)).then(
+      () => (status.textContent = "Copied, with all its columns."),
+      () => (status.textContent = "The browser did not allow copying. Download the CSV instead."),
+    );
 }
 // A sentence shows its own Grad-CAM while it is pointed at or has the focus.
 for (const pair of document.querySelectorAll(".pair")) {
