@@ -12,7 +12,7 @@ from medreport.errors import MedreportError
 from medreport.metrics import bertscore, rexrank
 from medreport.metrics.evaluation.config import ScoringConfig
 from medreport.metrics.standalone import Options, score_file
-from medreport.reporting.paper_tables import read_board_rows
+from medreport.reporting.board import read_board_rows
 
 WRITTEN = ["The heart is enlarged. No pleural effusion.", "The lungs are clear.", "No pneumothorax."]
 TRUE = [

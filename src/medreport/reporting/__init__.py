@@ -3,7 +3,8 @@
 A table (`table.py`) is made in three steps, which `write.py` runs for a whole data set:
 
 1. Specify. A `TableSpec` (`spec.py`) names a table's experiments and columns. `paper_tables.py` lists the
-   specs of the score tables, and `selection_tables.py` has the claims, the grids and cross-validation.
+   specs of the score tables, from `columns.py` and `parts.py`. `selection_tables.py` has the claims, the
+   grids and cross-validation, and `board.py` the ReXrank board.
 2. Fill. `fill.py` turns a spec into a `Table`, with our scores (`scores.py`), the papers' figures
    (`published.py`) and the notes that explain them (`notes.py`).
 3. Render. `panels.py` turns a `Table` into grids of text. `render.py` sets those as Markdown and CSV,

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-from medreport.plugins import file_of
 from medreport.reporting.table import ExperimentInfo
 
 
@@ -17,7 +16,7 @@ def featured_experiments(
     models = [experiment for experiment in experiments if experiment.role == "model"]
     leading = [
         *(model for model in models if model.name == (baseline or "baseline")),
-        *(model for model in models if file_of(str(model.settings["method"]))),
+        *(model for model in models if model.has_own_method),
         *(model for model in models if model.name == model.settings["method"]),
     ]
     if len(models) <= count or len(set(leading)) < 2:

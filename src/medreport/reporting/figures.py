@@ -11,8 +11,9 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
 from medreport.files import digest
+from medreport.reporting.columns import FREQUENT_DIVISORS
 from medreport.reporting.escape import one_line
-from medreport.reporting.paper_tables import FREQUENT_DIVISORS, MIXING_COMPARISONS
+from medreport.reporting.paper_tables import MIXING_COMPARISONS
 from medreport.reporting.scores import Dataset, Key, ResultSet
 from medreport.reporting.table import Cell, ExperimentInfo
 

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from typing import Annotated, Literal
 
 from medreport.metrics.evaluation.claims import Verdict
+from medreport.plugins import file_of
 from medreport.settings import Natural, Range
 
 # These words of an experiment's `tables` belong to the papers' tables. Each has this heading on the page.
@@ -76,6 +77,11 @@ class ExperimentInfo:
         if self.ceiling:
             return "ceiling"
         return "floor" if self.is_floor else "model"
+
+    @property
+    def has_own_method(self) -> bool:
+        """Whether the experiment's method lies in a file of the user's."""
+        return file_of(str(self.settings.get("method"))) is not None
 
     @property
     def is_ranked(self) -> bool:

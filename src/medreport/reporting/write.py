@@ -12,11 +12,11 @@ from medreport.errors import MedreportError
 from medreport.files import atomic_write, write_text
 from medreport.metrics.evaluation.claims import Verdicts
 from medreport.reporting import escape, figures, published
+from medreport.reporting.board import board_spec
 from medreport.reporting.data_statistics import DataStatistics
 from medreport.reporting.fill import fill_table, with_unlisted
 from medreport.reporting.paper_tables import (
     PRINTED_TABLE,
-    board_spec,
     dataset_specs,
     has_jima_group,
     joined_spec,

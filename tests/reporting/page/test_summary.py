@@ -1,7 +1,7 @@
 import pytest
 from reporting.made_up import ROWS, frame, scores, verdicts
 
-from medreport.reporting.page.answers import answer_papers
+from medreport.reporting.page.answers import answer_methods
 from medreport.reporting.page.summary import summarise
 from medreport.reporting.scores import Dataset, choose_results
 from medreport.reporting.table import Column, Tables
@@ -54,7 +54,7 @@ def test_a_lead_that_the_paired_test_does_not_bear_out_is_called_so(error, chang
 )
 def test_a_papers_method_gets_a_plain_answer_with_both_scores(value, error, expected):
     columns = [Column("bleu4", "BLEU-4")]
-    ((answer, figures, _),) = answer_papers(jima_against_the_baseline(value, error), ROWS, columns, 3)
+    ((answer, figures, _),) = answer_methods(jima_against_the_baseline(value, error), ROWS, columns, 3)
     assert answer == f"Does JIMA beat the baseline? {expected}"
     assert figures == f"JIMA scores BLEU-4 {value:.3f} against 0.200."
 

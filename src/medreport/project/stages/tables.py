@@ -14,9 +14,10 @@ from medreport.project.description import Presentation, read_description, write_
 from medreport.project.histories import CURVES_FILE, lowest_shares
 from medreport.project.layout import Layout
 from medreport.project.results import ProjectResults, TablesPlan
+from medreport.reporting.columns import extra_metric_columns
 from medreport.reporting.curves import loss_parts
 from medreport.reporting.escape import spreadsheet
-from medreport.reporting.paper_tables import extra_metric_columns, overall_spec, with_metrics
+from medreport.reporting.paper_tables import overall_spec, with_metrics
 from medreport.reporting.scores import Dataset
 from medreport.reporting.write import write_joined, write_tables
 

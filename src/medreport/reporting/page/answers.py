@@ -1,4 +1,4 @@
-"""Answers the first question that a reader brings to the page: does each paper's method beat the baseline?"""
+"""Answers the first question that a reader brings to the page: does this method beat the baseline?"""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -11,25 +11,25 @@ from medreport.reporting.scores import Key, ResultSet
 from medreport.reporting.table import Column, ExperimentInfo
 
 
-class PaperAnswer(NamedTuple):
-    """How a paper's method did, and the titles of that paper's tables by their names."""
+class Answer(NamedTuple):
+    """How a method did, and the titles of its paper's tables by their names."""
 
     answer: str  # It is the question and its answer, or empty if there is no baseline.
     figures: str  # It gives the method's headline scores, each beside the baseline's.
     links: dict[str, str]
 
 
-def answer_papers(
+def answer_methods(
     scores: ResultSet, experiments: Sequence[ExperimentInfo], columns: Sequence[Column], digits: int
-) -> list[PaperAnswer]:
-    """Returns an answer for each paper whose own method was scored.
+) -> list[Answer]:
+    """Returns an answer for each paper's own experiment, and for each with a method of the user's.
 
     It covers all the `columns` of the tables, so it names every score that a table marks with an arrow.
     """
     titles = {experiment.name: experiment.display_name for experiment in experiments}
     answers = []
     for experiment in experiments:
-        if experiment.name not in PAPER_LINKS or experiment.role != "model":
+        if experiment.role != "model" or not (experiment.name in PAPER_LINKS or experiment.has_own_method):
             continue
         baseline = scores.baseline if scores.is_tested and scores.baseline != experiment.name else None
         if not (figures := _figures(scores, experiment.name, baseline, digits)):
@@ -41,7 +41,7 @@ def answer_papers(
                 f"Does {experiment.display_name} beat {rival}? {_answer(scores, experiment.name, columns)}"
             )
         sentence = f"{experiment.display_name} scores {figures}."
-        answers.append(PaperAnswer(question, sentence, PAPER_LINKS[experiment.name]))
+        answers.append(Answer(question, sentence, PAPER_LINKS.get(experiment.name, {})))
     return answers
 
 

@@ -10,7 +10,7 @@ from medreport.reporting import panels
 from medreport.reporting.notes import TEST_NOTE
 from medreport.reporting.offline.document import render_html
 from medreport.reporting.page import charts, grids
-from medreport.reporting.page.answers import answer_papers
+from medreport.reporting.page.answers import answer_methods
 from medreport.reporting.page.cases import Cases
 from medreport.reporting.page.ranking import experiment_label, group_heading
 from medreport.reporting.page.summary import summarise
@@ -42,7 +42,7 @@ def render_page(
         experiments=experiments,
         seeds=sorted(set().union(*scores.seeds.values())),
         summary=summarise(scores, experiments, digits),
-        papers=answer_papers(scores, experiments, tables["all_experiments"].columns, digits),
+        answers=answer_methods(scores, experiments, tables["all_experiments"].columns, digits),
         test_note=TEST_NOTE,
         map_notice=MAP_NOTICE,
         claims=tables.get("claims"),
