@@ -10,6 +10,7 @@ from trained import medreport, trained, untrained  # noqa: F401
 from medreport import load
 from medreport.errors import MedreportError
 from medreport.files import write_json
+from medreport.inference.model_card import model_card
 from medreport.loading import locate
 from medreport.project.layout import Layout
 from medreport.project.stages import plan
@@ -18,6 +19,13 @@ from medreport.training.data_origin import Origin
 
 MODEL = Path("data/demo/runs/grounded/0/model")
 COMMIT = "a" * 40
+OWN_LABELLER = """
+class Heart:
+    classes = ("heart",)
+
+    def __call__(self, reports):
+        return [[float("heart" in report.lower())] for report in reports]
+"""
 
 
 @pytest.mark.xdist_group("scored")
@@ -41,6 +49,7 @@ def test_the_card_has_the_pipelines_scores_and_restricted_text_stays_unless_aske
         "no diagnosis",
     ):
         assert words in card.text
+    assert "collapsed" not in card.text
     assert "model.likely" in card.text
     assert "train.lr" not in card.text  # Grounded ignores it.
     assert "chose its checkpoint" not in card.text  # it is fitted in one go
@@ -56,6 +65,50 @@ def test_the_card_has_the_pipelines_scores_and_restricted_text_stays_unless_aske
     medreport("export", MODEL, "closed", "--with-text", "--split", "val")
     with pytest.raises(MedreportError, match="restricted"):
         medreport("export", "closed", "further")
+
+
+@pytest.mark.xdist_group("scored")
+def test_the_card_keeps_the_scores_of_an_own_labeller_and_warns_of_collapse(scored, tmp_path, monkeypatch):
+    monkeypatch.setattr("medreport.project.publish.DEFAULT_METRICS", ["cider", "clinical"])
+    Path("mine.py").write_text(OWN_LABELLER)
+    scored.edit({"datasets.demo.labeller": "mine.py:Heart"})
+    plan.run()
+    constant = scored.folder / "data/demo/runs/constant/0/model"
+
+    def card(name, *options):
+        medreport("export", constant, tmp_path / name, *options)
+        return (tmp_path / name / "README.md").read_text(encoding="utf-8")
+
+    monkeypatch.chdir("reports")
+    for text in (card("own"), card("named", "--studies", "../data/demo/studies.parquet", "--split", "test")):
+        assert "| clinical_f1_micro" in text
+        assert "labeller:Heart-" in text
+        assert "**Warning.** The predictions have collapsed: 1 distinct report" in text.partition("##")[0]
+        assert str(tmp_path) not in text
+
+    monkeypatch.chdir(tmp_path)  # Here the labeller is another project's code, and must not run.
+    (scored.folder / "mine.py").write_text("raise AssertionError")
+    assert "There are no clinical scores" in card("outside")
+
+
+@pytest.mark.parametrize(
+    ("note", "words", "base_model"),
+    [
+        ({"name": "owner/vlm", "revision": COMMIT}, f"owner/vlm, at revision {COMMIT}", ["owner/vlm"]),
+        ({"path": "/home/someone/myvlm"}, "myvlm, which its author had as a local copy", None),
+    ],
+)
+def test_the_card_names_a_base_model_that_the_folder_lacks(note, words, base_model, tmp_path):
+    folder = untrained(tmp_path / "model")
+
+    def card(*, named):
+        write_json(folder / "assets.json", {"vlm": note | {"named": named}})
+        return ModelCard(model_card(folder, None, "words", None, scored_on_own_data=False))
+
+    assert f"It needs the base model {words}" in card(named=True).text
+    assert card(named=True).data.base_model == base_model
+    assert "someone" not in card(named=True).content
+    assert "base model" not in card(named=False).text
 
 
 def test_a_model_of_unknown_data_is_restricted_and_so_is_one_tuned_from_it(trained, phantoms, tmp_path):  # noqa: F811

@@ -7,6 +7,7 @@ from pathlib import Path
 from medreport.files import read_json
 from medreport.inference.evaluate import Evaluation
 from medreport.inference.evaluation_summary import summarise_evaluation, summary_notes, summary_table
+from medreport.metrics.diversity import collapse_warning
 from medreport.model_sources import source_folders
 from medreport.nn.medical import leakage_footnote
 from medreport.notices import NOTICE
@@ -39,11 +40,14 @@ def model_card(
     if origin:
         title += f", trained on {_dataset_name(origin)}"
     trust_argument = ", trust_remote_code=True" if code_to_run(folder, with_metrics=True) else ""
+    base_models = _base_models(folder)
     parts = [
-        "---\nlibrary_name: medreport\npipeline_tag: image-to-text\ntags: [medical, report-generation]\n---",
+        _front_matter(base_models),
         f"# {title}",
         f"A model that writes a medical report from images, exported by medreport {version('medreport')}. "
         f"Its reports carry this notice: **{NOTICE}**",
+        _collapse_notice(scores) if scores else "",
+        *map(_base_model_notice, base_models),
         "```python\nimport medreport\n\n"
         f'model = medreport.load("OWNER/NAME"{trust_argument})  # or a folder\n'
         'print(model.generate("frontal.dcm"))\n```',
@@ -60,7 +64,48 @@ def model_card(
         "## Settings",
         _settings_section({"method": method} | _settings_to_show(folder, config, origin)),
     ]
-    return "\n\n".join(parts) + "\n"
+    return "\n\n".join(filter(None, parts)) + "\n"
+
+
+def _base_models(folder: Path) -> list[Values]:
+    """Returns the notes of the pretrained models that the folder only names, each once."""
+    notes = {
+        note.get("name") or note.get("path"): note
+        for source in source_folders(folder)
+        for note in read_json(source / "assets.json").values()
+        if isinstance(note, dict) and note.get("named")
+    }
+    return list(notes.values())
+
+
+def _front_matter(base_models: list[Values]) -> str:
+    """Returns the YAML by which the hub files the model, and links it to any base model there."""
+    lines = ["library_name: medreport", "pipeline_tag: image-to-text", "tags: [medical, report-generation]"]
+    if names := [note["name"] for note in base_models if "revision" in note]:
+        lines.append(f"base_model: {json.dumps(names)}")
+    return "\n".join(["---", *lines, "---"])
+
+
+def _base_model_notice(note: Values) -> str:
+    """Returns a paragraph on a pretrained model that must be at hand wherever this one is loaded."""
+    if "revision" in note:
+        where = (
+            f"{markdown(note['name'])}, at revision {markdown(note['revision'])}. Loading fetches that from "
+            "the Hugging Face hub, under its own licence and terms of access."
+        )
+    else:  # The card must not show this machine's folders.
+        where = (
+            f"{markdown(Path(note.get('path') or note['name']).name)}, which its author had as a local copy. "
+            "Get the same files, and give their place in `settings.json`."
+        )
+    return f"**This folder does not stand alone.** It needs the base model {where}"
+
+
+def _collapse_notice(scores: Evaluation) -> str:
+    """Returns a warning if the model gave nearly the same report for all the scored studies, or else ""."""
+    predictions = scores.predictions
+    warning = collapse_warning(list(predictions["prediction"]), list(predictions["reference"]))
+    return f"**Warning.** {markdown(warning)}" if warning else ""
 
 
 def _settings_to_show(folder: Path, config: RunConfig, origin: Origin | None) -> dict[str, Values]:
@@ -118,6 +163,8 @@ def _scores_section(scores: Evaluation, origin: Origin | None) -> str:
     )
     if summary["split"] == "val":
         opening += " Studies that chose a model's checkpoint or settings flatter it."
+    if not any(name.startswith("clinical") for name in summary["scores"]["model"]):
+        opening += " There are no clinical scores, so nothing here says whether its findings are right."
     notes = "\n".join(f"- {markdown(note)}" for note in summary_notes(summary))
     return f"{opening}\n\n{summary_table(summary).to_markdown(disable_numparse=True)}\n\n{notes}"
 

@@ -11,6 +11,7 @@ from medreport.errors import MedreportError
 from medreport.files import check_unused, read_json, write_text
 from medreport.inference.evaluate import evaluate_model
 from medreport.inference.model_card import model_card
+from medreport.metrics.labellers import labeller_file
 from medreport.metrics.registry import DEFAULT_METRICS
 from medreport.metrics.standalone import Options
 from medreport.model_sources import source_folders
@@ -19,13 +20,14 @@ from medreport.privacy import private_output
 from medreport.project.dataset_plan import read_dataset_plan
 from medreport.project.layout import Layout, project_home
 from medreport.project.promotion.config import check_registry_name
-from medreport.project.provenance import find_run, origin_of, training_set
+from medreport.project.provenance import ProjectRun, find_run, origin_of, training_set
 from medreport.settings import Values
 from medreport.tracking.packaging import check_servable
 from medreport.tracking.registry import Registry
 from medreport.tracking.runs import Tracker, translate_errors
 from medreport.training.data_origin import Origin
 from medreport.training.model_folder import export_model, model_digest, read_run_config
+from medreport.trust import project_folders
 
 log = logging.getLogger(__name__)
 
@@ -41,22 +43,19 @@ def export(
     origin = _shareable_origin(folder, with_text=with_text)
     run = find_run(folder)
 
-    labeller = None
     cache = None
     on_own_studies = False
     if run and not studies and run.data_unchanged:
         on_own_studies = True
         studies = run.layout.studies
         cache = run.layout.data.parent / "cache"
-        labeller = read_dataset_plan(run.layout)["labeller"]
-        if ".py:" in labeller:
-            labeller = "none"
         tested = run.layout.prediction(run.record["experiment"], run.record["seed"], "test").exists()
         split = split or ("test" if tested else "val")
 
     evaluation = None
     if studies:
         split = split or "val"
+        labeller = _labeller_for_card(run, on_own_studies=on_own_studies) if run else None
         metrics = [name for name in DEFAULT_METRICS if name != "token_f1"]
         options = Options(metrics=metrics, labeller=labeller, words=_words_for_card(folder))
         log.info("Scoring it for the card, on the %s studies.", split)
@@ -141,6 +140,30 @@ def private_registry(folder: Path) -> Path | None:
     if run and run.project.samefile("."):
         return project_home() / Layout(run.layout.dataset).data / "registry"
     return project_home() / "data" / "registry"
+
+
+def _labeller_for_card(run: ProjectRun, *, on_own_studies: bool) -> str | None:
+    """Returns the labeller of the run's project, with any file of its own named from the working folder.
+
+    None leaves the choice to `evaluate_model`, which tries `rules`. A project's own code runs only while the
+    user works in that project.
+    """
+    labeller = read_dataset_plan(run.layout)["labeller"]
+    if labeller in ("rules", "none") and not on_own_studies:
+        return None
+    if not (file := labeller_file(labeller)):
+        return labeller
+    if not file_of(labeller):
+        return f"chexbert:{run.project / file}"
+    if any(run.project.samefile(folder) for folder in project_folders()):
+        return f"{run.project / file}:{labeller.rpartition(':')[2]}"
+    log.warning(
+        "The card gets no clinical scores, since the labeller %s is code of another project. To have them, "
+        "run this command in %s.",
+        labeller,
+        run.project,
+    )
+    return "none"
 
 
 def _words_for_card(folder: Path) -> str:
