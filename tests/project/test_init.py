@@ -21,6 +21,14 @@ def test_init_overwrites_nothing(project):
     assert Path("params.yaml").read_text() == "mine"
 
 
+def test_init_keeps_a_readme_and_requirements_that_are_there(tmp_path):
+    for name in ("README.md", "requirements.txt"):
+        (tmp_path / name).write_text("mine\n")
+    init_project(tmp_path)
+    assert [(tmp_path / name).read_text() for name in ("README.md", "requirements.txt")] == ["mine\n"] * 2
+    assert (tmp_path / "dvc.yaml").is_file()
+
+
 @pytest.mark.integration
 def test_a_wheel_gives_the_same_pipeline_and_the_same_plans(project, tmp_path):
     build = [sys.executable, "-m", "build", "--wheel", "--no-isolation", "--outdir", tmp_path, ROOT]

@@ -9,6 +9,8 @@ from medreport.files import write_text
 from medreport.fingerprint import PACKAGE
 from medreport.project.links import write_links
 from medreport.project.presets import PRESETS_FILE
+from medreport.project.readme import README
+from medreport.project.requirements import write_requirements
 
 FILES = (
     "dvc.yaml",
@@ -31,8 +33,13 @@ stages:
 
 
 def init_project(folder: Path) -> None:
-    """Writes a new project into `folder`. It overwrites nothing, and appends to an existing `.gitignore`."""
+    """Writes a new project into `folder`, and overwrites nothing.
+
+    It appends to an existing `.gitignore`, and keeps an existing README or `requirements.txt`.
+    """
     texts = template_files()
+    if (folder / "README.md").exists():
+        del texts["README.md"]
     if folder.is_file():
         raise MedreportError(f"{folder} is a file. Name a folder.")
     if taken := [name for name in texts if name != ".gitignore" and (folder / name).exists()]:
@@ -44,7 +51,14 @@ def init_project(folder: Path) -> None:
         texts[".gitignore"] = f"{(folder / '.gitignore').read_text(encoding='utf-8')}\n{texts['.gitignore']}"
     for name, text in texts.items():
         write_text(folder / name, text)
+    renew_requirements(folder)
     init_git(folder)
+
+
+def renew_requirements(folder: Path) -> bool:
+    """Makes a project's `requirements.txt` name the running medreport, and returns whether it has changed."""
+    template = {f"template/{_name_in_template(name)}": path for name, path in sources().items()}
+    return write_requirements(folder, template)
 
 
 def template_files() -> dict[str, str]:
@@ -54,7 +68,7 @@ def template_files() -> dict[str, str]:
     texts["dvc.yaml"] = linked.replace("\nstages:\n", _LINK_STAGE)
     if not shutil.which("git"):
         texts[".dvc/config"] += "    no_scm = true\n"
-    return texts
+    return texts | {"README.md": README}
 
 
 def init_git(folder: Path) -> None:
@@ -77,9 +91,14 @@ def sources() -> dict[str, Path]:
     """Returns where each file of a new project comes from: the wheel's template, or else this clone."""
     root = PACKAGE / "template"
     if root.is_dir():
-        paths = {name: root / f"{name.lstrip('.').replace('/.', '/')}.in" for name in FILES}
+        paths = {name: root / _name_in_template(name) for name in FILES}
     else:
         root = PACKAGE.parents[1]
         paths = {name: root / name for name in FILES}
     pipeline = (path for path in (root / "pipeline").rglob("*") if "__pycache__" not in path.parts)
     return paths | {path.relative_to(root).as_posix(): path for path in pipeline if path.is_file()}
+
+
+def _name_in_template(name: str) -> str:
+    """Returns the name that a project's file has in the wheel, where DVC and git take no notice of it."""
+    return f"{name.lstrip('.').replace('/.', '/')}.in" if name in FILES else name

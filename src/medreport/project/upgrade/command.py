@@ -15,6 +15,7 @@ from medreport.errors import MedreportError
 from medreport.files import digest, read_json, write_json
 from medreport.project.config import Params
 from medreport.project.in_process import STAGES, run_stages
+from medreport.project.init import is_linked, renew_requirements
 from medreport.project.layout import Layout
 from medreport.project.params import read_params
 from medreport.project.upgrade.files import upgrade_files
@@ -41,6 +42,8 @@ def upgrade_project() -> str:
     layout = Layout(current_dataset())
     old_files = has_old_files()
     if not old_files and not has_old_runs(layout):
+        if _renew_requirements():
+            return "requirements.txt now names the medreport and the libraries that are installed. Commit it."
         return "This project is up to date."
 
     notes = upgrade_notes(layout)
@@ -50,6 +53,7 @@ def upgrade_project() -> str:
     upgrade_settings(layout.dataset, has_runs=bool(old["runs"]))
     if old_files or not Path("dvc.yaml").exists():
         upgrade_files()
+    _renew_requirements()
 
     if old["runs"]:
         try:
@@ -61,6 +65,11 @@ def upgrade_project() -> str:
         summary = f"There are no finished runs on {layout.dataset} to keep."
     notes.unlink()
     return f"{summary}\nThe project is up to date. Commit its files, and run `dvc repro`."
+
+
+def _renew_requirements() -> bool:
+    """Renews `requirements.txt` and returns whether it has changed. A clone of medreport keeps its own."""
+    return is_linked() and renew_requirements(Path())
 
 
 def _adopt_runs(layout: Layout, old: OldProject) -> str:
