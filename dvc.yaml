@@ -38,9 +38,10 @@ stages:
       - data/${item.data}/links/reports
       - data/${item.data}/links/split_file
     outs:
-      - data/${item.data}/studies.parquet
-      # Not cached, so that a deleted data folder is ingested again, with any archives unpacked.
+      - data/${item.data}/studies.parquet: {persist: true}  # an unchanged table keeps its bytes
+      # Not cached, so that a clone or a deleted data folder is ingested again, with any archives unpacked.
       - data/${item.data}/studies.skipped.csv: {cache: false}
+      - data/${item.data}/image_folder.txt: {cache: false}
 
   check:
     matrix: {data: ["${dataset}"]}
@@ -129,6 +130,8 @@ stages:
       - data/${item.data}/runs
       - data/${item.data}/predictions
       - reports/${item.data}/results.csv
+    outs:
+      - data/${item.data}/tracked.txt: {cache: false}  # a clone lacks it, and so fills its own MLflow store
 
   tables:  # also refreshes reports/joined, which all data sets share
     matrix: {data: ["${dataset}"]}

@@ -32,6 +32,17 @@ class Project:
         other.folder = shutil.copytree(self.folder, folder, symlinks=True)
         return other
 
+    def commit(self):
+        self.run("git", "add", ".")
+        self.run("git", "-c", "user.name=Test", "-c", "user.email=test@example.com", "commit", "-m", "Work")
+
+    def clone(self, folder):
+        """What a colleague gets from git."""
+        self.run("git", "clone", ".", folder)
+        other = copy.copy(self)
+        other.folder = folder
+        return other
+
     def add_empty_store(self):
         """Saves the seconds that MLflow takes to make a store."""
         (self.folder / "mlflow.db").write_bytes(_empty_store())

@@ -84,5 +84,5 @@ def test_every_other_layout_is_ingested_and_leaks_nothing(layout, run_layout):
 
 def test_the_search_for_leaks_finds_the_sample_reports_of_data_that_is_marked_as_open(run_layout):
     project, output = run_layout("iu_openi", "track", restricted=False)
-    assert leaks_in(project) == ["sample_reports.txt"]
+    assert sorted(leaks_in(project)) == ["sample_reports.json", "sample_reports.txt"]
     assert MARKER not in output

@@ -3,6 +3,7 @@
 Stages are processes of their own only in the first run and in the one that is killed.
 """
 
+import json
 import os
 import re
 import signal
@@ -23,6 +24,7 @@ from trained import medreport
 from medreport.errors import MedreportError
 from medreport.project import train_command
 from medreport.tracking.runs import Tracker
+from medreport.tracking.ui import runs_page
 
 pytestmark = [pytest.mark.integration, pytest.mark.xdist_group("pipeline")]
 AFTER_TRAINING = ["predict", "score", "track", "tables", "page"]
@@ -89,6 +91,42 @@ def test_mlflow_holds_the_run_whole(finished):
     assert run.data.tags["mlflow.source.git.commit"] == finished.run("git", "rev-parse", "HEAD").strip()
     assert run.data.tags["data_fingerprint"]
     assert "prediction:" in sample_reports(run).read_text()
+
+
+def test_each_part_of_the_loss_is_a_curve_of_its_own(finished):
+    (run,) = finished.runs(experiment="token_mixer", current="true")
+    history = pd.read_csv(finished.folder / "data/demo/runs/token_mixer/0/history.csv", index_col="epoch")
+    parts = history.filter(regex="^loss_")
+    assert {"loss_v", "loss_t"} <= set(parts)
+    for name, losses in parts.items():
+        curve = finished.mlflow().get_metric_history(run.info.run_id, name)
+        assert {point.step: point.value for point in curve} == pytest.approx(losses.dropna().to_dict())
+
+
+def test_headline_scores_come_first_and_sample_reports_are_one_table(project):
+    medreport("stage", "track", "demo")  # Logging again must not add rows.
+    (run,) = project.runs(experiment="token_mixer", current="true")
+    scores = ("bleu4", "cider", "clinical_f1_macro", "distinct")
+    headline = {
+        f"_{split}.{score}": f"{split}.strict.{score}" for split in ("test", "val") for score in scores
+    }
+    assert sorted(run.data.metrics)[:9] == [*headline, "best_epoch"]
+    assert all(run.data.metrics[short] == run.data.metrics[name] for short, name in headline.items())
+    assert run.data.tags["headline_protocol"] == "strict"
+
+    tracker = Tracker(project.folder)
+    assert runs_page(tracker).endswith("&viewStateShareKey=headline")
+    view = tracker.client.get_experiment(tracker.experiment_id).tags["mlflow.sharedViewState.headline"]
+    assert json.loads(json.loads(view)["state"])["selectedColumns"] == [f"metrics.`{n}`" for n in headline]
+
+    assert json.loads(run.data.tags["mlflow.loggedArtifacts"]) == [
+        {"path": "sample_reports.json", "type": "table"}
+    ]
+    table = pd.read_json(sample_reports(run).with_suffix(".json"), orient="split")
+    predictions = pd.read_parquet("data/demo/predictions/token_mixer/0/val.parquet")
+    assert list(table["prediction"]) == list(predictions["prediction"])
+    assert list(table["reference"]) == [references[0] for references in predictions["reference"]]
+    assert max(map(len, sample_reports(run).read_text().splitlines())) <= 72
 
 
 @pytest.mark.parametrize(

@@ -109,7 +109,7 @@ def test_a_public_run_that_started_from_a_restricted_model_stays_out_of_mlflow(t
     medreport("register", "data/demo/runs/tuned/0/model", "m")
     assert SECRET in (locate("models:/m/1") / "vocabulary.json").read_text()
     assert holders_of_secret(project) == []
-    assert not list(Path().glob("mlartifacts/**/sample_reports.txt"))
+    assert not list(Path().glob("mlartifacts/**/sample_reports.*"))
 
 
 def plain_hash(patient):

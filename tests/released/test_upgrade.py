@@ -12,6 +12,8 @@ from released import usage
 from released.usage import DATA, IMAGES, folder_of, medreport
 
 from medreport import load
+from medreport.data.ingest import ingest
+from medreport.data.source import Source
 from medreport.errors import MedreportError
 from medreport.plugins import load_class
 from medreport.project.init import template_files
@@ -57,6 +59,9 @@ def test_a_finished_project_is_sent_to_the_upgrade_and_retrains_nothing():
     assert "writer: composer" in presets
     assert "writer:" not in upgraded
     assert upgraded.count("#") == presets.count("#")
+
+    assert "whole_path_ids" not in Path("params.yaml").read_text(encoding="utf-8")
+    assert Path("requirements.txt").read_text(encoding="utf-8").startswith("./vendor/medreport-")
 
     assert medreport("upgrade") == "This project is up to date.\n"
     medreport("stage", "plan")
@@ -134,6 +139,23 @@ def test_a_data_set_keeps_the_max_length_that_it_had_by_default():
     edit("params.yaml", "    max_length: 20\n", "")
     assert "its studies or their vocabulary have changed" in medreport("upgrade")
     assert usage.read_yaml("params.yaml")["datasets"]["phantoms"]["max_length"] == 60
+
+
+@pytest.mark.usefixtures("project")
+def test_a_table_without_ids_keeps_the_ids_and_the_split_that_its_absolute_paths_gave():
+    table = pd.read_csv("raw/reports.csv")
+    paths = [str(Path("raw", image).resolve()) for image in table["image"]]
+    table.assign(image=paths)[["image", "report"]].to_csv("raw/reports.csv", index=False)
+    source = Source("raw", shares=usage.read_yaml("params.yaml")["datasets"]["phantoms"]["shares"])
+    ingest(source, DATA / "studies.parquet", whole_path_ids=True)  # The release named them so.
+    before = pd.read_parquet(DATA / "studies.parquet")[["id", "patient", "split"]]
+    assert list(before["patient"]) == [path.removesuffix(".png") for path in paths]
+
+    medreport("upgrade")
+    assert usage.read_yaml("params.yaml")["datasets"]["phantoms"]["whole_path_ids"] is True
+    after = pd.read_parquet(DATA / "studies.parquet")
+    assert after["images"][0][0].startswith("./.images/")  # It has been ingested again.
+    pd.testing.assert_frame_equal(after[list(before)], before)
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ from medreport.errors import MedreportError
 from medreport.project import run_logging
 from medreport.project.layout import Layout
 from medreport.tracking.runs import Tracker
-from medreport.tracking.ui import serve_ui
+from medreport.tracking.ui import runs_page, serve_ui
 
 
 def record(seed=0):
@@ -71,6 +71,27 @@ def test_a_retrain_that_took_another_course_replaces_its_run(tmp_path, with_empt
     tracker.log_history(first, [{"epoch": 1, "loss": 3}, {"epoch": 2, "loss": 2}])
     tracker.drop_if_retrained(record(), [{"epoch": n, "loss": loss} for n, loss in enumerate(losses, 1)])
     assert (tracker.open_run(record(), {}) == first) == kept
+
+
+def test_the_ui_opens_on_the_headline_view_once_there_is_one_and_a_users_edit_stays(
+    tmp_path, with_empty_store
+):
+    tracker = Tracker(with_empty_store(tmp_path))
+    key = "mlflow.sharedViewState.headline"
+
+    def view():
+        return tracker.client.get_experiment(tracker.experiment_id).tags[key]
+
+    assert "viewStateShareKey" not in runs_page(tracker)
+    for name in ("_val.bleu4", "_test.bleu4"):
+        tracker.save_headline_view([name])
+        assert name in view()
+    assert "viewStateShareKey=headline" in runs_page(tracker)
+
+    edited = '{"name":"Headline scores","createdAt":1,"updatedAt":2,"state":"{}"}'
+    tracker.client.set_experiment_tag(tracker.experiment_id, key, edited)
+    tracker.save_headline_view(["_test.bleu4"])
+    assert view() == edited
 
 
 def test_the_ui_refuses_a_taken_port(tmp_path, capsys):

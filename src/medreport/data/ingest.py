@@ -4,7 +4,7 @@ import dataclasses
 import logging
 import unicodedata
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 import pandas as pd
@@ -20,6 +20,7 @@ from medreport.data.priors import link_priors
 from medreport.data.problem_lists import Problem, ProblemLists
 from medreport.data.public_data import is_papers_split
 from medreport.data.readers.base import MAX_REPORT_CHARACTERS, Reading, Study
+from medreport.data.readers.path_ids import name_unknown_patients, shorten_path_ids
 from medreport.data.readers.registry import read_source
 from medreport.data.readers.split_file import impose_split
 from medreport.data.source import Source
@@ -28,6 +29,7 @@ from medreport.data.studies import (
     GIVEN_PATIENT,
     PIXEL_DIGESTS,
     SPLITS,
+    ImagePaths,
     is_studies_table,
     write_studies,
 )
@@ -84,11 +86,21 @@ class Summary:
         return printable("\n".join(lines))
 
 
-def ingest(source: Source, out: Path, *, restricted: bool = True, check_classes: bool = True) -> Summary:
+def ingest(
+    source: Source,
+    out: Path,
+    *,
+    restricted: bool = True,
+    check_classes: bool = True,
+    whole_path_ids: bool = False,
+    paths_to_store: Callable[[ImagePaths], ImagePaths] = list,
+) -> Summary:
     """Writes the studies table to `out`, and beside it the lists of skipped studies and of problems.
 
     If the data is `restricted`, only those lists name studies and images, and messages do not.
     Without `check_classes`, `source.classes` may name labels that the data lacks, such as those of its boxes.
+    With `whole_path_ids`, a study that is named after its image keeps an absolute path as its id.
+    `paths_to_store` is given the paths at which the images were found, and returns those for the table.
     """
     check_studies_output(out)
     source = _check_paths(source, out)
@@ -97,6 +109,7 @@ def ingest(source: Source, out: Path, *, restricted: bool = True, check_classes:
     if check_classes:
         check_chosen_names(source.classes, reading.label_names or [])
     unwrapper = reading.unwrapper
+    has_shortened_ids = not whole_path_ids and shorten_path_ids(reading)
     try:
         impression_only = (
             _fall_back_on_impressions(reading) if source.extra_data and source.split_file else []
@@ -110,6 +123,8 @@ def ingest(source: Source, out: Path, *, restricted: bool = True, check_classes:
             reasons = "; ".join(f"{count:,} {reason}" for reason, count in _skip_counts(reading).items())
             raise MedreportError(f"{source.path} has no usable study: {reasons or 'it has no rows'}.")
         ignored_headers = group_patients(reading, images, placeholders)
+        if has_shortened_ids:
+            name_unknown_patients(reading, images)
         if has_split:
             split_by = _repair_given_split(reading, source, images, lists)
         elif reading.label_names is not None and source.split_by == "auto":
@@ -129,6 +144,7 @@ def ingest(source: Source, out: Path, *, restricted: bool = True, check_classes:
 
     kept = reading.kept
     frame = _studies_frame(reading, images)
+    frame["images"] = paths_to_store([study.images for study in kept])
     frame.attrs = {
         "sections": reading.sections,
         "notes": notes,

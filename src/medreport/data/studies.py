@@ -2,7 +2,9 @@
 
 import json
 import os
-from collections.abc import Mapping, Sequence
+import shutil
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +27,10 @@ PIXEL_DIGESTS = "pixel_digests"  # This column has each image's digest without i
 # A context holds what else is known of a study, by column. Each value is text, except for `prior_image`,
 # which is a path or a picture.
 Context = Mapping[str, Any]
+ImagePaths = list[list[str]]  # Each study has the paths of its images.
+# In a project, this symbolic link lies beside the table and leads to the images' folder. The stored paths go
+# through it, so the table is the same wherever that folder lies.
+IMAGES_LINK = ".images"
 
 _STRING_LIST = pa.list_(pa.string())
 _SCHEMA = {
@@ -57,27 +63,26 @@ def write_studies(frame: pd.DataFrame, path: Path) -> None:
     names = [*REQUIRED_COLUMNS, *(name for name in columns if name not in REQUIRED_COLUMNS)]
     table = pa.table({name: pa.array(columns[name], _SCHEMA.get(name), from_pandas=True) for name in names})
     metadata = json.dumps({"format": FORMAT, "attrs": frame.attrs}, sort_keys=True)
+    table = table.replace_schema_metadata({"medreport": metadata})
     with private_output(path) as scratch:
-        pq.write_table(table.replace_schema_metadata({"medreport": metadata}), scratch, compression="zstd")
+        # Another version of Arrow writes the same table as other bytes, on which DVC would retrain every run.
+        if _already_holds(path, table):
+            shutil.copyfile(path, scratch)
+        else:
+            pq.write_table(table, scratch, compression="zstd")
 
 
 def read_studies(path: Path) -> pd.DataFrame:
     """Returns the table that `write_studies` stored, with Python lists and absolute image paths."""
     try:
-        with path.open("rb") as stream:
-            # A thread of Arrow's that still held the stream as Python exits would abort the process.
-            table = pq.ParquetFile(stream, pre_buffer=False).read(use_threads=False)
+        table = _read_parquet(path)
     except (OSError, pa.ArrowException) as error:
         cause = getattr(error, "strerror", None) or "it is not a whole Parquet file"
         raise MedreportError(f"Cannot read {path}: {cause}. `medreport ingest` writes studies.") from error
     metadata = json.loads((table.schema.metadata or {}).get(b"medreport", b"{}"))
     check_version("studies table", path, metadata.get("format"), FORMAT)
     frame = pd.DataFrame({name: _to_series(table[name]) for name in table.column_names})
-    folder = f"{_absolute_parent(path)}{os.sep}"
-    frame["images"] = [
-        [os.path.normpath(folder + image) if image.startswith(".") else image for image in images]
-        for images in frame["images"]
-    ]
+    frame["images"] = _absolute_paths(list(frame["images"]), _absolute_parent(path))
     frame.attrs = metadata["attrs"]
     return frame
 
@@ -117,6 +122,31 @@ def assign_folds(studies: pd.DataFrame, count: int) -> pd.Series:
     return pool["patient"].map(fold_of).reindex(studies.index, fill_value=-1)
 
 
+def shared_folder(paths: Iterable[str], separator: str = os.sep) -> str:
+    """Returns the folder that holds all these files, with a final separator, or "" if there is none.
+
+    Unlike `os.path.commonpath`, it keeps the paths' spelling, and takes those of different drives.
+    """
+    folders = {tuple(path.split(separator)[:-1]) for path in paths}
+    levels = takewhile(lambda names: len(set(names)) == 1, zip(*folders, strict=False))
+    return "".join(names[0] + separator for names in levels)
+
+
+def _read_parquet(path: Path) -> pa.Table:
+    with path.open("rb") as stream:
+        # A thread of Arrow's that still held the stream as Python exits would abort the process.
+        return pq.ParquetFile(stream, pre_buffer=False).read(use_threads=False)
+
+
+def _already_holds(path: Path, table: pa.Table) -> bool:
+    """Returns whether the file at `path` has the values and the metadata of `table`."""
+    try:
+        stored = _read_parquet(path) if path.is_file() else pa.table({})
+    except (OSError, pa.ArrowException):
+        return False
+    return stored.schema.metadata == table.schema.metadata and stored.equals(table)
+
+
 def _to_series(column: pa.ChunkedArray) -> pd.Series:
     """Converts an Arrow column, keeping lists as Python lists and letting booleans be missing."""
     if pa.types.is_list(column.type):
@@ -128,7 +158,19 @@ def _absolute_parent(path: Path) -> Path:
     return Path(os.path.normpath(path.absolute())).parent
 
 
-def _portable_paths(studies: list[list[Any]], folder: Path) -> list[list[str]]:
+def _absolute_paths(studies: ImagePaths, folder: Path) -> ImagePaths:
+    """Returns the stored paths of a table in `folder` as absolute ones, with `IMAGES_LINK` followed."""
+    link, linked_folder = f"./{IMAGES_LINK}/", os.path.realpath(folder / IMAGES_LINK)
+
+    def absolute(image: str) -> str:
+        if image.startswith(link):
+            return os.path.normpath(f"{linked_folder}/{image.removeprefix(link)}")
+        return os.path.normpath(f"{folder}/{image}") if image.startswith(".") else image
+
+    return [[absolute(image) for image in images] for images in studies]
+
+
+def _portable_paths(studies: list[list[Any]], folder: Path) -> ImagePaths:
     """Returns each study's image paths as they are stored, so that a project can be moved.
 
     A path inside the project, or else inside `folder`, becomes relative to `folder`. Any other is absolute.

@@ -36,6 +36,8 @@ class DatasetSettings(Source):
     words: str = "auto"  # how text is split: papers, written, jieba or my_file.py:name
     # DVC hashes all the raw files, none, or with `tables` those at the top of their folder but not below it.
     watch: bool | Literal["tables"] = True
+    # In a table without ids, an image's absolute path is the study's id, and so decides its split.
+    whole_path_ids: bool = False
     studies: Count = 1000  # how many the demo set has
 
     @property

@@ -56,6 +56,7 @@ class Layout:
         self.imports = self.data / "imports"
         self.fetched = self.data / "fetched"
         self.studies = self.data / "studies.parquet"
+        self.image_folder_note = self.data / "image_folder.txt"
         self.text = self.data / "text"
         self.vocabulary = self.text / "vocabulary.json"
         self.tokens = self.text / "tokens.parquet"
@@ -64,6 +65,7 @@ class Layout:
         self.checkpoints = checkpoints or self.data / "checkpoints"
         self.predictions = self.data / "predictions"
         self.scores = self.data / "scores"
+        self.tracked_note = self.data / "tracked.txt"
         self.reports = reports or root / "reports" / dataset
         self.results = self.reports / "results.csv"
         self.gaps = self.reports / "gaps.csv"

@@ -8,9 +8,9 @@ import shutil
 from collections.abc import Mapping
 from pathlib import Path
 
-from medreport.data.studies import read_studies
+from medreport.data.studies import IMAGES_LINK, ImagePaths, read_studies, shared_folder
 from medreport.errors import MedreportError
-from medreport.files import DECODE, digest
+from medreport.files import DECODE, digest, write_text
 from medreport.fingerprint import content_digest
 from medreport.project.layout import Layout
 
@@ -51,6 +51,24 @@ def linked_digest(folder: Path) -> str:
 def holds_outputs(folder: Path | None, layout: Layout) -> bool:
     """Returns whether the pipeline writes somewhere under `folder`."""
     return folder is not None and layout.data.resolve().is_relative_to(folder.resolve())
+
+
+def link_image_folder(layout: Layout, studies: ImagePaths) -> ImagePaths:
+    """Links to the folder that the images share, and returns their paths through that link.
+
+    The studies table then has the same bytes on every machine, so moving the images retrains nothing. A
+    folder that holds the pipeline's outputs gets no link, since that would lead to itself.
+    """
+    folder = shared_folder(image for images in studies for image in images)
+    link = layout.data / IMAGES_LINK
+    if holds_outputs(Path(folder), layout):
+        link.unlink(missing_ok=True)
+        write_text(layout.image_folder_note, "The images have no folder of their own.\n")
+        return studies
+    write_links(layout.data, {link.name: Path(folder)})
+    # DVC watches this note in place of the link, and so ingests again under a colleague's `dvc.lock`.
+    write_text(layout.image_folder_note, f"{link.readlink()}\n")
+    return [[f"{link}{os.sep}{image.removeprefix(folder)}" for image in images] for images in studies]
 
 
 def link_ingested_images(layout: Layout) -> None:

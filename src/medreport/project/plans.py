@@ -25,7 +25,7 @@ from medreport.training.loaders import uses_cache
 if TYPE_CHECKING:  # Importing every stage would make planning slow.
     from medreport.project.borrowing import BorrowPlan
     from medreport.project.dataset_plan import DatasetPlan
-    from medreport.project.results import TablesPlan
+    from medreport.project.results import ExperimentRow, TablesPlan
     from medreport.project.run_logging import RunsPlan
     from medreport.project.stages.check import CheckPlan
     from medreport.project.stages.features import FeaturesPlan
@@ -56,13 +56,8 @@ _AFTER_TRAINING = (
 
 def write_plans(params: Params, layout: Layout) -> None:
     """Replaces the folder of plans."""
-    rows = [experiment_row(params, name) for name in _in_table_order(params)]
-    runs: RunsPlan = {
-        "seeds": {
-            name: seeds for name, seeds in _seeds(params).items() if not params.experiments[name].sources
-        },
-        "tags": {row["name"]: mlflow_tags(params, row) for row in rows},
-    }
+    rows = _rows(params)
+    runs = _runs_plan(params, rows)
     tables: TablesPlan = {
         "rows": rows,
         "seeds": _seeds(params),
@@ -95,6 +90,12 @@ def write_plans(params: Params, layout: Layout) -> None:
             write_json(folder / f"{name}.json", plan)
 
 
+def write_track_plans(params: Params, layout: Layout) -> None:
+    """Writes only the plans that the track stage reads. Unlike the others, they need no raw data."""
+    write_json(layout.plan_file("track"), _track_plan(params, _runs_plan(params, _rows(params))))
+    write_json(layout.plan_file("dataset"), _dataset_plan(params))
+
+
 def train_plan(params: Params, name: str) -> TrainPlan:
     """Returns an experiment's plan. Its fingerprint covers its own method and metrics, and no others."""
     experiment, config = params.experiments[name], params.run_config(name)
@@ -110,7 +111,7 @@ def train_plan(params: Params, name: str) -> TrainPlan:
         "recipe": config.to_dict(),
         "labeller": params.data.labeller if config.needs_labeller else "none",
         "start_from": experiment.start_from,
-        "init_from": experiment.init_folder.as_posix() if experiment.init_folder else None,
+        "init_from": experiment.init_from or None,
         "trust_remote_code": experiment.trust_remote_code,
         "folds": params.folds_of(name),
         "code": code_digest(*modules, *user_files, skip=skip),
@@ -165,6 +166,15 @@ def _dataset_plan(params: Params) -> DatasetPlan:
     }
 
 
+def _runs_plan(params: Params, rows: list[ExperimentRow]) -> RunsPlan:
+    return {
+        "seeds": {
+            name: seeds for name, seeds in _seeds(params).items() if not params.experiments[name].sources
+        },
+        "tags": {row["name"]: mlflow_tags(params, row) for row in rows},
+    }
+
+
 def _fetch_plan(params: Params) -> FetchPlan:
     fetch = None if params.data.path else params.dataset
     return {"fetch": fetch, "studies": params.data.studies if params.is_synthetic else None}
@@ -176,6 +186,7 @@ def _ingest_plan(params: Params, layout: Layout) -> IngestPlan:
     return {
         "source": params.data.source | {key: path and path.as_posix() for key, path in paths.items()},
         "marked_restricted": params.data.restricted,
+        "whole_path_ids": params.data.whole_path_ids,
         "link_images": images_among_outputs(params, layout),
     }
 
@@ -256,6 +267,10 @@ def _page_plan(params: Params, tables: TablesPlan) -> PagePlan:
         "uncertain": params.scoring.uncertain,
         "shown_seed": min(params.seeds),
     }
+
+
+def _rows(params: Params) -> list[ExperimentRow]:
+    return [experiment_row(params, name) for name in _in_table_order(params)]
 
 
 def _in_table_order(params: Params) -> list[str]:

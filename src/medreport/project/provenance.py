@@ -37,7 +37,7 @@ class ProjectRun:
         if not (start := self.record.get("start")):
             return None
         earlier_run = self.layout.run(start, self.record["seed"]) / "model"
-        return earlier_run if earlier_run.is_dir() else self.project / start
+        return earlier_run if earlier_run.is_dir() else self.project / Path(start).expanduser()
 
 
 def find_run(folder: Path) -> ProjectRun | None:

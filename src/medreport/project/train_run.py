@@ -31,7 +31,7 @@ class TrainPlan(TypedDict):
     recipe: Values  # a `RunConfig`
     labeller: str  # `none` if training needs no labels
     start_from: str  # the experiment whose run of the same seed is fine-tuned
-    init_from: str | None  # the model folder that is fine-tuned
+    init_from: str | None  # the model folder that is fine-tuned, as the user wrote it
     trust_remote_code: bool
     folds: int
     code: str  # the fingerprint of the code that training uses
@@ -81,7 +81,7 @@ def prepare_job(
 
     start = None
     if plan["init_from"]:
-        start = Path(plan["init_from"])
+        start = project_path(plan["init_from"])
         if plan["trust_remote_code"]:
             allow_code(start)
         _refuse_seen_studies(experiment, start, studies, cross_validated=bool(plan["folds"]))

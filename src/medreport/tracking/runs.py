@@ -1,6 +1,7 @@
 """Logs training runs to MLflow. A run is found by its fingerprint, so logging it twice adds nothing."""
 
 import functools
+import json
 import logging
 import math
 import os
@@ -22,12 +23,15 @@ from medreport.settings import flattened
 from medreport.tracking.secret import asks_for_secret, secret_to_send
 
 if TYPE_CHECKING:
+    import pandas as pd
     from mlflow.entities import Run
 
 History = list[dict[str, float]]  # Each epoch has its values by name, "epoch" among them.
 EXPERIMENT = "medreport"
 # Without this tag, the UI takes an experiment for a GenAI application.
 EXPERIMENT_TAGS = {"mlflow.experimentKind": "custom_model_development"}
+HEADLINE_VIEW = "headline"  # This is the key of a saved view of the list of runs.
+_VIEW_TAG = f"mlflow.sharedViewState.{HEADLINE_VIEW}"  # The UI keeps a saved view in this experiment tag.
 # In these tables of its store, MLflow keeps the absolute path of artifacts in this column.
 _ARTIFACT_COLUMNS = {
     "experiments": "artifact_location",
@@ -207,6 +211,30 @@ class Tracker:
         self.client.log_text(run_id, text, name)
 
     @translate_errors
+    def log_table(self, run_id: str, table: "pd.DataFrame", name: str) -> None:
+        """Stores the run's one table as the JSON artifact `name`, which the UI shows beside other runs'.
+
+        MLflow's own `log_table` would append to the rows that were logged before.
+        """
+        self.client.log_dict(run_id, dict(table.to_dict("split", index=False)), name)
+        self.client.set_tag(run_id, "mlflow.loggedArtifacts", json.dumps([{"path": name, "type": "table"}]))
+
+    @translate_errors
+    def save_headline_view(self, metrics: Sequence[str]) -> None:
+        """Saves a view of the list of runs with these metrics as columns, unless a user has edited it."""
+        saved = self.client.get_experiment(self.experiment_id).tags.get(_VIEW_TAG, "")
+        if '"updatedAt"' in saved:  # The UI adds this key when it saves a view.
+            return
+        state = {"selectedColumns": [f"metrics.`{_valid_name(name)}`" for name in metrics]}
+        view = {"name": "Headline scores", "createdAt": int(1000 * time.time()), "state": json.dumps(state)}
+        self.client.set_experiment_tag(self.experiment_id, _VIEW_TAG, json.dumps(view))
+
+    @translate_errors
+    def has_headline_view(self) -> bool:
+        """Returns whether that view is there. It is saved with the first scores, and a user may delete it."""
+        return _VIEW_TAG in self.client.get_experiment(self.experiment_id).tags
+
+    @translate_errors
     def set_status(self, run_id: str, status: str) -> None:
         """Sets a run's status. Any status except "RUNNING" also sets its end time."""
         if self.client.get_run(run_id).info.status == status:
@@ -301,6 +329,8 @@ def _rewrite_artifact_paths(database: Path, old: str, new: str) -> None:
 def _as_params(settings: Mapping[str, Any]) -> dict[str, str]:
     """Returns nested settings as MLflow's parameters, by dotted keys.
 
-    Unset values are left out, so that a numeric column such as λ stays numeric.
+    Unset values are left out, so that a numeric column such as λ stays numeric. A list is written as a
+    tuple, which it was before it went through `run.json`, so a run reads the same whenever it is logged.
     """
-    return {key: str(value) for key, value in flattened(settings).items() if value is not None}
+    values = {key: value for key, value in flattened(settings).items() if value is not None}
+    return {key: str(tuple(value) if isinstance(value, list) else value) for key, value in values.items()}

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from medreport.errors import MedreportError
 from medreport.tracking.guard import HOST, listen, serve
-from medreport.tracking.runs import Tracker
+from medreport.tracking.runs import HEADLINE_VIEW, Tracker
 from medreport.tracking.secret import login_address, project_secret
 
 
@@ -33,6 +33,13 @@ def serve_ui(home: Path, port: int) -> None:
         from mlflow.server.fastapi_app import app
 
         address = login_address(f"http://{HOST}:{port}", secret)
-        print(f"The runs are at {address}#/experiments/{tracker.experiment_id}/runs", flush=True)
+        print(f"The runs are at {address}#{runs_page(tracker)}", flush=True)
         print("That address holds the project's secret. Ctrl-C stops the server.", flush=True)
         serve(app, listener, secret)
+
+
+def runs_page(tracker: Tracker) -> str:
+    """Returns the path of the UI's list of runs, with the headline scores as columns if there are any yet."""
+    view = f"&viewStateShareKey={HEADLINE_VIEW}" if tracker.has_headline_view() else ""
+    # Without the first parameter, the UI opens with its menus for GenAI applications.
+    return f"/experiments/{tracker.experiment_id}/runs?workflowType=machine_learning{view}"

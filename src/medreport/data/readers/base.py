@@ -69,6 +69,7 @@ class Reading:
     image_advice: str = ""  # This is shown if too many images are missing.
     states_priors: bool = False  # If it does not, the priors follow from the dates.
     names_patients: bool = True  # If it does not, each study's `patient` is only the study's id.
+    named_after_images: bool = False  # The source has no ids, so each study has its first image's name.
     published: bool = False  # Papers report on a published split, so it must stay whole.
     label_names: list[str] | None = None  # If the studies have labels alone, these are all that occur.
     # It has made the reports plain text. The papers' data sets skip it, so that they stay as published.

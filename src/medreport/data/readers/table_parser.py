@@ -122,6 +122,7 @@ class TableParser:
             sections=self.sections,
             states_priors="prior" in self.columns,
             names_patients="patient" in self.columns,
+            named_after_images="id" not in self.columns,
         )
 
     def _choose_sections(self, source: Source, named: dict[str, str | None]) -> str:

@@ -16,7 +16,7 @@ from medreport.inference.training_overlap import TrainingSet, find_overlap
 from medreport.methods.registry import get_method
 from medreport.metrics.labellers import labeller_file
 from medreport.project.dataset_plan import read_dataset_plan
-from medreport.project.layout import POINT_SEPARATOR, Layout, project_home
+from medreport.project.layout import POINT_SEPARATOR, Layout, project_home, project_path
 from medreport.project.links import linked_digest
 from medreport.project.promotion.settings import read_retrain_config
 from medreport.project.provenance import training_set
@@ -102,7 +102,7 @@ class Candidate:
     def inherited_training_sets(self) -> list[TrainingSet]:
         """Returns what the model that `init_from` names was trained on, if the candidate starts from one."""
         plans = (self.layout.read_plan(f"train/{name}", dict) for name in self._experiments)
-        return [training_set(Path(plan["init_from"])) for plan in plans if plan.get("init_from")]
+        return [training_set(project_path(plan["init_from"])) for plan in plans if plan.get("init_from")]
 
     def write_seen_hashes(self) -> None:
         """Stores which patients and images this model has seen, for its successors, outside MLflow."""

@@ -1,15 +1,16 @@
 """Logs whatever MLflow lacks of the current runs, those that DVC restored from its cache included."""
 
 import re
+import textwrap
 from typing import TypedDict
 
 import pandas as pd
 
 from medreport.data.context import OTHER_IMAGES, PRIOR_COPY
 from medreport.decoding.config import Search
-from medreport.files import digest, read_json
+from medreport.files import digest, read_json, write_text
 from medreport.metrics.evaluation.results import read_results
-from medreport.metrics.registry import shown_scores
+from medreport.metrics.registry import headline_titles, shown_scores
 from medreport.project.dataset_plan import data_is_restricted, read_dataset_plan
 from medreport.project.histories import read_epochs
 from medreport.project.layout import Layout, in_temporary_copy, project_home
@@ -17,8 +18,12 @@ from medreport.settings import Values
 from medreport.tracking.runs import Tracker
 
 SAMPLE_REPORTS = 20
+_TEXT_WIDTH = 72
 # These are logged beside the scores of `scoring.metrics` and their floors.
 DIAGNOSTICS_PATTERN = r"distinct|repetitive|cut_off|exposure_bias_.*"
+# MLflow lists metrics by name, so the headline scores are logged once more, under names that sort first.
+# Those names are short, as in `_test.bleu4`, since a column of its list of runs is narrow.
+HEADLINE_SCORES = ("bleu4", "cider", "clinical_f1_macro")  # Other scores stand in for any that are missing.
 
 
 class TrackPlan(TypedDict):
@@ -34,10 +39,19 @@ class TrackPlan(TypedDict):
 
 
 def run(layout: Layout) -> None:
+    """Logs the runs, and leaves a note of that. DVC runs the stage wherever the note is missing."""
+    log_current_runs(layout)
+    write_text(layout.tracked_note, "The runs are in MLflow. Delete this, and `dvc repro` logs them again.\n")
+
+
+def log_current_runs(layout: Layout) -> None:
     """Logs each run, and the mean of each experiment's seeds, and marks them as the current ones."""
     plan = layout.read_plan("track", TrackPlan)
     results = _logged_results(read_results(layout.results), plan["metrics"])
+    headline = _headline_results(results, plan["metrics"])
+    results = pd.concat([headline, results])
     signatures = {f"signature.{row.split}.{row.protocol}": row.signature for row in results.itertuples()}
+    signatures["headline_protocol"] = headline["protocol"].iloc[0]
     restricted = data_is_restricted(layout)
     tracker = Tracker(project_home())
     current = []
@@ -52,13 +66,25 @@ def run(layout: Layout) -> None:
         current += run_ids
         if len(seeds) > 1:
             over_seeds = scores.groupby("name")["value"].agg(["mean", "std"])
-            summary = {**over_seeds["mean"], **over_seeds["std"].dropna().add_suffix(".std")}
+            deviations = over_seeds["std"].drop(headline["name"], errors="ignore").dropna()
+            summary = {**over_seeds["mean"], **deviations.add_suffix(".std")}
             record = read_json(layout.run(experiment, seeds[0]) / "run.json")
             current.append(tracker.group_seeds(run_ids, record, tags, summary))
     if not in_temporary_copy():  # A trial must leave the project's own runs alone.
         tracker.mark_current(layout.dataset, current)
+        tracker.save_headline_view(list(headline["name"].unique()))
     count = sum(len(seeds) for seeds in plan["seeds"].values())
     print(f"MLflow holds the {count} current runs. `medreport ui` shows them.")
+
+
+def _headline_results(results: pd.DataFrame, metrics: list[str]) -> pd.DataFrame:
+    """Returns the rows of the few scores that are to come first, under one protocol, with their names."""
+    scored = set(results["metric"])
+    ranked = dict.fromkeys(name for name in (*HEADLINE_SCORES, *headline_titles(metrics)) if name in scored)
+    names = [*list(ranked)[: len(HEADLINE_SCORES)], "distinct"]
+    protocol = min(results["protocol"], key=lambda name: name != "strict")
+    rows = results[results["metric"].isin(names) & (results["protocol"] == protocol)]
+    return rows.assign(name="_" + rows["split"] + "." + rows["metric"]).sort_values("name")
 
 
 def _logged_results(results: pd.DataFrame, metrics: list[str]) -> pd.DataFrame:
@@ -99,18 +125,29 @@ def _log_run(
     run_id = tracker.open_run(record, tags | {"evaluation": evaluation, "decode": decode_tag})
     if with_samples:
         split = "val" if "val" in plan["splits_of"][experiment] else "test"
-        tracker.log_text(run_id, _sample_reports(layout, experiment, seed, split), "sample_reports.txt")
+        samples = _sample_reports(layout, experiment, seed, split)
+        tracker.log_table(run_id, samples, "sample_reports.json")
+        tracker.log_text(run_id, _as_text(samples), "sample_reports.txt")
     scores = results[results["seed"] == seed].set_index("name")["value"]
     tracker.finish(run_id, history, {"best_epoch": record["best_epoch"], **scores})
     return run_id
 
 
-def _sample_reports(layout: Layout, experiment: str, seed: int, split: str) -> str:
-    """Returns a run's first few reports for a split as text, each under its reference."""
+def _sample_reports(layout: Layout, experiment: str, seed: int, split: str) -> pd.DataFrame:
+    """Returns a run's first few reports for a split, each beside its reference."""
     synthetic = " (synthetic)" if read_dataset_plan(layout)["synthetic"] else ""
     studies = pd.read_parquet(layout.prediction(experiment, seed, split)).head(SAMPLE_REPORTS)
-    samples = (
-        f"{study.id}\n  reference:  {study.reference[0]}\n  prediction: {study.prediction}\n"
-        for study in studies.itertuples()
+    # The UI lines runs up by the first column, and compares the second.
+    return studies[["id", "prediction", "reference"]].assign(
+        reference=studies["reference"].str[0], data=f"{layout.dataset}{synthetic}, {split} split"
     )
-    return "\n".join([f"{layout.dataset}{synthetic}, {split} split\n", *samples])
+
+
+def _as_text(samples: pd.DataFrame) -> str:
+    """Returns sample reports as text, each under its reference, in lines that fit a narrow window."""
+    lines = [samples["data"].iloc[0]]
+    for study in samples.itertuples():
+        lines += ["", str(study.id)]
+        for label, report in (("  reference:  ", study.reference), ("  prediction: ", study.prediction)):
+            lines.append(textwrap.fill(f"{label}{report}", _TEXT_WIDTH, subsequent_indent=" " * len(label)))
+    return "\n".join(lines) + "\n"

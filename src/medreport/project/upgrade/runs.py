@@ -19,7 +19,7 @@ from medreport.migrations.grounded_settings import composer_settings, stored_wri
 from medreport.migrations.imports import update_imports
 from medreport.plugins import SAVED_METHOD, file_of
 from medreport.project.config import Params
-from medreport.project.layout import Layout
+from medreport.project.layout import Layout, project_path
 from medreport.project.links import linked_digest
 from medreport.project.upgrade.settings import read_yaml
 from medreport.settings import flattened
@@ -89,7 +89,7 @@ def why_retrain(params: Params, name: str, folder: Path, old: OldRun) -> str:
         return old["stale"]
     if changed := _changed_settings(stored, config):
         return f"its settings have changed: {', '.join(changed)}"
-    if (record.get("start") or "") != (experiment.start_from or _as_posix(experiment.init_folder)):
+    if _start_path(record.get("start") or "") != _start_path(experiment.start):
         return "it starts from another model"
     if len(record.get("fold_checkpoints", [])) != params.folds_of(name):
         return "its number of folds has changed"
@@ -122,8 +122,9 @@ def _changed_settings(stored: dict[str, Any], config: RunConfig) -> list[str]:
     return [key for key in before | now if before.get(key) != now.get(key)]
 
 
-def _as_posix(path: Path | None) -> str:
-    return path.as_posix() if path else ""
+def _start_path(start: str) -> Path:
+    """Returns a run's start in a form that can be compared. Earlier releases stored `init_from` in full."""
+    return project_path(start).resolve()
 
 
 def _outputs_with_changed_inputs() -> set[Path]:

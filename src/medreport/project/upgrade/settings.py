@@ -7,12 +7,15 @@ from typing import Any
 
 from ruamel.yaml import YAML, CommentedMap, YAMLError
 
+from medreport.data.readers.path_ids import is_absolute
+from medreport.data.studies import is_studies_table, read_studies
 from medreport.errors import MedreportError
 from medreport.files import atomic_write
 from medreport.methods.grounded import Grounded
 from medreport.migrations.grounded_settings import REMOVED_KEYS
 from medreport.migrations.imports import update_imports
 from medreport.plugins import file_of, own_imports
+from medreport.project.layout import Layout
 from medreport.project.presets import PRESETS_FILE
 from medreport.settings import Values
 
@@ -38,8 +41,10 @@ def upgrade_settings(dataset: str, *, has_runs: bool) -> None:
             missing = {key: empty for key, empty in _KEYS_FOR_DVC.items() if key not in values}
             values.update(missing)
             changes += [f"added an empty {key}, which dvc.yaml reads" for key in missing]
-            if has_runs and _pin_max_length(values, dataset):
+            if has_runs and _pin(values, dataset, "max_length", _OLD_MAX_LENGTH):
                 changes.append(f"set datasets.{dataset}.max_length to {_OLD_MAX_LENGTH}, the former default")
+            if _has_whole_path_ids(dataset) and _pin(values, dataset, "whole_path_ids", True):
+                changes.append(f"set datasets.{dataset}.whole_path_ids, which keeps its ids and its split")
         if changes:
             with atomic_write(path) as scratch:
                 yaml.dump(values, scratch)
@@ -63,16 +68,23 @@ def _record_files() -> list[Path]:
     return [*Path().glob("*/results.csv"), *Path().glob("reports/*/results.csv")]
 
 
-def _pin_max_length(values: Any, dataset: str) -> bool:
-    """Gives the data set the `max_length` that it had by default. Returns whether it named none."""
+def _has_whole_path_ids(dataset: str) -> bool:
+    """Returns whether ids are absolute paths in the data set's studies table, or in that of a retrain."""
+    projects = [Path(), *Path().glob(".prefect/checkouts/*")]
+    tables = filter(is_studies_table, (Layout(dataset, project).studies for project in projects))
+    return any(is_absolute(study_id) for table in tables for study_id in read_studies(table)["id"])
+
+
+def _pin(values: Any, dataset: str, key: str, former_default: object) -> bool:
+    """Gives the data set the value that a setting had by default. Returns whether it named none."""
     datasets = values.get("datasets")
     if not isinstance(datasets, dict) or dataset not in datasets:
         return False  # Reading the settings will say what is wrong.
     if datasets[dataset] is None:
         datasets[dataset] = {}
-    if "max_length" in datasets[dataset]:
+    if key in datasets[dataset]:
         return False
-    datasets[dataset]["max_length"] = _OLD_MAX_LENGTH
+    datasets[dataset][key] = former_default
     return True
 
 
