@@ -17,7 +17,7 @@ nav:
       - Fine-tune: fine-tuning.md
       - Import a checkpoint: importing.md
       - Use a model: using.md
-      - Share a model: sharing.md
+      - Share a project or a model: sharing.md
       - Serve a model: serving.md
       - Run on GPUs and clusters: gpu.md
       - Sweep and retrain: flows.md
