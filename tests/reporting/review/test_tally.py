@@ -99,3 +99,24 @@ def test_a_raters_name_stays_text_in_every_format(key, tmp_path):
     assert next(csv.DictReader(read["tally.csv"].splitlines()))["win_share"] == "0.5"
     assert "\x1b" not in tally_text(tally)
     assert "synthetic" in tally_text(tally)
+
+
+def test_a_tally_of_fewer_raters_replaces_the_whole_earlier_one_and_nothing_else(key, tmp_path):
+    files, out = [rater_file(key, name, [1, -1, 0]) for name in ("Ann", "Bo")], tmp_path / "out"
+    write_tally(tally_review(key, files), out)
+    assert len(list(out.glob("agreement.*"))) == 3
+    (out / "agreement.pdf").write_text("The user made this.")
+    write_tally(tally_review(key, files[:1]), out)
+    assert {path.name for path in out.iterdir()} == {"agreement.pdf", "tally.csv", "tally.md", "tally.tex"}
+    assert "1 rater." in (out / "tally.md").read_text("utf-8")
+
+
+def test_a_first_tally_deletes_no_file_that_merely_has_the_name_of_its_table(key, tmp_path):
+    (tmp_path / "agreement.md").write_text("The terms of the data.")
+    write_tally(tally_review(key, [rater_file(key, "Ann", [1])]), tmp_path)
+    assert (tmp_path / "agreement.md").read_text() == "The terms of the data."
+
+
+def test_the_terminal_gives_a_count_that_is_the_same_in_every_row(key):
+    files = [rater_file(key, name, [1, -1, 1, 1, 0]) for name in ("Ann", "Bo")]
+    assert "In every row, Studies is 5" in tally_text(tally_review(key, files))

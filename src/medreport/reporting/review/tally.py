@@ -14,9 +14,11 @@ from typing import get_args
 import numpy as np
 from scipy.stats import binomtest
 
+from medreport.errors import MedreportError
 from medreport.files import write_text
 from medreport.reporting.escape import one_line
-from medreport.reporting.render import render_files, score_panel
+from medreport.reporting.panels import score_panel
+from medreport.reporting.render import render_files
 from medreport.reporting.review.key import Criterion, Rater, ReviewKey, read_key, read_raters
 from medreport.reporting.table import Cell, Column, Row, Section, Table
 from medreport.reporting.terminal import align_columns
@@ -24,6 +26,7 @@ from medreport.reporting.terminal import align_columns
 log = logging.getLogger(__name__)
 
 _WIN_TIE_LOSS = (1, 0, -1)
+_AGREEMENT_TABLE = "agreement"
 _DIGITS = 3
 _NOTE_WIDTH = 110
 _RESULTS = ("win", "tie", "loss")
@@ -115,15 +118,33 @@ def tally_review(key_file: Path, rater_files: Sequence[Path]) -> Tally:
 
 
 def write_tally(tally: Tally, folder: Path) -> None:
-    """Writes the tally's tables as Markdown, LaTeX and CSV, and leaves the folder's other files alone."""
+    """Writes the tally's tables as Markdown, LaTeX and CSV, in place of any earlier tally in the folder.
+
+    The folder's other files are left alone.
+    """
     for table in _make_tables(tally):
         for name, text in render_files(table, _DIGITS).items():
-            write_text(folder / name, text)
+            path = folder / name
+            replaces_a_tally = path.is_file()
+            write_text(path, text)
+            if replaces_a_tally and not tally.agreement:
+                _delete_earlier_table(path.with_stem(_AGREEMENT_TABLE))
 
 
 def tally_text(tally: Tally) -> str:
     """Returns the tally's tables as text for a terminal."""
     return "\n\n".join(map(_render_text, _make_tables(tally)))
+
+
+def _delete_earlier_table(path: Path) -> None:
+    """Deletes a file of an earlier tally, if it is there, and says so."""
+    if not path.is_file():
+        return
+    try:
+        path.unlink()
+    except OSError as error:
+        raise MedreportError(f"Cannot delete {path}, of an earlier tally: {error.strerror}.") from error
+    log.info("Deleted %s, since this tally has no two raters of the same cases.", path)
 
 
 def _rater_votes(rater: Rater, key: ReviewKey, criterion: str) -> np.ndarray:
@@ -190,7 +211,7 @@ def _make_tables(tally: Tally) -> list[Table]:
         note = "κ is 0 at chance and 1 at full agreement. It is empty where both gave one answer throughout."
         title = "Agreement between raters"
         tables.append(
-            Table("agreement", title, caption, _AGREEMENT_COLUMNS, pairs, [note], label_heading="Raters")
+            Table(_AGREEMENT_TABLE, title, caption, _AGREEMENT_COLUMNS, pairs, [note], label_heading="Raters")
         )
     return tables
 
@@ -213,13 +234,13 @@ def _agreement_row(pair: Agreement, facts: dict[str, str]) -> Row:
 
 
 def _render_text(table: Table) -> str:
-    """Returns one of the tally's tables as aligned text, with all its columns."""
+    """Returns one of the tally's tables as aligned text, above its notes."""
     panel = score_panel(table, _DIGITS)
     grid = [panel.header]
     for heading, rows in panel.sections:
         grid.append([heading])
         grid += [[f"  {one_line(label.text)}", *(cell.text for cell in cells)] for label, *cells in rows]
-    notes = [textwrap.fill(one_line(note), _NOTE_WIDTH) for note in table.notes]
+    notes = [textwrap.fill(one_line(note), _NOTE_WIDTH) for note in (panel.shared, *table.notes) if note]
     return "\n".join(
         [one_line(table.title), table.caption, "", align_columns(grid, stralign="right"), "", *notes]
     )
