@@ -15,7 +15,6 @@ from pathlib import Path
 TELEMETRY_OFF = {
     "DO_NOT_TRACK": "1",
     "DVC_NO_ANALYTICS": "1",
-    "GRADIO_ANALYTICS_ENABLED": "False",
     "HF_HUB_DISABLE_TELEMETRY": "1",
     "MLFLOW_DISABLE_TELEMETRY": "true",
     "MLFLOW_MODEL_CATALOG_URI": "",
@@ -28,7 +27,7 @@ _HUGE_PAGES = Path("/sys/kernel/mm/transparent_hugepage/enabled")
 
 
 def disable_telemetry() -> None:
-    """Switches off the usage reports of DVC, MLflow, Prefect, Gradio and the hub, unless they are set."""
+    """Switches off the usage reports of DVC, MLflow, Prefect and the hub, unless they are set."""
     for name, value in TELEMETRY_OFF.items():
         os.environ.setdefault(name, value)
 

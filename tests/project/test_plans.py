@@ -137,7 +137,7 @@ def test_a_users_files_are_watched_through_links_and_not_through_the_plan(projec
 @pytest.mark.parametrize(
     ("modules", "absent"),
     [
-        ("medreport.commands.main", "torch pandas numpy mlflow gradio"),
+        ("medreport.commands.main", "torch pandas numpy mlflow starlette"),
         (
             "medreport.training.train, medreport.training.predict, medreport.methods.jima",
             "dvc mlflow prefect nltk pycocoevalcap pydantic",

@@ -37,6 +37,8 @@ def upgrade() -> None:
 def ui(port: Annotated[int, typer.Option(min=1, max=65535)] = 5000) -> None:
     """Open this project's MLflow UI on 127.0.0.1, at an address that logs you in."""
     from medreport.project.layout import project_home
+    from medreport.project.pulled_runs import log_pulled_runs
     from medreport.tracking.ui import serve_ui
 
+    log_pulled_runs()
     serve_ui(project_home(), port)

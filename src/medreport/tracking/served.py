@@ -67,12 +67,12 @@ class _ServedModel:
             prior = _decode_base64(name, text)
             context = context | {PRIOR_IMAGE: self._generator.resize(load_image(name, prior))}
         try:
-            views = resolve_views(images, views, prior=prior, force=force)
+            found_views = resolve_views(images, views, prior=prior, force=force)
         except NotOneStudyError as error:
             raise MedreportError(f"Study {number}: {error}") from None
         chosen = [
             images[index]._replace(name=f"image {index + 1}")
-            for index in self._generator.select_images(views)
+            for index in self._generator.arrange(images, found_views, keep_order=any(views)).read
         ]
         return PreparedStudy(chosen, context, force)
 
