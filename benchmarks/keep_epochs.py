@@ -49,7 +49,7 @@ def main() -> None:
     parser.add_argument("--seeds", type=int, default=1, help="this many, from 0")
     options = parser.parse_args()
     logging.basicConfig(level=logging.INFO)
-    loop.QUICK_SAVE_SECONDS = math.inf  # The weights are read from the checkpoint, so every epoch must save one.
+    loop.QUICK_SAVE_SECONDS = math.inf  # The weights come from the checkpoint, so each epoch must save one.
 
     reproduction = Reproduction(options.record, options.raw, options.split_file, [options.experiment])
     with reproduction.enter_project(options.project):

@@ -309,7 +309,7 @@ class Trainer:
         self._save_seconds = self._last_saved - started
 
     def _can_afford_save(self) -> bool:
-        """Returns whether saving is quick, or else brief beside the work that has been done since the last."""
+        """Returns whether saving is quick, or else brief beside the work done since the last save."""
         unsaved_seconds = time.monotonic() - self._last_saved
         return self._save_seconds <= max(QUICK_SAVE_SECONDS, MAX_SAVING_SHARE * unsaved_seconds)
 
