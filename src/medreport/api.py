@@ -219,6 +219,7 @@ def table(
     format: str = "markdown",
     published: StrPath | None = None,
     subset: str = "all",
+    label: str = "results",
     **where: Any,
 ) -> str:
     """Returns one table of a project's scores, as `markdown`, `latex` or `csv`.
@@ -229,7 +230,7 @@ def table(
     from medreport.project.paper_output import make_table, select
 
     file = None if published is None else Path(published).expanduser()
-    return make_table(select(experiments, metrics, **where), format, subset, file)
+    return make_table(select(experiments, metrics, **where), format, subset, file, label)
 
 
 def figure(

@@ -175,12 +175,15 @@ def test_a_folder_is_read_and_its_several_studies_are_offered(tab, app, model, p
     expect(tab.locator("#images select")).to_have_count(2)
 
     shutil.copy(chests[2], tmp_path / "<b>loose.png")
+    tab.get_by_label("Indication for the next study").fill("short of breath")
     tab.set_input_files("#folder", tmp_path)
     expect(tab.locator("#studies button")).to_have_count(2)
     assert tab.locator("#report").count() == 0
     tab.get_by_role("button", name="<b>loose").click()
-    expect(tab.locator("#report")).to_have_text(model.generate(chests[2]))
+    report = model.generate(chests[2], context={"indication": "short of breath"})
+    expect(tab.locator("#report")).to_have_text(report)
     expect(tab.locator("#inputs")).to_contain_text("<b>loose.png")
+    expect(tab.locator("#inputs")).to_contain_text("short of breath")
 
     for image in pair:
         image.unlink()

@@ -57,6 +57,17 @@ def test_each_encoder_runs_once_a_step(fit, objective):
     assert calls[ImageEncoder] == calls[StructuredTextEncoder] == steps > 0
 
 
+def test_a_subclass_that_also_changes_the_tokens_is_trained_on_those(fit):
+    zeroed = "\n    def image_tokens(self, batch):\n        return 0 * super().image_tokens(batch)\n"
+    (row,) = fit("zeroed", EXAMPLE + zeroed, epochs=1, align_weight=1.0).history
+    assert row["loss_align"] == 1  # A vector of zeros has a cosine of 0 with any other.
+
+
+def test_a_loss_that_is_not_one_number_is_refused_by_name(fit):
+    with pytest.raises(MedreportError, match="'align' must be a tensor of one number"):
+        fit("unreduced", EXAMPLE.replace(".mean()", ""))
+
+
 def test_a_further_loss_cannot_replace_one_of_the_papers(fit):
     with pytest.raises(MedreportError, match="has a loss named 'v'"):
         fit("clash", EXAMPLE.replace('"align"', '"v"'))
@@ -66,7 +77,7 @@ def test_the_page_gives_the_arguments_of_every_hook():
     documented = dict(re.findall(r"`(\w+)\(([^`]*)\) -> [^`]+`", PAGE))
     hooks = {name for name in vars(Method) if callable(getattr(Method, name)) and not name.startswith("_")}
     derived = {"Settings", "is_autoregressive", "can_draw", "has_objective", "has_classifier"}
-    assert documented.keys() == (hooks - derived) | {"further_losses"}
+    assert documented.keys() == (hooks - derived) | {"further_losses", "image_tokens", "text_tokens"}
     for name, arguments in documented.items():
         parameters = [
             each for each in inspect.signature(getattr(TokenMixer, name)).parameters if each != "self"

@@ -8,6 +8,7 @@ import pytest
 from projects import QUICK, Project, stages_run
 from trained import untrained
 
+import medreport
 from medreport.data.demo import write_demo
 from medreport.data.studies import read_studies
 from medreport.project.pulled_runs import log_pulled_runs
@@ -73,8 +74,10 @@ def test_a_colleague_gets_the_runs_and_retrains_nothing_with_the_images_elsewher
     reader = take_over(mine, tmp_path / "reader", monkeypatch)
     assert "dvc pull" in Path("README.md").read_text(encoding="utf-8")
     assert Path(Path("requirements.txt").read_text(encoding="utf-8").split()[0]).is_file()
+    reader.add_empty_store()  # An earlier start that was interrupted leaves one.
     log_pulled_runs()  # `medreport ui` does this first, and needs no raw data for it.
     assert logged(reader) == runs
+    assert "missed" in set(medreport.cases("baseline")["error"])
 
     theirs = take_over(mine, tmp_path / "theirs", monkeypatch)
     theirs.add_empty_store()

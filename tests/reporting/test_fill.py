@@ -71,6 +71,13 @@ def test_unlike_signatures_are_neither_ranked_nor_averaged_together(table):
     assert "Signature: z:other" in page.text
 
 
+def test_unequal_seeds_get_one_note_and_no_remark_in_a_cell(table):
+    runs = seeded("baseline", [0.2, 0.2, 0.2]) + seeded("token_mixer", [0.3, 0.3])
+    page = table(runs + seeded("token_mixer", [0.5, 0.5], "bleu4_p_vs_baseline"))
+    assert page.cell("Token-Mixer", "BLEU-4") == "0.300 ± 0.000 ↑"
+    assert page.text.count("only the seeds that both sides have") == 1
+
+
 def test_unscored_columns_are_left_out_with_a_note(table, tmp_path):
     page = table(scores({"token_mixer": 0.1}))
     assert page.tables[0][0] == ["Method", "BLEU-4"]

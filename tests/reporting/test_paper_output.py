@@ -13,6 +13,7 @@ from reporting.test_stage import CLAIM, draw
 
 import medreport
 from medreport.errors import MedreportError
+from medreport.project.paper_output import select
 from medreport.reporting.featured import featured_experiments
 from medreport.reporting.table import ExperimentInfo
 
@@ -85,6 +86,7 @@ def test_a_published_figure_that_cannot_be_right_is_refused(layout, text, messag
         ({"metrics": "bleu"}, "Did you mean 'bleu4'"),
         ({"format": "tex"}, "Valid: markdown, latex, csv"),
         ({"split": "val"}, "Valid: test"),
+        ({"label": "a}\\input"}, "may hold only letters"),
         ({"subset": "old"}, "Valid: all"),
         ({"results": "elsewhere"}, "There is no elsewhere"),
     ],
@@ -92,6 +94,24 @@ def test_a_published_figure_that_cannot_be_right_is_refused(layout, text, messag
 def test_a_mistake_names_what_is_valid(layout, options, message):
     with pytest.raises(MedreportError, match=message):
         medreport.table(**options)
+
+
+def test_a_published_row_is_cited_and_a_column_that_matches_nothing_is_named(layout, caplog):
+    Path("theirs.csv").write_text("method,cite,bleu4,bert\nTheirs,doe_2020,0.2,0.5\n")
+    options = {"format": "latex", "published": "theirs.csv", "label": "tab:main"}
+    latex = medreport.table(PAIR, "bleu4,rexrank_bertscore", **options)
+    assert r"Theirs (published)~\cite{doe_2020} & 0.200" in latex
+    assert r"\label{tab:main}" in latex
+    assert "no column rexrank_bertscore, and its bert went unused" in caplog.text
+
+
+def test_the_name_of_a_grids_point_may_hold_commas():
+    assert select("a,grid@x=1,y.z=2,other@x=3, b", "").experiments == [
+        "a",
+        "grid@x=1,y.z=2",
+        "other@x=3",
+        "b",
+    ]
 
 
 def test_results_that_are_newer_than_their_tables_are_refused(layout):

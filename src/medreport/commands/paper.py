@@ -2,7 +2,7 @@
 
 import textwrap
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from typer import Argument, Option
@@ -37,16 +37,15 @@ def table(
         Option(metavar="FILE", help="Add rows from a table of `method` and scores, as published."),
     ] = None,
     subset: Annotated[str, Option(metavar="NAME", help="all, normal, abnormal or one of your own.")] = "all",
+    label: Annotated[str, Option(metavar="NAME", help="LaTeX's label is tab:NAME.")] = "results",
     split: Split = None,
     protocol: Protocol = None,
     results: Results = None,
 ) -> None:
     """Print one table of chosen experiments and scores, ready for a paper."""
-    where = {"split": split, "protocol": protocol, "results": results}
-    print(
-        api.table(experiments, metrics, format=file_format, published=published, subset=subset, **where),
-        end="",
-    )
+    options: dict[str, Any] = {"published": published, "subset": subset, "label": label}
+    where: dict[str, Any] = {"split": split, "protocol": protocol, "results": results}
+    print(api.table(experiments, metrics, format=file_format, **options, **where), end="")
 
 
 @app.command()

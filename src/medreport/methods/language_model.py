@@ -164,17 +164,17 @@ class LanguageModel(Method):
     def image_tokens(self, batch: Batch) -> Tensor:
         """Returns the images' (studies, tokens, width) prompt, averaged over each study's views."""
         features = batch.mean_of_views(self.vision(batch.images))
-        return self.dropout(self.projector(self._pool_to_grid(features)))
+        return self.projector(self._pool_to_grid(features))
 
     def text_tokens(self, batch: Batch) -> Tensor:
         """Returns a prompt of the same shape from the reference reports, for Token-Mixer's objectives."""
         words = self.language.embed(batch.tokens).detach().float()
         encoded = self.text_encoder(words, batch.tokens != self.vocabulary.pad)
-        return self.dropout(self.text_projector(encoded))
+        return self.text_projector(encoded)
 
     def start(self, batch: Batch) -> State:
         """Returns the language model's state after the whole prompt."""
-        return self.start_with(batch, self.image_tokens(batch))
+        return self.start_with(batch, self.dropout(self.image_tokens(batch)))
 
     def start_with(self, batch: Batch, prompts: Tensor) -> State:
         """Returns the state after a prompt with `prompts` as its image tokens.

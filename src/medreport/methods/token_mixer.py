@@ -4,7 +4,7 @@ Equation numbers are the paper's. Eq. 6-9, attention and the feed-forward block,
 """
 
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import Annotated, Any, Literal
 
@@ -36,6 +36,8 @@ from medreport.settings import Count, NonNegative, Range, Share
 
 KERNEL_SIZE = 5  # A 7×7 grid becomes 3×3, so a prompt has N = 9 tokens.
 BUILT_IN_TEXT_ENCODERS = ("scratch", "training_reports")
+
+FurtherLosses = Callable[[Batch, Tensor, Tensor, Epoch], Losses]  # See `TokenMixer.further_losses`.
 
 
 @dataclass(frozen=True)
@@ -189,19 +191,21 @@ def mixing_ratio(epoch: int, epochs: int, positions: int, settings: MixerSetting
 
 
 def alternating_losses(
-    model: Any, batch: Batch, epoch: Epoch, at_hand: dict[str, Tensor] | None = None
+    model: Any, batch: Batch, epoch: Epoch, further: FurtherLosses | None = None
 ) -> Losses:
     """Returns the loss of eq. 11 for each of the epoch's prompts, which is the body of Algorithm 1.
 
-    `model` needs the methods `image_tokens`, `text_tokens` and `start_with`, as `TokenMixer` has them.
-    `at_hand` holds any of the prompts "v" and "t" that the caller has encoded already.
+    `model` needs `image_tokens`, `text_tokens`, `dropout` and `start_with`, as `TokenMixer` has them.
+    `further` gives more losses, and both kinds of tokens are then encoded in every epoch.
     """
     names = prompts_of(epoch.number, model.settings)
-    prompts = dict(at_hand or {})
-    if names != ("t",) and "v" not in prompts:
-        prompts["v"] = model.image_tokens(batch)
-    if names != ("v",) and "t" not in prompts:
-        prompts["t"] = model.text_tokens(batch)
+    prompts = {}
+    if further or names != ("t",):
+        v = model.image_tokens(batch)
+        prompts["v"] = model.dropout(v)
+    if further or names != ("v",):
+        t = model.text_tokens(batch)
+        prompts["t"] = model.dropout(t)
     if names[0].startswith("y"):
         positions = prompts["v"].shape[1]
         ratio = mixing_ratio(epoch.number, epoch.total, positions, model.settings)
@@ -209,10 +213,14 @@ def alternating_losses(
         prompts["y_t"], prompts["y_v"] = mix(prompts["v"], prompts["t"], ratio, epoch.rng)
     state = model.start_with(batch, torch.cat([prompts[name] for name in names]))  # One pass serves them all.
     logits = model(state, batch.tokens[:, :-1].repeat(len(names), 1))
-    return {
+    losses = {
         name: nll(prompt_logits, batch.tokens, model.vocabulary.pad)
         for name, prompt_logits in zip(names, logits.chunk(len(names)), strict=True)
     }
+    further_losses = further(batch, v, t, epoch) if further else {}
+    if taken := sorted(further_losses.keys() & {"v", "t", "y_v", "y_t"}):
+        raise MedreportError(f"Token-Mixer has a loss named {taken[0]!r}. Give yours another name.")
+    return losses | further_losses
 
 
 class TokenMixer(Method):
@@ -236,17 +244,13 @@ class TokenMixer(Method):
                 settings, self.vision, self.positions, self.vocabulary.max_length
             )
 
-    def encode_images(self, batch: Batch) -> Tensor:
+    def image_tokens(self, batch: Batch) -> Tensor:
         """Returns the image tokens V as (studies, N, width), averaged over each study's views."""
         return batch.mean_of_views(self.image_encoder(self.vision(batch.images)))
 
-    def image_tokens(self, batch: Batch) -> Tensor:
-        """Returns V as a prompt, which has had dropout."""
-        return self.dropout(self.encode_images(batch))
-
     def text_tokens(self, batch: Batch) -> Tensor:
-        """Returns the prompt T as (studies, N, width), from the reference reports."""
-        return self.dropout(self.text_encoder(batch.tokens))
+        """Returns the text tokens T as (studies, N, width), from the reference reports."""
+        return self.text_encoder(batch.tokens)
 
     def start_with(self, batch: Batch, prompts: Tensor) -> State:
         """Returns the decoder's state after the prompts and any context.
@@ -262,7 +266,7 @@ class TokenMixer(Method):
     def start(self, batch: Batch) -> State:
         """Returns the decoder's state after V, or after T for the text-to-text model."""
         encode = self.text_tokens if self.reads_report(self.settings) else self.image_tokens
-        return self.start_with(batch, encode(batch))
+        return self.start_with(batch, self.dropout(encode(batch)))
 
     def forward(self, state: State, tokens: Tensor) -> Tensor:
         """Returns the decoder's (rows, length, words) logits."""
@@ -273,17 +277,9 @@ class TokenMixer(Method):
         if epoch.pretraining:
             assert isinstance(self.text_encoder.words, WordEncoder)
             return {"masked_words": self.text_encoder.words.masked_word_loss(batch.tokens)}
-        if not self._has_further_losses:
-            return alternating_losses(self, batch, epoch)
-        v = self.encode_images(batch)
-        prompts = {"v": self.dropout(v)}  # In the usual order, so that a seed draws the usual masks.
-        t = self.text_encoder(batch.tokens)
-        prompts["t"] = self.dropout(t)
-        losses = alternating_losses(self, batch, epoch, prompts)
-        further = self.further_losses(batch, v, t, epoch)
-        if taken := sorted(further.keys() & {"v", "t", "y_v", "y_t"}):
-            raise MedreportError(f"Token-Mixer has a loss named {taken[0]!r}. Give yours another name.")
-        return losses | further
+        return alternating_losses(
+            self, batch, epoch, self.further_losses if self._has_further_losses else None
+        )
 
     def further_losses(self, batch: Batch, v: Tensor, t: Tensor, epoch: Epoch) -> Losses:
         """Returns the named losses that a subclass adds to the paper's.

@@ -1,6 +1,7 @@
 """The work of `medreport table` and `medreport figure`, which need only a data set's `reports` folder."""
 
 import logging
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from os import PathLike
@@ -18,13 +19,17 @@ from medreport.project.histories import CURVES_FILE
 from medreport.project.layout import Layout, entry_name
 from medreport.project.presets import read_values
 from medreport.reporting import custom_table, latex, render
+from medreport.reporting.columns import unlisted_column
 from medreport.reporting.featured import featured_experiments
+from medreport.reporting.panels import score_panel
 from medreport.reporting.scores import Key, choose_results
 from medreport.reporting.table import Column, ExperimentInfo
 from medreport.settings import Values, unknown
 
 _DEFAULT_SCORES = ("bleu4", "rouge_l", "cider", "clinical_f1_macro")
 _RENDERERS = {"markdown": render.brief_markdown, "latex": latex.render_latex, "csv": render.brief_csv}
+# In the name of a grid's point, a comma is followed by a further setting, as in `grid@a=1,b=2`.
+_NAME_SEPARATOR = re.compile(r",(?![^,@]*=)")
 _FIGURES = ("curves", "gaps", "findings")
 
 log = logging.getLogger(__name__)
@@ -51,14 +56,16 @@ def select(
     """Returns a selection from a user's arguments, in which names may also be one text with commas."""
 
     def names(given: str | Sequence[str]) -> list[str]:
-        parts = given.split(",") if isinstance(given, str) else given
+        parts = _NAME_SEPARATOR.split(given) if isinstance(given, str) else given
         return [name.strip() for name in parts if name.strip()]
 
     folder = None if results is None else Path(results).expanduser()
     return Selection(names(experiments), names(metrics), split, protocol, folder)
 
 
-def make_table(selection: Selection, file_format: str, subset: str, published: Path | None) -> str:
+def make_table(
+    selection: Selection, file_format: str, subset: str, published: Path | None, label: str
+) -> str:
     """Returns the text of one table, and warns of whatever its readers should also be told."""
     if file_format not in _RENDERERS:
         raise unknown("format", file_format, _RENDERERS)
@@ -70,21 +77,22 @@ def make_table(selection: Selection, file_format: str, subset: str, published: P
     columns = shown.columns()
     shown.compare_within(experiments, columns)
     table = custom_table.custom_table(
-        scores, experiments, columns, subset=subset, digits=digits, published=published
+        scores, experiments, columns, label=label, subset=subset, digits=digits, published=published
     )
 
     floors = [experiment for experiment in shown.experiments if experiment.is_floor]
     custom_table.warn_of_floors(scores, table, floors, subset, digits)
     for note in (*scores.dataset.notes, *scores.left_out_notes(experiments, [each.key for each in columns])):
         log.warning("%s", note)
-    if published and (scores.split, scores.protocol) != ("test", "r2gen"):
+    if published and (scores.split, scores.protocol, subset) != ("test", "r2gen", "all"):
         log.warning(
-            "Published scores are usually of the test split under r2gen. Ours are of %s under %s.",
+            "Published scores are usually of the whole test split under r2gen. Ours are of %s (%s) under %s.",
             scores.split,
+            subset,
             scores.protocol,
         )
     if file_format == "csv":
-        log.info("%s", table.brief_caption)  # CSV has no place for a caption.
+        log.info("%s %s", table.brief_caption, score_panel(table, digits).shared)  # CSV has no caption.
     return _RENDERERS[file_format](table, digits)
 
 
@@ -99,13 +107,13 @@ def write_figure(kind: str, out: Path, selection: Selection, *, losses: bool) ->
     if (losses and kind != "curves") or (selection.metrics and kind != "gaps"):
         raise MedreportError("Only the figure `curves` takes --losses, and only `gaps` takes --metrics.")
     shown = _ShownResults(selection)
+    featured = featured_experiments(shown.experiments, shown.scores.baseline, figures.MAX_SERIES)
+    experiments = shown.chosen or featured or shown.experiments
     if kind == "gaps":
-        experiments, columns = shown.chosen or shown.experiments, shown.columns()
+        columns = shown.columns()
         shown.compare_within(experiments, columns)
         drawing = figures.gaps(shown.scores, experiments, columns)
     else:
-        featured = featured_experiments(shown.experiments, shown.scores.baseline, figures.MAX_SERIES)
-        experiments = shown.chosen or featured or shown.experiments
         if len(experiments) > figures.MAX_SERIES:
             raise MedreportError(f"This figure can tell {figures.MAX_SERIES} experiments apart, and no more.")
         if kind == "curves":
@@ -116,11 +124,6 @@ def write_figure(kind: str, out: Path, selection: Selection, *, losses: bool) ->
     content = figures.render_figure(drawing, file_format, shown.scores.dataset)
     with atomic_write(out) as scratch:
         scratch.write_bytes(content)
-
-
-def project_dataset() -> str:
-    """Returns the name of the data set that the project in the working folder is set to."""
-    return str(read_values(Path("params.yaml")).get("dataset"))
 
 
 class _ShownResults:
@@ -164,7 +167,7 @@ class _ShownResults:
             if name not in known and name not in scored:
                 raise unknown(f"score in {self.layout.results}:", name, known)
         names = self._selection.metrics or [name for name in _DEFAULT_SCORES if name in known] or [*known][:4]
-        return [known.get(name, Column(name, name, "plain")) for name in dict.fromkeys(names)]
+        return [known.get(name) or unlisted_column(name) for name in dict.fromkeys(names)]
 
     def compare_within(self, experiments: Sequence[ExperimentInfo], columns: Sequence[Column]) -> None:
         """Makes the baseline one of `experiments`, so that no mark refers to a row that is not shown.
@@ -182,13 +185,15 @@ class _ShownResults:
         """Returns the experiment of this name, or all the points of such a grid."""
         if found := [each for each in self.experiments if name in (each.name, entry_name(each.name))]:
             return found
+        if any(name in (each.name, entry_name(each.name)) for each in self._presentation.experiments):
+            raise MedreportError(f"{name} has no {self.scores.split} scores. For a grid, add --split val.")
         where = f"experiment with {self.scores.split} scores in {self.layout.reports}:"
         raise unknown(where, name, [experiment.name for experiment in self.experiments])
 
 
 def _default_folder() -> Path:
     """Returns the folder that `dvc repro` has scored into, or else the one that `medreport train` has."""
-    layout = Layout(project_dataset())
+    layout = Layout(str(read_values(Path("params.yaml")).get("dataset")))
     alone = layout.reports / ALONE / layout.results.name
     if alone.exists() and not layout.results.exists():
         return alone.parent

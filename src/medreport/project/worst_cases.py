@@ -1,6 +1,7 @@
 """The work of `medreport cases`: it lists the studies in which a run missed or invented each finding."""
 
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Literal
 
 import numpy as np
@@ -13,10 +14,8 @@ from medreport.metrics.clinical import positive_mask
 from medreport.metrics.labellers import Labeller, get_labeller
 from medreport.metrics.labelling.base import majority_vote
 from medreport.metrics.objective import study_scores
-from medreport.project.dataset_plan import read_dataset_plan
 from medreport.project.layout import Layout
-from medreport.project.paper_output import project_dataset
-from medreport.project.stages.score import ScorePlan
+from medreport.project.params import read_params
 from medreport.settings import unknown
 
 COLUMNS = ["finding", "error", "id", "wrong_findings", "rouge_l", "images", "reference", "prediction"]
@@ -28,20 +27,20 @@ def worst_cases(experiment: str, *, finding: str | None, split: str, seed: int |
     A study is worse if its report has more findings wrong, or as many and a lower ROUGE-L. Without a
     labeller, every study gets one row with no finding. The findings come in the order of their errors' count.
     """
-    layout = Layout(project_dataset())
+    params = read_params(Path("params.yaml"))  # A colleague who has only pulled the runs has no plans.
+    layout = Layout(params.dataset)
     cases = _read_cases(layout, experiment, split, seed)
     splitter = Vocabulary.load(layout.vocabulary, with_splitter=True).splitter
     references, reports = cases["reference"].map(list).tolist(), cases["prediction"].tolist()
     cases = cases.assign(rouge_l=study_scores("rouge_l", references, reports, splitter), reference=references)
 
-    labeller = get_labeller(read_dataset_plan(layout)["labeller"], layout.read_hardware()["device"])
+    labeller = get_labeller(params.data.labeller, params.hardware.device)
     if labeller is None:
         if finding:
             raise MedreportError("This data set has no labeller, so its cases cannot be listed by finding.")
         return cases.assign(finding="", error="", wrong_findings=0).sort_values(["rouge_l", "id"])[COLUMNS]
 
-    uncertain = layout.read_plan("score", ScorePlan)["scoring"]["uncertain"]
-    errors = pd.concat(_errors(cases, labeller, uncertain))
+    errors = pd.concat(_errors(cases, labeller, params.scoring.uncertain))
     errors = errors.assign(
         wrong_findings=errors.groupby("id")["id"].transform("size"),
         count=errors.groupby("finding")["id"].transform("size"),

@@ -67,3 +67,12 @@ def extra_metric_columns(metrics: Sequence[str]) -> list[Column]:
         for metric in non_default
         for score, title in metric.titles().items()
     ]
+
+
+def unlisted_column(score: str) -> Column:
+    """Returns the column of a score that no usual table has. Only a clinical one is ranked."""
+    family, _, rest = score.partition("_")
+    measure, _, average = rest.partition("_")
+    if family == "clinical" and measure in CLINICAL_MEASURES and average in ("micro", "macro", "example"):
+        return Column(score, f"{CLINICAL_MEASURES[measure]} {average}")
+    return Column(score, score, "plain")

@@ -1,6 +1,7 @@
 """Draws the figures of `medreport figure`, each as wide as one column of a paper."""
 
 import io
+import logging
 import textwrap
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -27,6 +28,8 @@ Drawing = Callable[[Figure], None]
 FORMATS: dict[str, dict[str, None]] = {"pdf": {"CreationDate": None}, "svg": {"Date": None}, "png": {}}
 MAX_SERIES = len(PALETTE)
 _WIDTH = 3.3  # This and every height are in inches.
+_MAX_HEIGHT = 8.5
+_MAX_SQUEEZE = 0.7  # To fit a page, a figure may shrink to this share of its height.
 _PAPER_STYLE = {
     "font.size": 8,
     "axes.titlesize": 8,
@@ -36,6 +39,8 @@ _PAPER_STYLE = {
 _MARKERS = "osD^v<>"  # They tell the series apart in print, without colour.
 _DASHES = ("-", "--", "-.", ":")
 
+log = logging.getLogger(__name__)
+
 
 def render_figure(draw: Drawing, file_format: str, dataset: Dataset) -> bytes:
     """Returns the file of a drawing, in our style whatever the user's own is."""
@@ -43,6 +48,10 @@ def render_figure(draw: Drawing, file_format: str, dataset: Dataset) -> bytes:
     with matplotlib.style.context(["default", STYLE, _PAPER_STYLE]):
         figure = Figure(layout="constrained", dpi=300)
         draw(figure)
+        if (height := figure.get_figheight()) > _MAX_HEIGHT:
+            figure.set_figheight(max(_MAX_HEIGHT, _MAX_SQUEEZE * height))
+        if figure.get_figheight() > _MAX_HEIGHT:
+            log.warning("The figure is taller than a page. Name fewer experiments or scores.")
         if dataset.synthetic:
             figure.suptitle("Synthetic data", fontsize=7, color="0.4")
         figure.savefig(stream, format=file_format, metadata=FORMATS[file_format])
@@ -54,6 +63,8 @@ def curves(histories: pd.DataFrame, experiments: Sequence[ExperimentInfo], *, lo
     histories = histories[histories["experiment"].isin([experiment.name for experiment in experiments])]
     if histories.empty:
         raise MedreportError("None of these experiments is trained in epochs, so there is no learning curve.")
+    if absent := [each.name for each in experiments if each.name not in set(histories["experiment"])]:
+        log.warning("Left out, for lack of a learning curve: %s.", ", ".join(absent))
     titles = headline_titles(METRICS)
     panels = [
         (f"Validation {titles.get(metric, metric)}", runs, "validation")
@@ -69,7 +80,7 @@ def curves(histories: pd.DataFrame, experiments: Sequence[ExperimentInfo], *, lo
             _draw_curves(axes, runs, column, experiments)
             axes.set_ylabel(one_line(title))
         all_axes[-1].set_xlabel("Epoch")
-        all_axes[-1].xaxis.set_major_locator(MaxNLocator(integer=True))
+        all_axes[-1].xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
         _add_legend(figure)
 
     return draw

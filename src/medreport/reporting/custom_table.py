@@ -17,8 +17,11 @@ from medreport.reporting.spec import Part
 from medreport.reporting.table import Cell, Column, ExperimentInfo, Row, Section, Table
 
 _METHOD_COLUMN = "method"
+_CITATION_COLUMN = "cite"
+_LATEX_KEY = re.compile(r"[A-Za-z0-9:_./-]+")  # A label or a citation of this form cannot be a command.
 _NO_FIGURE = ("", "-", "--", "–", "—", "na", "n/a")
-_SHARES = ("bleu", "meteor", "rouge", "clinical", "finding")  # Scores whose names start so lie from 0 to 1.
+# This is the highest value of each score whose name starts so.
+_HIGHEST = {"bleu": 1, "meteor": 1, "rouge": 1, "clinical": 1, "finding": 1, "cider": 10}
 _PUBLISHED_NOTE = "Published rows were not measured here, and are neither ranked nor tested."
 
 log = logging.getLogger(__name__)
@@ -29,18 +32,24 @@ def custom_table(
     experiments: Sequence[ExperimentInfo],
     columns: Sequence[Column],
     *,
+    label: str,
     subset: str,
     digits: int,
     published: Path | None,
 ) -> Table:
     """Returns the table of these experiments, in their order, above the rows of any `published` file."""
+    if not _LATEX_KEY.fullmatch(label):
+        raise MedreportError(f"The label {label!r} may hold only letters, digits and the marks : _ . / -")
     rows = measured_rows(columns, Part(subset=subset), experiments, scores, digits)
     if not rows:
         raise MedreportError(f"None of these experiments has these scores for the studies {subset!r}.")
+    with_rows = {row.facts["experiment"] for row in rows}
+    if absent := [experiment.name for experiment in experiments if experiment.name not in with_rows]:
+        log.warning("Left out, for lack of these scores: %s.", ", ".join(absent))
     source = scores.source()
     if subset != "all":
         source += f", subset {subset} (n = {scores.count_studies(subset):,})"
-    table = Table("results", "Results", source, tuple(columns), [Section("", rows)])
+    table = Table(label.removeprefix("tab:"), "Results", source, tuple(columns), [Section("", rows)])
     sentences = [f"{source}.", brief_legend(table, [scores], experiments), _untested_sentence(table, scores)]
     if published:
         table = replace(table, sections=[*table.sections, Section("", read_published(published, columns))])
@@ -83,12 +92,21 @@ def read_published(path: Path, columns: Sequence[Column]) -> list[Row]:
             f"{path} needs a row for each method, with a column `method` and one for at least one of "
             f"{', '.join(column.key for column in columns)}. It has {', '.join(published.columns)}."
         )
+    used = [*heading_of.values(), headings[_METHOD_COLUMN], headings.get(_CITATION_COLUMN)]
+    unused = [heading for heading in published.columns if heading not in used]
+    if unused and (unfilled := [column.key for column in columns if column not in heading_of]):
+        log.warning(
+            "%s has no column %s, and its %s went unused.", path, ", ".join(unfilled), ", ".join(unused)
+        )
     rows = []
     for record in published.to_dict("records"):
         method = str(record[headings[_METHOD_COLUMN]])
         figures = {column: str(record[heading]).strip() for column, heading in heading_of.items()}
         cells = _published_cells(figures, f"{path}, {method}")
-        rows.append(Row(f"{method} (published)", cells, {"role": "published"}))
+        citation = str(record.get(headings.get(_CITATION_COLUMN), "")).strip()
+        if citation and not _LATEX_KEY.fullmatch(citation):
+            raise MedreportError(f"{path}, {method}: `cite` must be one BibTeX key, not {citation!r}.")
+        rows.append(Row(f"{method} (published)", cells, {"role": "published"}, citation=citation))
     return rows
 
 
@@ -99,14 +117,15 @@ def _published_cells(figures: Mapping[Column, str], where: str) -> dict[str, Cel
         if text.lower() in _NO_FIGURE:
             continue
         try:
-            value = float(text.replace(",", "."))
+            value = float(text.replace(",", "" if column.kind == "count" else "."))
         except ValueError:
             value = math.nan
         if not math.isfinite(value):
             raise MedreportError(f"{where}: {column.title} is {text!r}, which is not a number.")
-        if column.key.startswith(_SHARES) and value > 1:
+        highest = next((top for start, top in _HIGHEST.items() if column.key.startswith(start)), math.inf)
+        if value > highest:
             raise MedreportError(
-                f"{where}: {column.title} is {text}, but ours runs from 0 to 1. Divide a percentage by 100."
+                f"{where}: {column.title} is {text}, but its top is {highest}. Divide a percentage by 100."
             )
         cells[column.key] = Cell(value)
     return cells

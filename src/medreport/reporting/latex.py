@@ -65,6 +65,10 @@ def _column_title(title: str) -> str:
     return lines[0] if len(lines) == 1 else r"\shortstack[l]{" + r"\\".join(lines) + "}"
 
 
+def _label(cell: Text) -> str:
+    return escape.latex(cell.text) + (rf"~\cite{{{cell.citation}}}" if cell.citation else "")
+
+
 def _score(cell: Text) -> str:
     """Returns a score with its deviation and its arrow set small, as papers do."""
     text = _DEVIATION.sub(r"{\\scriptsize$\\pm$\1}", escape.latex(cell.text))
@@ -86,5 +90,5 @@ def _bodies(panel: Panel) -> Iterator[list[str]]:
                 span = rf"\multicolumn{{{len(panel.header)}}}{{l}}"
                 body.append(rf"{span}{{\emph{{{escape.latex(heading)}}}}} \\")
             for label, *scores in chunk:
-                body.append(" & ".join([escape.latex(label.text), *map(_score, scores)]) + r" \\")
+                body.append(" & ".join([_label(label), *map(_score, scores)]) + r" \\")
     yield body

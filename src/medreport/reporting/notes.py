@@ -73,7 +73,7 @@ def brief_legend(
             sentences.append(f"↑ and ↓: significantly above or below {baselines} {test}.")
         else:
             sentences.append(f"No tested score differs significantly from that of {baselines} {test}.")
-    return " ".join(sentences)
+    return " ".join([*sentences, *_shared_seeds_notes(table)])
 
 
 def missing_notes(
@@ -114,6 +114,13 @@ def _direction_notes(table: Table) -> list[str]:
     return [f"Lower is better in {join_with_and(titles)}."] if titles else []
 
 
+def _shared_seeds_notes(table: Table) -> list[str]:
+    """Returns a note if some test covers fewer seeds than the table's means do."""
+    most = max(row.seeds or 0 for row in table.rows)
+    tested = {cell.verdict.gap.seeds for row in table.rows for cell in row.cells.values() if cell.verdict}
+    return ["A test uses only the seeds that both sides have."] if any(1 < n < most for n in tested) else []
+
+
 def _baseline_titles(result_sets: Sequence[ResultSet], experiments: Sequence[ExperimentInfo]) -> list[str]:
     """Returns the titles of the experiments that the others were tested against."""
     titles = {experiment.name: experiment.display_name for experiment in experiments}
@@ -132,6 +139,7 @@ def _paired_test_notes(
         baselines = _baseline_titles(result_sets, experiments)
         which = f" ({', '.join(baselines)})" if set(baselines) - {"Baseline"} else ""
         notes.append(f"↑ and ↓: above or below the baseline{which}. {TEST_NOTE}")
+        notes += _shared_seeds_notes(table)
         if note := _detectable_gap_note(table, digits):
             notes.append(note)
     if 1 in seed_counts:

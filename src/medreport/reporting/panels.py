@@ -23,6 +23,7 @@ class Text(NamedTuple):
     text: str
     bold: bool = False
     interval: str = ""  # The report page shows this under a score.
+    citation: str = ""  # LaTeX cites this after a label.
 
 
 Sections = list[tuple[str, list[list[Text]]]]  # Each has a heading and its rows, which start with a label.
@@ -64,7 +65,7 @@ def score_panel(table: Table, digits: int) -> Panel:
 
     def row_texts(row: Row) -> list[Text]:
         label = f"{row.label} {markers[row.note]}" if row.note else row.label
-        return [Text(label), *(cell_text(row, column, digits) for column in columns)]
+        return [Text(label, citation=row.citation), *(cell_text(row, column, digits) for column in columns)]
 
     sections = [(section.heading, [row_texts(row) for row in section.rows]) for section in table.sections]
     seeds = ""
@@ -186,12 +187,14 @@ def _informative_panel(
 ) -> Panel:
     """Returns a panel without the empty columns, and without those that are the same in every row.
 
-    If no column differs between the rows, as with a single row, the filled ones all stay.
+    If no score differs between the rows, as with a single row, the filled ones all stay.
     """
     rows = [row for _, section_rows in sections for row in section_rows]
     texts = {place: {row[place].text for row in rows} for place in range(1, len(columns) + 1)}
     filled = [place for place in texts if any(texts[place])]
-    kept = [place for place in filled if len(texts[place]) > 1] or filled
+    kept = [place for place in filled if len(texts[place]) > 1]
+    if all(columns[place - 1] is SEEDS for place in kept):
+        kept = filled
     constant = [
         f"{columns[place - 1].title} is {rows[0][place].text}" for place in filled if place not in kept
     ]

@@ -123,7 +123,7 @@ class ResultSet:
             shuffled=fmean(shuffled) if shuffled else None,
             p_vs_shuffled=max(p_values, default=None),
             verdict=verdict,
-            remark=self._seeds_remark(experiment, len(values), verdict),
+            remark=self._seeds_remark(experiment, len(values)),
         )
 
     def verdict(self, experiment: str, rival: str, key: Key) -> Verdict | None:
@@ -174,11 +174,9 @@ class ResultSet:
         """Returns each seed's value of a score."""
         return [estimate.value for estimate in self._estimates.get((experiment, key), {}).values()]
 
-    def _seeds_remark(self, experiment: str, scored_seeds: int, verdict: Verdict | None) -> str:
-        """Returns a remark if a score or its test rests on only some of the seeds, or else ""."""
+    def _seeds_remark(self, experiment: str, scored_seeds: int) -> str:
+        """Returns a remark if a score rests on only some of the seeds, or else ""."""
         seeds = len(self.seeds[experiment])
-        if self.baseline and verdict and 1 < verdict.gap.seeds < max(seeds, len(self.seeds[self.baseline])):
-            return f"tested on {verdict.gap.seeds} shared seeds"
         return f"{scored_seeds} of {seeds} seeds" if scored_seeds < seeds else ""
 
     def _find_baseline(self) -> str | None:

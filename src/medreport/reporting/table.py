@@ -130,6 +130,7 @@ class Row:
     facts: dict[str, str]  # These say where the numbers come from, and become further columns in CSV.
     seeds: int | None = None
     note: str = ""
+    citation: str = ""  # LaTeX cites this BibTeX key after the label.
 
 
 @dataclass(frozen=True)

@@ -108,7 +108,7 @@ def _row_cells(row: Row, marker: str, columns: Sequence[Column], digits: int) ->
     label, *label_rest = _wrap(f"{row.label} {marker}", width=_LABEL_WIDTH) or [""]
     scores = []
     for column in columns:
-        text, is_best, _ = panels.cell_text(row, column, digits)
+        text, is_best, *_ = panels.cell_text(row, column, digits)
         scores.append(f"{one_line(text)}*" if is_best else one_line(text))
     lines = [[label, *scores], *([line] for line in label_rest)]
     for name, formatter in _DETAIL_FORMATTERS.items():

@@ -20,7 +20,7 @@ from torch import Tensor
 from medreport.data import ranks
 from medreport.data.devices import sync_interval
 from medreport.data.loader import LoaderState
-from medreport.errors import NonFiniteLossError
+from medreport.errors import MedreportError, NonFiniteLossError
 from medreport.methods.base import Epoch, Losses, Method, TrainingData
 from medreport.metrics.diversity import diversity
 from medreport.metrics.objective import Objective
@@ -352,6 +352,9 @@ class LossMeter:
 
     def add(self, losses: Losses) -> Tensor:
         """Records one step's losses, and returns their sum for the backward pass."""
+        for name, loss in losses.items():
+            if not isinstance(loss, Tensor) or loss.ndim:
+                raise MedreportError(f"The loss {name!r} must be a tensor of one number, as `.mean()` gives.")
         values = torch.stack(list(losses.values()))
         self._unread.append((list(losses), values.detach()))
         if len(self._unread) >= self._sync_steps:

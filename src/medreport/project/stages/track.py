@@ -5,10 +5,11 @@ import textwrap
 from typing import TypedDict
 
 import pandas as pd
+from filelock import FileLock
 
 from medreport.data.context import OTHER_IMAGES, PRIOR_COPY
 from medreport.decoding.config import Search
-from medreport.files import digest, read_json, write_text
+from medreport.files import digest, file_digest, read_json, write_text
 from medreport.metrics.evaluation.results import read_results
 from medreport.metrics.registry import headline_titles, shown_scores
 from medreport.project.dataset_plan import data_is_restricted, read_dataset_plan
@@ -40,11 +41,23 @@ class TrackPlan(TypedDict):
 
 def run(layout: Layout) -> None:
     """Logs the runs, and leaves a note of that. DVC runs the stage wherever the note is missing."""
-    log_current_runs(layout)
-    write_text(layout.tracked_note, "The runs are in MLflow. Delete this, and `dvc repro` logs them again.\n")
+    with FileLock(layout.tracked_note.with_suffix(".lock")):  # `medreport ui` may be logging them too.
+        layout.tracked_note.unlink(missing_ok=True)
+        _log_current_runs(layout)
+        write_text(layout.tracked_note, _note(layout))
 
 
-def log_current_runs(layout: Layout) -> None:
+def is_tracked(layout: Layout) -> bool:
+    """Returns whether this stage has run to its end here, on the present results."""
+    return layout.tracked_note.exists() and layout.tracked_note.read_text(encoding="utf-8") == _note(layout)
+
+
+def _note(layout: Layout) -> str:
+    results = file_digest(layout.results)
+    return f"The runs of the results {results} are in MLflow. Delete this, and `dvc repro` logs them again.\n"
+
+
+def _log_current_runs(layout: Layout) -> None:
     """Logs each run, and the mean of each experiment's seeds, and marks them as the current ones."""
     plan = layout.read_plan("track", TrackPlan)
     results = _logged_results(read_results(layout.results), plan["metrics"])

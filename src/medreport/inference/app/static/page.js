@@ -110,6 +110,7 @@ function open(names, isFolder, collect) {
     const studies = await requestStudies(files, signal);
     if (studies.length === 1) return openStudy(studies[0].files, indication, signal);
     listStudies(studies);
+    if (indication) byId("next-indication").value = indication; // It waits for the study that is chosen.
   });
 }
 
@@ -195,7 +196,8 @@ document.addEventListener("click", (event) => {
 
 result.addEventListener("change", (event) => {
   if (event.target.matches("select")) {
-    revise({ views: study.files.map((_, position) => byId(`view-${position}`).value) });
+    const views = study.files.map((_, position) => byId(`view-${position}`).value);
+    revise({ views, indication: byId("indication")?.value ?? study.indication });
   }
 });
 result.addEventListener("submit", (event) => {
