@@ -70,6 +70,7 @@ def test_published_rows_are_marked_unranked_and_set_beside_the_papers_protocol(l
     [
         ("method,bleu4\nTheirs,18.7\n", "Divide a percentage by 100"),
         ("method,bleu4\nTheirs,high\n", "'high', which is not a number"),
+        ("method,bleu4\n,0.1\n", "a row with no method"),
         ("method,spice\nTheirs,0.1\n", "at least one of bleu4"),
     ],
 )

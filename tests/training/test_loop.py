@@ -9,6 +9,7 @@ from medreport.errors import MedreportError, NonFiniteLossError
 from medreport.methods.base import Method, Report
 from medreport.metrics.objective import Objective
 from medreport.training.model_folder import load_model
+from medreport.training.optimizer import Updater
 
 
 @pytest.mark.parametrize("poor", [0.1, float("nan")])
@@ -81,3 +82,19 @@ def test_a_model_folder_holds_no_pickle_and_a_newer_one_is_refused(run_training,
     (folder / "settings.json").write_text(json.dumps(stored | {"format": 4}))
     with pytest.raises(MedreportError, match="model of format 4"):
         load_model(folder)
+
+
+def test_a_warm_up_spans_an_epoch_of_three_streams(run_training, tmp_path, monkeypatch):
+    factors, update = [], Updater.update
+
+    def noted(updater, loss, factor):
+        factors.append(factor)
+        update(updater, loss, factor)
+
+    monkeypatch.setattr(Updater, "update", noted)
+    config = toys.run_config("jima", train={"epochs": 1, "warmup": 1.0, "schedule": "constant"})
+    run_training(config, tmp_path)
+    start = max(step for step in range(1, len(factors)) if factors[step] < factors[step - 1])
+    curriculum = factors[start:]
+    assert curriculum[len(curriculum) // 2] < 0.8
+    assert curriculum[-1] == 1

@@ -45,7 +45,8 @@ def table(
     """Print one table of chosen experiments and scores, ready for a paper."""
     options: dict[str, Any] = {"published": published, "subset": subset, "label": label}
     where: dict[str, Any] = {"split": split, "protocol": protocol, "results": results}
-    print(api.table(experiments, metrics, format=file_format, **options, **where), end="")
+    text = api.table(experiments, metrics, format=file_format, **options, **where)
+    typer.echo(text.encode(), nl=False)  # LaTeX and Markdown files are UTF-8, whatever the locale.
 
 
 @app.command()

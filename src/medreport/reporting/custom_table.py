@@ -101,6 +101,8 @@ def read_published(path: Path, columns: Sequence[Column]) -> list[Row]:
     rows = []
     for record in published.to_dict("records"):
         method = str(record[headings[_METHOD_COLUMN]])
+        if not method.strip():
+            raise MedreportError(f"{path} has a row with no method. Name it, or delete it.")
         figures = {column: str(record[heading]).strip() for column, heading in heading_of.items()}
         cells = _published_cells(figures, f"{path}, {method}")
         citation = str(record.get(headings.get(_CITATION_COLUMN), "")).strip()
@@ -122,6 +124,8 @@ def _published_cells(figures: Mapping[Column, str], where: str) -> dict[str, Cel
             value = math.nan
         if not math.isfinite(value):
             raise MedreportError(f"{where}: {column.title} is {text!r}, which is not a number.")
+        if column.kind == "count" and not value.is_integer():
+            raise MedreportError(f"{where}: {column.title} is {text}. Write it out as a whole number.")
         highest = next((top for start, top in _HIGHEST.items() if column.key.startswith(start)), math.inf)
         if value > highest:
             raise MedreportError(

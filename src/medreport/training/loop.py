@@ -19,7 +19,7 @@ from torch import Tensor
 
 from medreport.data import ranks
 from medreport.data.devices import sync_interval
-from medreport.data.loader import LoaderState
+from medreport.data.loader import Loader, LoaderState
 from medreport.errors import MedreportError, NonFiniteLossError
 from medreport.methods.base import Epoch, Losses, Method, TrainingData
 from medreport.metrics.diversity import diversity
@@ -232,12 +232,11 @@ class Trainer:
         )
         with bar, nullcontext() if resumable else self._signals.suspended():
             while (losses := self.updater.next_losses(steps)) is not None:
-                # Steps that draw no batch from the loader get the rate of the epoch's end.
-                share_done = (
-                    min(1, loader.samples_served / len(loader.samples)) if loader.samples_served else 1
-                )
+                share_done = _share_done(loader)
                 factor = lr_factor(number, epochs, self.config, share_done, update_share)
                 self.updater.update(meter.add(losses), factor)
+                if not bar.n:  # Work before the first step, such as JIMA's ranking, would spoil the estimate.
+                    bar.unpause()
                 bar.update(round(share_done * len(loader.samples)) - bar.n)
         self.updater.flush()
         self.state.memory = plain_copy(epoch.memory)
@@ -386,6 +385,13 @@ class LossMeter:
                 )
             total, count = self._sums[name]
             self._sums[name] = [total + value, count + 1]
+
+
+def _share_done(loader: Loader) -> float:
+    """Returns how much of the epoch is over. Steps that draw no batch from the loader count as its end."""
+    # A method may read several streams of batches in step, as JIMA does for its three tasks.
+    streams = max(1, loader.resume_state.iterators) if loader.resume_state else 1
+    return min(1, loader.samples_served / (streams * len(loader.samples))) if loader.samples_served else 1
 
 
 def _false_findings(texts: Sequence[str], data: TrainingData) -> dict[str, float]:
