@@ -58,6 +58,10 @@ datasets:
   rexgradient: {path: null, min_count: 10, labeller: rules}
   padchest_gr: {path: null, min_count: 3, labeller: rules}
   bladder: {path: null, max_length: 60, min_count: 3, labeller: bladder}
+  ultrasound_thyroid: &ultrasound  # `path` is the authors' folder Data
+    {path: null, format: ultrasound_thyroid, words: "jieba:key_technical_words.txt", min_count: 1, labeller: none}
+  ultrasound_breast: {<<: *ultrasound, format: ultrasound_breast}
+  ultrasound_liver: {<<: *ultrasound, format: ultrasound_liver}
 
 scoring:
   splits: [val, test]

@@ -275,6 +275,22 @@ def bladder(folder, marker=""):
     return {"path": str(folder)}
 
 
+def ultrasound(folder, marker="", organ="Thyroid"):
+    """Two images to a study, and one file of all three splits, which starts with a byte-order mark."""
+    splits = {"train": [], "val": [], "test": []}
+    for case in cases(marker):
+        names = [f"{marker}{case.number}_{number}.jpeg" for number in (1, 2)]
+        (folder / f"{organ}_report").mkdir(parents=True, exist_ok=True)
+        for number, name in enumerate(names):
+            Image.fromarray(pixels((case.number, number))).save(folder / f"{organ}_report" / name)
+        finding = f"{marker}见紫回声团，长_SCM_。" if case.labels else f"{marker}一切如常。"
+        entry = {"uid": case.number, "finding": finding, "image_path": names, "labels": 1}
+        splits[case.split].append(entry | {"split": case.split})
+    (folder / f"new_{organ}2.json").write_text(json.dumps(splits, ensure_ascii=False), "utf-8-sig")
+    (folder / "key_technical_words.txt").write_text("紫回声团\n", "utf-8")
+    return {"path": str(folder)}
+
+
 def _write_16_bits(path, seed):
     path.parent.mkdir(parents=True, exist_ok=True)
     Image.fromarray(pixels(seed).astype(np.uint16) * 257).save(path)
@@ -458,6 +474,7 @@ LAYOUTS = {
     "mimic_dicom": mimic_dicom,
     "mimic_r2gen": mimic_r2gen,
     "bladder": bladder,
+    "ultrasound": ultrasound,
     "chexpert_plus": chexpert_plus,
     "rexgradient": rexgradient,
     "padchest_gr": padchest_gr,

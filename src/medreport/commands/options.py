@@ -46,7 +46,7 @@ Seed = Annotated[int, Option(help="Seeds the resamples and shuffles.")]
 MaxLength = Annotated[int, Option(help="R2Gen's sequence length: 60 for IU X-Ray, 100 for MIMIC-CXR.")]
 MinCount = Annotated[int, Option(help="R2Gen's word threshold: 3 for IU X-Ray, 10 for MIMIC-CXR.")]
 Words = Annotated[
-    str, Option(metavar="NAME", help="Split text into words with jieba or FILE.py:name, for word overlap.")
+    str, Option(metavar="NAME", help="Split text into words with jieba, jieba:TERMS.txt or FILE.py:name.")
 ]
 Classes = Annotated[
     list[str] | None,

@@ -12,6 +12,7 @@ from medreport.settings import Share
 Format = Literal[
     "auto", "table", "iu_kaggle", "iu_openi", "r2gen", "mimic", "bladder",
     "chexpert_plus", "rexgradient", "padchest_gr", "hub_parquet", "dicom_reports",
+    "ultrasound_thyroid", "ultrasound_breast", "ultrasound_liver",
 ]  # fmt: skip
 # A role is what a column of a user's table means.
 Role = Literal[

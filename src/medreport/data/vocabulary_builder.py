@@ -55,7 +55,7 @@ def build_vocabulary(
     vocabulary = (
         Vocabulary(known, max_length)
         if words == "papers"
-        else WrittenVocabulary(known, max_length, words, splitter)
+        else WrittenVocabulary(known, max_length, splitter.setting if splitter else words, splitter)
     )
     token_ids = [[vocabulary.encode(report) for report in reports] for reports in tokenised]
     columns = {"id": list(table["id"]), "tokens": pa.array(token_ids, pa.list_(pa.list_(pa.int32())))}

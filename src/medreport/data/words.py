@@ -3,14 +3,17 @@
 Such a token begins with a space if one stood before it, so joining the tokens gives the text back.
 """
 
+import io
 import re
 import unicodedata
 from collections.abc import Callable, Iterable, Mapping
 from functools import cache, lru_cache
 from importlib.metadata import version
+from pathlib import Path
 
 from medreport.data.languages import UNSPACED
 from medreport.errors import MedreportError
+from medreport.files import digest
 from medreport.plugins import file_of, load_function, user_code_digest
 from medreport.settings import unknown
 
@@ -18,6 +21,8 @@ from medreport.settings import unknown
 WITHOUT_SPLITTER = ("auto", "papers", "written")
 UNKNOWN = "<unk>"
 
+_WITH_DICTIONARY = "jieba:"  # The path of a dictionary of further terms follows.
+_WITH_TERMS = "jieba\n"  # That dictionary's lines follow. Plans and models store this form.
 _PLACEHOLDER = "_[A-Za-z0-9]+_"  # Some data sets put `_SCM_` and the like in place of a size or a place.
 _STARTS_UNSPACED = re.compile(f"[{UNSPACED}]")
 _SPACES = re.compile(r"[^\S\u3000]+")  # An ideographic space is a token of its own.
@@ -25,15 +30,24 @@ _LINE_END = re.compile(r"(?<=[.!?:;。！？：；])[ \t\r]*\n\s*")  # Any other
 
 
 class Splitter:
-    """Splits text into words with jieba, or with a user's function."""
+    """Splits text into words with jieba, or with a user's function.
+
+    `setting` gives the same splitter again. It holds any terms of jieba's, so it needs no file of them.
+    """
 
     def __init__(self, setting: str) -> None:
-        self._setting = setting
-        if file := file_of(setting):
+        if file := dictionary_file(setting):
+            setting = _WITH_TERMS + _read_terms(file)
+        self.setting = setting
+        if setting.startswith(_WITH_TERMS):
+            terms = setting.removeprefix(_WITH_TERMS)
+            self._function = _load_jieba(terms)
+            self.signature = f"jieba-{version('jieba')}-{digest(terms)[:8]}"
+        elif file := file_of(setting):
             self._function = load_function(setting)
             self.signature = f"{setting.rpartition(':')[2]}-{user_code_digest(file)[:8]}"
         else:
-            self._function = _load_jieba()
+            self._function = _load_jieba("")
             self.signature = f"jieba-{version('jieba')}"
         self.split_stretch = lru_cache(2**16)(self._split_stretch)
 
@@ -52,8 +66,8 @@ class Splitter:
             return [part for word in words for part in str.split(word)]
         except Exception as error:  # Its own message may quote a report.
             raise MedreportError(
-                f"{self._setting} failed with a {type(error).__name__}. It must take a text, and return a "
-                "list of its words."
+                f"{self.setting.splitlines()[0]} failed with a {type(error).__name__}. It must take a text, "
+                "and return a list of its words."
             ) from error
 
 
@@ -61,9 +75,22 @@ def get_splitter(setting: str) -> Splitter | None:
     """Returns the splitter that a `words` setting names, or None if it names none."""
     if setting in WITHOUT_SPLITTER:
         return None
-    if setting != "jieba" and not file_of(setting):
-        raise unknown("way to split words:", setting, [*WITHOUT_SPLITTER, "jieba", "my_file.py:name"])
+    if not (setting == "jieba" or setting.startswith((_WITH_DICTIONARY, _WITH_TERMS)) or file_of(setting)):
+        valid = [*WITHOUT_SPLITTER, "jieba", "jieba:terms.txt", "my_file.py:name"]
+        raise unknown("way to split words:", setting, valid)
     return Splitter(setting)
+
+
+def dictionary_file(setting: str) -> Path | None:
+    """Returns the file in the setting `jieba:FILE`, or None for any other setting."""
+    if not setting.startswith(_WITH_DICTIONARY):
+        return None
+    return Path(setting.removeprefix(_WITH_DICTIONARY)).expanduser()
+
+
+def with_dictionary_in(folder: Path, setting: str) -> str:
+    """Returns the setting with the path of any dictionary taken from `folder`."""
+    return f"{_WITH_DICTIONARY}{folder / file}" if (file := dictionary_file(setting)) else setting
 
 
 def written_tokens(text: str, splitter: Splitter | None = None) -> list[str]:
@@ -126,9 +153,19 @@ def _token_pattern() -> re.Pattern[str]:
     return re.compile(rf" ?(?:{UNKNOWN}|{_PLACEHOLDER}|[{UNSPACED}]|{word}|[^ ])")
 
 
+def _read_terms(file: Path) -> str:
+    """Returns the lines of a dictionary, which jieba wants in UTF-8."""
+    try:
+        lines = file.read_text(encoding="utf-8-sig").splitlines()
+    except (OSError, UnicodeDecodeError) as error:
+        cause = getattr(error, "strerror", "it is not saved as UTF-8")
+        raise MedreportError(f"Cannot read jieba's dictionary {file}: {cause}.") from None
+    return "\n".join(filter(None, map(str.strip, lines)))
+
+
 @cache
-def _load_jieba() -> Callable[[str], list[str]]:
-    """Returns jieba's splitter with its own dictionary, which keeps a placeholder whole."""
+def _load_jieba(terms: str) -> Callable[[str], list[str]]:
+    """Returns jieba's splitter, with its own dictionary and these lines. It keeps a placeholder whole."""
     try:
         import jieba
     except ImportError:
@@ -137,6 +174,7 @@ def _load_jieba() -> Callable[[str], list[str]]:
     # Its own start would print, and would trust a cache in the temporary folder that all users share.
     tokenizer.FREQ, tokenizer.total = tokenizer.gen_pfdict(tokenizer.get_dict_file())
     tokenizer.initialized = True
+    tokenizer.load_userdict(io.StringIO(terms))
 
     def split(text: str) -> list[str]:
         parts = re.split(f"({_PLACEHOLDER})", text)  # Every second part is a placeholder.

@@ -9,6 +9,7 @@ from typing import Annotated, Literal
 from medreport.data.context import ContextKind
 from medreport.data.source import Source
 from medreport.data.vocabulary import ReportLength
+from medreport.data.words import with_dictionary_in
 from medreport.decoding.config import Search
 from medreport.methods.registry import get_method
 from medreport.metrics.evaluation.claims import Claim
@@ -33,12 +34,18 @@ class DatasetSettings(Source):
     restricted: bool | None = None  # null: true unless the content is the demo's or IU X-Ray's
     max_length: ReportLength | None = None  # the most tokens in a report; null fits the data
     min_count: Count = 3  # Rarer training words become the unknown token.
-    words: str = "auto"  # how text is split: papers, written, jieba or my_file.py:name
+    words: str = "auto"  # how text is split: papers, written, jieba, jieba:terms.txt or my_file.py:name
     # DVC hashes all the raw files, none, or with `tables` those at the top of their folder but not below it.
     watch: bool | Literal["tables"] = True
     # In a table without ids, an image's absolute path is the study's id, and so decides its split.
     whole_path_ids: bool = False
     studies: Count = 1000  # how many the demo set has
+
+    @property
+    def located_words(self) -> str:
+        """The setting `words`, with any dictionary's path leading from the data set's folder."""
+        path = project_path(self.path or ".")
+        return with_dictionary_in(path.parent if path.is_file() else path, self.words)
 
     @property
     def source(self) -> Values:

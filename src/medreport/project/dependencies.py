@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from dataclasses import asdict
 from pathlib import Path
 
+from medreport.data.words import dictionary_file
 from medreport.errors import MedreportError
 from medreport.files import DECODE, digest
 from medreport.metrics.labellers import labeller_file
@@ -109,7 +110,7 @@ def training_files(params: Params, name: str) -> Targets:
 
 def _files_read_by_plan(params: Params, layout: Layout) -> list[Path]:
     """Returns the user's files that the plans are made from, without those that they import."""
-    files = list(_scoring_files(params).values())
+    files = [*_scoring_files(params).values(), dictionary_file(params.data.located_words)]
     for name, experiment in params.experiments.items():
         config = params.run_config(name)
         files += [file_of(config.method), *_metric_files(config.train.metric_names).values()]

@@ -196,7 +196,7 @@ def _check_plan(params: Params) -> CheckPlan:
     return {
         "splits": list(params.scoring.splits),
         "protocols": list(params.scoring.protocols),
-        "words": params.data.words,
+        "words": _words(params),
         "by": list(params.scoring.by),
         "context": sorted({column for config in configs.values() for column in config.context}),
         "extra_data": [name for name, config in configs.items() if config.train.extra_data is True],
@@ -205,11 +205,11 @@ def _check_plan(params: Params) -> CheckPlan:
 
 
 def _vocab_plan(params: Params) -> VocabPlan:
-    splitter = get_splitter(params.data.words)  # This also refuses one that cannot be loaded.
+    splitter = get_splitter(params.data.located_words)  # This also refuses one that cannot be loaded.
     return {
         "min_count": params.data.min_count,
         "max_length": params.data.max_length,
-        "words": params.data.words,
+        "words": _words(params),
         "splitter": splitter.signature if splitter else "",
     }
 
@@ -241,7 +241,7 @@ def _score_plan(params: Params) -> ScorePlan:
         "seeds": _seeds(params),
         "splits_of": _splits(params),
         "max_length": params.data.max_length,
-        "words": params.data.words,
+        "words": _words(params),
         "scoring": asdict(params.scoring),
         "claims": _claims(params),
         "grids": [(rank_by(params, points[0]), points) for points in params.grids.values()],
@@ -267,6 +267,12 @@ def _page_plan(params: Params, tables: TablesPlan) -> PagePlan:
         "uncertain": params.scoring.uncertain,
         "shown_seed": min(params.seeds),
     }
+
+
+def _words(params: Params) -> str:
+    """Returns the setting `words` with any dictionary's terms in it, so that no stage needs that file."""
+    splitter = get_splitter(params.data.located_words)
+    return splitter.setting if splitter else params.data.words
 
 
 def _rows(params: Params) -> list[ExperimentRow]:

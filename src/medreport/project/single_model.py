@@ -56,7 +56,7 @@ def train_single_model(
             layout.text,
             min_count=params.data.min_count,
             max_length=params.data.max_length,
-            words=params.data.words,
+            words=params.data.located_words,
         )
         job = prepare_job(
             layout,

@@ -25,6 +25,7 @@ from medreport.data.readers import (
     r2gen,
     table,
     table_datasets,
+    ultrasound,
 )
 from medreport.data.readers.base import Reader, Reading, files_by_depth
 from medreport.data.source import Source
@@ -39,6 +40,7 @@ READERS: dict[str, Reader[Any]] = {
     "iu_kaggle": Reader(iu_xray.locate_kaggle, iu_xray.read_kaggle),
     "iu_openi": Reader(iu_xray.locate_openi, iu_xray.read_openi),
     "mimic": Reader(mimic.locate, mimic.read, has_published_split=True),
+    **{name: ultrasound.reader(organ) for name, organ in ultrasound.ORGANS.items()},
     "r2gen": Reader(r2gen.locate, r2gen.read),
     "bladder": Reader(bladder.locate, bladder.read, has_published_split=True),
     "dicom_reports": Reader(dicom_reports.locate, dicom_reports.read, is_last_resort=True),

@@ -27,7 +27,9 @@ def run(layout: Layout) -> None:
         max_length=plan["max_length"],
         words=plan["words"],
     )
-    words = f" (words: {vocabulary.splitting})" if isinstance(vocabulary, WrittenVocabulary) else ""
+    words = ""
+    if isinstance(vocabulary, WrittenVocabulary):
+        words = f" (words: {vocabulary.splitting.splitlines()[0]})"  # Further lines hold a dictionary.
     print(
         f"Vocabulary: {len(vocabulary):,} tokens{words}, from the training split. "
         f"A report may have up to {vocabulary.max_length:,}."
