@@ -56,6 +56,13 @@ def test_a_floor_that_is_left_out_and_not_beaten_is_warned_of(layout, caplog):
     assert "No model here beats variant0 in BLEU-4 (0.300)" in caplog.text
 
 
+def test_a_model_with_nearly_one_report_is_warned_of(layout, caplog):
+    draw(metric="distinct", gap=-0.29)
+    medreport.table(PAIR, "bleu4")
+    assert "token_mixer gives nearly every study the same report" in caplog.text
+    assert "baseline gives" not in caplog.text
+
+
 @pytest.mark.parametrize("text", ["method,bleu4\nTheirs,0.9\n", "Method;BLEU-4;Year\r\nTheirs;0,9;2020\r\n"])
 def test_published_rows_are_marked_unranked_and_set_beside_the_papers_protocol(layout, text):
     Path("theirs.csv").write_text(text)

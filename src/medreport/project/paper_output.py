@@ -82,6 +82,8 @@ def make_table(
 
     floors = [experiment for experiment in shown.experiments if experiment.is_floor]
     custom_table.warn_of_floors(scores, table, floors, subset, digits)
+    for model in scores.collapsed(experiments):
+        log.warning("%s gives nearly every study the same report. Show the score `distinct` too.", model.name)
     for note in (*scores.dataset.notes, *scores.left_out_notes(experiments, [each.key for each in columns])):
         log.warning("%s", note)
     if published and (scores.split, scores.protocol, subset) != ("test", "r2gen", "all"):

@@ -17,6 +17,7 @@ from medreport.metrics.evaluation.config import Protocol, ScoringConfig
 from medreport.metrics.evaluation.left_out import LEFT_OUT, left_out_notes, left_out_reasons
 from medreport.reporting.table import Cell, ExperimentInfo, Tables
 
+COLLAPSED_BELOW = 0.05  # A model whose share of distinct reports is smaller has collapsed.
 _SPLIT_TITLES = {"val": "validation split", "cv": "cross-validation outside the test split"}
 
 
@@ -139,6 +140,11 @@ class ResultSet:
     def class_names(self, metric: str) -> list[str]:
         """Returns the classes for which a per-class metric was scored."""
         return [key.class_name for key in self.keys if key.metric == metric]
+
+    def collapsed(self, experiments: Sequence[ExperimentInfo]) -> list[ExperimentInfo]:
+        """Returns the models among `experiments` that generate nearly the same report for every study."""
+        shares = {each: self.cell(each.name, Key("distinct")) for each in experiments if each.role == "model"}
+        return [model for model, share in shares.items() if share and share.value < COLLAPSED_BELOW]
 
     def class_support(self) -> dict[str, int]:
         """Returns the number of studies that have each class of finding, commonest first."""

@@ -6,11 +6,10 @@ from dataclasses import dataclass
 from medreport.data.sentences import join_with_and
 from medreport.reporting.page.charts import finding_grid
 from medreport.reporting.page.ranking import METRIC_TITLES, Entry, headline_metrics, rank
-from medreport.reporting.scores import Key, ResultSet
+from medreport.reporting.scores import COLLAPSED_BELOW, Key, ResultSet
 from medreport.reporting.table import ExperimentInfo
 from medreport.stats.significance import ALPHA
 
-_COLLAPSED_BELOW = 0.05  # A model whose share of distinct reports is smaller has collapsed.
 _MAX_TITLES = 4  # A sentence names this many experiments at most.
 
 
@@ -125,10 +124,9 @@ def _cautions(scores: ResultSet, experiments: Sequence[ExperimentInfo]) -> list[
             )
     if not any(experiment.is_floor for experiment in experiments):
         cautions.append("No floor was run, so nothing here shows that a model beats one constant report.")
-    distinct = rank(scores, experiments, Key("distinct"), "model")
-    if collapsed := [model.display_name for model, cell in distinct if cell.value < _COLLAPSED_BELOW]:
+    if collapsed := [model.display_name for model in scores.collapsed(experiments)]:
         cautions.append(
-            f"Fewer than {_COLLAPSED_BELOW:.0%} of the reports are distinct for {_list_titles(collapsed)}."
+            f"Fewer than {COLLAPSED_BELOW:.0%} of the reports are distinct for {_list_titles(collapsed)}."
         )
     if (grid := finding_grid(scores, experiments)) and grid.absent:
         classes = len(grid.support) + len(grid.absent)
