@@ -1,4 +1,4 @@
-# The plan of this record, fixed before any of its test scores. docs/ultrasound.md has the command.
+# The plan of this record, fixed before any of its test scores. docs/languages.md has the command.
 dataset: ultrasound_thyroid
 size: small
 
