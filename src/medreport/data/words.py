@@ -32,7 +32,8 @@ _LINE_END = re.compile(r"(?<=[.!?:;。！？：；])[ \t\r]*\n\s*")  # Any other
 class Splitter:
     """Splits text into words with jieba, or with a user's function.
 
-    `setting` gives the same splitter again. It holds any terms of jieba's, so it needs no file of them.
+    `self.setting` is stored in plans and models. For `jieba:FILE`, it holds the dictionary's terms in place
+    of the path, so the splitter can be rebuilt without that file.
     """
 
     def __init__(self, setting: str) -> None:

@@ -1,18 +1,16 @@
 """The work of `medreport cases`: it lists the studies in which a run missed or invented each finding."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Literal
 
-import numpy as np
 import pandas as pd
 
 from medreport.data.studies import read_studies
 from medreport.data.vocabulary import Vocabulary
 from medreport.errors import MedreportError
-from medreport.metrics.clinical import positive_mask
-from medreport.metrics.labellers import Labeller, get_labeller
+from medreport.metrics.labellers import get_labeller
 from medreport.metrics.labelling.base import majority_vote
+from medreport.metrics.labels import Labels
 from medreport.metrics.objective import study_scores
 from medreport.project.layout import Layout
 from medreport.project.params import read_params
@@ -25,7 +23,7 @@ def worst_cases(experiment: str, *, finding: str | None, split: str, seed: int |
     """Returns a row for each finding that a report missed or invented, with the worst studies first.
 
     A study is worse if its report has more findings wrong, or as many and a lower ROUGE-L. Without a
-    labeller, every study gets one row with no finding. The findings come in the order of their errors' count.
+    labeller, every study gets one row with no finding. The finding with the most errors comes first.
     """
     params = read_params(Path("params.yaml"))  # A colleague who has only pulled the runs has no plans.
     layout = Layout(params.dataset)
@@ -40,7 +38,7 @@ def worst_cases(experiment: str, *, finding: str | None, split: str, seed: int |
             raise MedreportError("This data set has no labeller, so its cases cannot be listed by finding.")
         return cases.assign(finding="", error="", wrong_findings=0).sort_values(["rouge_l", "id"])[COLUMNS]
 
-    errors = pd.concat(_errors(cases, labeller, params.scoring.uncertain))
+    errors = pd.concat(_errors(cases, Labels(labeller, params.scoring.uncertain)))
     errors = errors.assign(
         wrong_findings=errors.groupby("id")["id"].transform("size"),
         count=errors.groupby("finding")["id"].transform("size"),
@@ -72,16 +70,11 @@ def _read_cases(layout: Layout, experiment: str, split: str, seed: int | None) -
     return pd.read_parquet(path, columns=["id", "reference", "prediction"]).join(images, on="id")
 
 
-def _errors(
-    cases: pd.DataFrame, labeller: Labeller, uncertain: Literal["negative", "positive"]
-) -> Iterator[pd.DataFrame]:
+def _errors(cases: pd.DataFrame, labels: Labels) -> Iterator[pd.DataFrame]:
     """Yields the cases that missed each finding, and those that invented it, as the clinical scores count."""
-
-    def findings(texts: Sequence[str]) -> np.ndarray:
-        return positive_mask(labeller(texts), uncertain)
-
-    truth = majority_vote(findings, cases["reference"].tolist())
-    stated = findings(cases["prediction"].tolist())
+    labeller = labels.labeller
+    truth = majority_vote(labels, cases["reference"].tolist())
+    stated = labels(cases["prediction"].tolist())
     for name, is_true, is_stated in zip(labeller.classes, truth.T, stated.T, strict=True):
         if name != labeller.normal_class:
             yield cases[is_true & ~is_stated].assign(finding=name, error="missed")

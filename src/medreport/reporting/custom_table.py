@@ -20,7 +20,7 @@ _METHOD_COLUMN = "method"
 _CITATION_COLUMN = "cite"
 _LATEX_KEY = re.compile(r"[A-Za-z0-9:_./-]+")  # A label or a citation of this form cannot be a command.
 _NO_FIGURE = ("", "-", "--", "–", "—", "na", "n/a")
-# This is the highest value of each score whose name starts so.
+# These are the scores' maximum values, by the start of their names. A larger figure must be a percentage.
 _HIGHEST = {"bleu": 1, "meteor": 1, "rouge": 1, "clinical": 1, "finding": 1, "cider": 10}
 _PUBLISHED_NOTE = "Published rows were not measured here, and are neither ranked nor tested."
 
@@ -129,7 +129,8 @@ def _published_cells(figures: Mapping[Column, str], where: str) -> dict[str, Cel
         highest = next((top for start, top in _HIGHEST.items() if column.key.startswith(start)), math.inf)
         if value > highest:
             raise MedreportError(
-                f"{where}: {column.title} is {text}, but its top is {highest}. Divide a percentage by 100."
+                f"{where}: {column.title} is {text}, above its maximum of {highest}. "
+                "Divide a percentage by 100."
             )
         cells[column.key] = Cell(value)
     return cells
