@@ -27,8 +27,8 @@ def command_line(summary: str) -> typer.Typer:
 
 app = command_line("""Train, compare and serve models that generate a medical report from images.
 
-To train, make a project with `medreport init DIR`, or go to a clone. There `medreport train baseline` trains
-and scores one experiment of params.yaml, and `dvc repro` runs them all.""")
+Start with `medreport demo`, or make an empty project with `medreport init DIR`. In a project,
+`medreport train baseline` trains and scores one experiment of params.yaml, and `dvc repro` runs them all.""")
 for module in (models, scores, review, data, project, paper, bench):
     for command in module.app.registered_commands:  # The list of commands would cut their summaries short.
         command.short_help = (command.help or command.callback.__doc__ or "").partition("\n\n")[0]

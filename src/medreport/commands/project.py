@@ -1,4 +1,4 @@
-"""The commands of a project folder: `init`, `train`, `upgrade` and `ui`."""
+"""The commands of a project folder: `demo`, `init`, `train`, `upgrade` and `ui`."""
 
 from pathlib import Path
 from typing import Annotated
@@ -6,6 +6,14 @@ from typing import Annotated
 import typer
 
 app = typer.Typer()
+
+
+@app.command()
+def demo(folder: Annotated[Path, typer.Argument(metavar="[DIR]")] = Path("demo_project")) -> None:
+    """Make a first project, train a model on synthetic chest images, and show its scores and a report."""
+    from medreport.project.demo_command import run_demo
+
+    run_demo(folder)
 
 
 @app.command()
