@@ -50,8 +50,9 @@ def test_bertscore_gives_the_test_values_and_encodes_a_text_once(monkeypatch):
 def test_radcliq_follows_from_the_boards_other_columns():
     keys = [f"rexrank_{name}" for name in ("radgraph", "bertscore", "sembscore", "radcliq")]
     board = np.array([[line.cells[key].value for key in keys] for line in read_board_rows()])
-    assert len(board) == 25
-    assert 1 / rexrank.radcliq(board[:, :3]) == pytest.approx(1 / board[:, 3], abs=0.005)
+    assert len(board) == 31
+    # The board rounds its three inputs to 0.001, which can move their weighted sum by up to 0.002.
+    assert rexrank.radcliq(board[:, :3]) == pytest.approx(board[:, 3], abs=0.002)
 
 
 def test_radgraph_is_the_mean_of_two_set_f1s(monkeypatch):

@@ -82,5 +82,6 @@ def test_the_board_holds_our_runs_in_their_place_on_its_own_studies_alone(tmp_pa
     assert (tmp_path / "rexrank_board.csv").exists() == drawn
     if drawn:
         labels = [line["method"] for line in records(tmp_path / "rexrank_board.csv")]
-        assert labels[:3] == ["UniRG-CXR (published)", "MedVersa (published)", "Constant report (floor)"]
-        assert len(labels) == 27
+        assert labels[0] == "UniRG-CXR (published)"
+        assert labels[5:8] == ["MedVersa (published)", "Constant report (floor)", "MoERad-IU (published)"]
+        assert len(labels) == 33

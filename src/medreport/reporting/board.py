@@ -24,7 +24,7 @@ _BOARD_COLUMNS = (
 )
 
 _BOARD_NOTE = (
-    "Sorted by BERTScore. Published rows are copied from the ReXrank board (Rajpurkar Lab, 2025-09-05), "
+    "Sorted by BERTScore. Published rows are copied from the ReXrank board (Rajpurkar Lab, commit 1602a4c), "
     "which prints 1 over RadCliQ-v1. They were not measured here, and bold marks the best of our rows alone."
 )
 
