@@ -1,4 +1,4 @@
-"""docs/api.md is the list of public names, so these tests read it."""
+"""docs/library.md lists the public names, so these tests read it."""
 
 import pkgutil
 import re
@@ -14,7 +14,7 @@ from medreport.nn.layers import Encoder
 from medreport.nn.speed import Linear, speed_up
 from medreport.nn.trunks import TrunkSettings
 
-PAGE = (Path(__file__).parents[1] / "docs/api.md").read_text(encoding="utf-8")
+PAGE = (Path(__file__).parents[1] / "docs/library.md").read_text(encoding="utf-8")
 ROWS = re.findall(r"^\| `(medreport[\w.]*)` \| ([^|]+) \|", PAGE, re.MULTILINE)
 NAMES = [f"{module}:{name}" for module, names in ROWS for name in re.findall(r"`([\w.]+)`", names)]
 
