@@ -1,5 +1,6 @@
 """The ultrasound set's three organs, and jieba with a dictionary of terms."""
 
+import json
 from pathlib import Path
 
 import jieba
@@ -24,6 +25,25 @@ def test_a_folder_of_several_organs_needs_a_choice(raw, read):
             "Mammary_report"
         }
         assert {len(images) for images in studies.images} == {2}
+
+
+@pytest.mark.parametrize("key", ["uid", "finding"])
+def test_an_entry_with_a_missing_value_is_skipped(raw, read, key):
+    fields, file = layouts.ultrasound(raw), raw / "new_Thyroid2.json"
+    splits = json.loads(file.read_text("utf-8-sig"))
+    everyone = {str(entry["uid"]) for entries in splits.values() for entry in entries}
+    spoilt = {str(entry["uid"]) for entry in splits["train"][:3]}
+    for entry, missing in zip(splits["train"], (None, float("nan"), "N/A"), strict=False):
+        entry[key] = missing
+    file.write_text(json.dumps(splits))
+    assert set(read(fields)["id"]) == everyone - spoilt
+
+
+def test_a_bare_list_of_entries_is_refused(raw, read):
+    fields = layouts.ultrasound(raw)
+    (raw / "new_Thyroid2.json").write_text("[]")
+    with pytest.raises(MedreportError, match="lists named train, val and test"):
+        read(fields)
 
 
 def test_a_dictionary_splits_as_in_jieba_itself_and_changes_the_signature(tmp_path):

@@ -14,7 +14,7 @@ from medreport.data.readers.base import Reading, Study, read_head
 from medreport.data.readers.patient_column import names_patient
 from medreport.data.source import Source
 from medreport.data.splits import parse_split
-from medreport.data.tables import decode_text, read_bytes
+from medreport.data.tables import clean_text, decode_text, read_bytes
 from medreport.errors import MedreportError
 
 _IU_ID = re.compile(r"CXR\d+(_|$)")
@@ -68,7 +68,9 @@ def is_annotation(path: Path) -> bool:
 
 def entries(path: Path, encoding: str | None = None) -> Iterator[tuple[str, str, dict[str, Any]]]:
     """Yields the split, the study's id and the fields of each entry. A bare id counts as an entry."""
-    for key, items in load_json(path, encoding).items():
+    if not isinstance(lists := load_json(path, encoding), dict):
+        raise MedreportError(f"{path} must hold a JSON object with lists named train, val and test.")
+    for key, items in lists.items():
         if not isinstance(items, list):
             continue
         if not (split := parse_split(key)):
@@ -88,5 +90,6 @@ def load_json(path: Path, encoding: str | None = None) -> Any:
 
 
 def as_strings(value: object) -> list[str]:
-    """Returns a JSON value, or the items of a JSON list, as strings. Empty ones are left out."""
-    return [str(item) for item in (value if isinstance(value, list) else [value]) if item]
+    """Returns a JSON value, or the items of a JSON list, as strings, without empty ones such as NaN."""
+    items = value if isinstance(value, list) else [value]
+    return [str(item) for item in items if item and clean_text(str(item))]

@@ -6,6 +6,7 @@ from pathlib import Path
 from medreport.data.readers.base import Reader, Reading, Study, sibling_files
 from medreport.data.readers.r2gen import as_strings, entries
 from medreport.data.source import Source
+from medreport.data.tables import clean_id
 from medreport.errors import MedreportError
 
 # Each format's organ, as the authors' files name it.
@@ -32,7 +33,7 @@ def _read(organ: str, path: Path, source: Source, unpack_folder: Path) -> Readin
     for row, (split, _, entry) in enumerate(entries(path, source.encoding), 1):
         if not {"uid", "finding", "image_path"} <= entry.keys():
             raise MedreportError(f"{path}, entry {row}: it needs `uid`, `finding` and `image_path`.")
-        uid = str(entry["uid"])
+        uid = "" if entry["uid"] is None else clean_id(str(entry["uid"]), path, row)
         images, reports = as_strings(entry["image_path"]), as_strings(entry["finding"])
         studies.append(Study(uid, uid, row, images, reports=reports, split=split))
     images_folder = path.parent / f"{organ}_report"
