@@ -33,7 +33,7 @@ experiments:
   jima_consensus: {}
   grounded: {}              # ours
 
-# Runs that start from one of those, as in [{name: wcl, start_from: r2gen}]. See docs/fine-tuning.md.
+# Runs that start from one of those, as in [{name: wcl, start_from: r2gen}]. See docs/experiments.md.
 continued: []
 
 # These three apply to every experiment, over its size's values.

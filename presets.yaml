@@ -71,7 +71,7 @@ sizes:
       grounded_best: *grounded_best
       hub_vlm:
         train: {epochs: 3, batch_size: 16, lr: 2.0e-4, trunk_lr: 2.0e-5, schedule: linear, warmup: 0.1, clip: 1.0, select: nll}
-      # From here on, the views and schedules are those for IU X-Ray. docs/peers.md gives MIMIC-CXR's.
+      # From here on, the views and schedules are those for IU X-Ray. docs/methods.md gives MIMIC-CXR's.
       r2gen:
         trunk: {name: timm/resnet101.tv_in1k}
         model: {layers: 3, encoder_feed_forward: 512}

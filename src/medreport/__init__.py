@@ -1,6 +1,6 @@
 """Train, compare and serve models that generate a medical report from images.
 
-Nothing heavy is imported until a function is called. docs/api.md lists the public names.
+Nothing heavy is imported until a function is called. docs/library.md lists the public names.
 """
 
 from medreport import errors

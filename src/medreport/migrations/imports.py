@@ -37,4 +37,6 @@ def missing_import_advice(module: str, names: Iterable[str]) -> str:
             sentences.append(f"{name} has been renamed or removed.")
         elif module not in homes:
             sentences.append(f"{name} is now in {' or '.join(homes)}.")
-    return " ".join([*sentences, "Correct the import. docs/api.md lists the names that stay where they are."])
+    return " ".join(
+        [*sentences, "Correct the import. docs/library.md lists the names that stay where they are."]
+    )
