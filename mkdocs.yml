@@ -6,47 +6,36 @@ strict: true
 validation: {omitted_files: warn, absolute_links: warn, unrecognized_links: warn, anchors: warn}
 nav:
   - index.md
-  - Tutorial: tutorial.md
-  - How to:
-      - Use your own data: own-data.md
-      - Use labels without reports: labels-alone.md
-      - Read exports: exports.md
-      - Other languages: languages.md
-      - Test an idea: experiments.md
-      - Add a method: new-method.md
-      - Fine-tune: fine-tuning.md
-      - Import a checkpoint: importing.md
-      - Use a model: using.md
-      - Share a project or a model: sharing.md
-      - Serve a model: serving.md
-      - Run on GPUs and clusters: gpu.md
-      - Sweep and retrain: flows.md
-      - Compare runs in MLflow: mlflow.md
-      - Run a blinded review: review.md
-      - Enter ReXrank: rexrank.md
-      - Upgrade a project: upgrade.md
-      - Work on medreport: development.md
-  - Reference:
+  - Start here:
+      - tutorial.md
+      - concepts.md
+      - patient-data.md
+  - Data:
+      - own-data.md
+      - data.md
+      - languages.md
+  - Training:
+      - experiments.md
+      - new-method.md
       - pipeline.md
       - settings.md
-      - data.md
+      - hardware.md
+      - flows.md
+  - Models:
       - methods.md
-      - decoding.md
       - grounded.md
-      - peers.md
-      - approximations.md
       - pretrained.md
-      - context.md
+      - decoding.md
+  - Scores:
       - scores.md
       - labellers.md
+      - evaluating.md
       - tables.md
-      - report-page.md
+  - Using a model:
+      - using.md
+      - sharing.md
       - library.md
-      - api.md
   - Results:
       - reproduction.md
       - published-scores.md
-      - ablations.md
-      - results.md
-      - labeller-agreement.md
-      - speed.md
+  - development.md

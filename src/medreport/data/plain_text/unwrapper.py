@@ -1,4 +1,4 @@
-"""Turns exported reports into plain text, and counts what it removes. docs/own-data.md#markup-that-is-removed-from-reports lists the kinds."""
+"""Turns exported reports into plain text, and counts what it removes. docs/own-data.md lists the kinds."""
 
 import re
 from collections import defaultdict
