@@ -48,7 +48,7 @@ sizes:
       rrg: {model: {layers: 1, feed_forward: 512}, train: {search: {beam: 2}}}
       ratchet: {train: {warmup: 0.5, search: {beam: 1}}}
       metransformer: {model: {experts: 3, layers: 2}}
-      dcl: {model: {nodes: 64, projection: 64, queue: 1024, momentum: 0.98}}
+      dcl: {model: {nodes: 64, projection: 64, queue: 1024, momentum: 0.98, graph_attention_lr: 1.0e-4}}
       align_transformer: {model: {pretraining_epochs: 3}}
       ppked: {model: {pretraining_epochs: 3}}
       kgae: {model: {bank: 512, alignment_epochs: 4, reconstruction_epochs: 4}}

@@ -33,7 +33,7 @@ PUBLISHED = {"baseline": 0.153, "token_mixer": 0.187}  # Table IV of Yang et al.
 AUTHORS_SEARCH = Search(beam=3, length_penalty=0.0)
 SCORES = ["bleu4", "length_ratio", "distinct", "finding_f1"]
 STEPS = (
-    "As in our record",
+    "The epoch with the best validation nll",
     "The same epoch, with the authors' search",
     "The epoch with the best validation BLEU-4",
     "The epoch with the best test BLEU-4",

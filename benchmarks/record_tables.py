@@ -11,17 +11,23 @@ import pandas as pd
 from medreport.metrics.evaluation.results import read_results
 from medreport.project.presets import read_values
 
-TABLES = {
-    "r2gen": {"bleu4": "BLEU-4", "meteor": "METEOR", "rouge_l": "ROUGE-L", "cider": "CIDEr"}
-    | {
-        "cider_shuffled": "CIDEr, shuffled",
-        "rexrank_bleu2": "ReXrank BLEU-2",
-        "rexrank_bertscore": "BERTScore",
-    },
-    "strict": {
-        name: f"`{name}`" for name in ("nll", "image_gain", "image_match", "finding_f1", "false_findings")
-    }
-    | {"clinical_f1_macro": "Macro F1", "distinct": "Distinct"},
+LANGUAGE_COLUMNS = {
+    "bleu4": "BLEU-4",
+    "meteor": "METEOR",
+    "rouge_l": "ROUGE-L",
+    "cider": "CIDEr",
+    "cider_shuffled": "CIDEr, shuffled",
+    "rexrank_bleu2": "ReXrank BLEU-2",
+    "rexrank_bertscore": "BERTScore",
+}
+FINDING_COLUMNS = {
+    "finding_f1": "`finding_f1`",
+    "false_findings": "`false_findings`",
+    "clinical_f1_macro_hedged": "Macro F1, hedged",
+    "finding_auc": "`finding_auc`",
+    "distinct": "Distinct",
+    "nll": "`nll`",
+    "image_gain": "`image_gain`",
 }
 
 
@@ -29,29 +35,36 @@ def mean_and_spread(values: pd.Series) -> str:
     return f"{values.mean():.3f}" + (f" ± {values.std():.3f}" if len(values) > 1 else "")
 
 
-def main(record: Path) -> None:
-    results, groups = read_results(record / "results.csv"), read_values(record / "params.yaml")["record"]
-    order = [
-        name for group in groups.values() for name in group["experiments"] if name in {*results["experiment"]}
-    ]
-    for protocol, titles in TABLES.items():
-        own = results[(results["protocol"] == protocol) & (results["subset"] == "all")]
-        cells = own.groupby(["experiment", "metric"])["value"].agg(mean_and_spread).unstack()
-        table = cells.reindex(index=order, columns=list(titles)).fillna("").rename(columns=titles)
-        print(
-            table.rename(index="`{}`".format).rename_axis("").to_markdown(disable_numparse=True), end="\n\n"
-        )
+def score_table(results: pd.DataFrame, order: list[str], titles: dict[str, str]) -> pd.DataFrame:
+    cells = results.groupby(["experiment", "metric"])["value"].agg(mean_and_spread).unstack()
+    table = cells.reindex(index=order, columns=list(titles)).fillna("").rename(columns=titles)
+    return table.rename(index="`{}`".format).rename_axis("Experiment")
 
-    claims = pd.read_csv(record / "claims.csv").dropna(subset="gap")
-    claims["Claim"] = "`" + claims["a"] + "` above `" + claims["b"] + "`"
-    claims["cell"] = [
-        f"{c.verdict}: {c.gap:+.3f} ({c.low:+.3f} to {c.high:+.3f})" for c in claims.itertuples()
+
+def claim_tables(claims: pd.DataFrame) -> list[pd.DataFrame]:
+    """Returns the papers' claims, with a column for each metric, and then ours, with a row for each."""
+    claims = claims.assign(
+        Claim="`" + claims["a"] + "` beats `" + claims["b"] + "`",
+        Verdict=[f"{c.verdict}: {c.gap:+.3f} ({c.low:+.3f} to {c.high:+.3f})" for c in claims.itertuples()],
+        Metric="`" + claims["metric"] + "`",
+    )
+    published = claims.groupby("Claim")["published"].first().dropna()
+    is_published = claims["Claim"].isin(published.index)
+    papers = claims[is_published].pivot_table("Verdict", "Claim", "Metric", aggfunc="first", sort=False)
+    papers["Published gap in BLEU-4"] = published.map("{:+.3f}".format)
+    return [papers.fillna(""), claims[~is_published].set_index("Claim")[["Metric", "Verdict"]]]
+
+
+def main(record: Path) -> None:
+    results = read_results(record / "results.csv").query("subset == 'all'")
+    groups, recorded = read_values(record / "params.yaml")["record"], set(results["experiment"])
+    order = [name for group in groups.values() for name in group["experiments"] if name in recorded]
+    tables = [
+        score_table(results.query("protocol == 'r2gen'"), order, LANGUAGE_COLUMNS),
+        score_table(results.query("protocol == 'strict'"), order, FINDING_COLUMNS),
+        *claim_tables(pd.read_csv(record / "claims.csv").dropna(subset="gap")),
     ]
-    for _, own in claims.groupby(claims["table"] == "ours"):
-        table = own.pivot_table("cell", "Claim", "metric", aggfunc="first", sort=False).fillna("")
-        if own["published"].notna().any():
-            table["Published BLEU-4"] = own.groupby("Claim")["published"].first().map("{:+.3f}".format)
-        print(table.to_markdown(disable_numparse=True), end="\n\n")
+    print("\n\n".join(table.to_markdown(disable_numparse=True) for table in tables))
 
 
 if __name__ == "__main__":

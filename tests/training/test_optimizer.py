@@ -44,6 +44,13 @@ def test_token_mixers_convolution_can_take_the_trunks_rate():
     assert set(slow) == set(model.image_encoder.convolution.parameters())
 
 
+def test_dcls_attention_to_the_graph_can_learn_more_slowly_than_the_rest():
+    model = toys.build("dcl", graph_attention_lr=0.01)
+    groups = make_optimizer(model, TrainingConfig(lr=0.1)).param_groups
+    (slow,) = (group["params"] for group in groups if group["lr"] == 0.01)
+    assert set(slow) == set(model.encoders.blocks.parameters())
+
+
 def test_steps_equal_those_of_adam_with_clipped_values_written_plainly():
     model = toys.build("r2gen")
     plain = deepcopy(model)

@@ -29,7 +29,7 @@ from medreport.nn.decoders import CrossAttentionDecoder
 from medreport.nn.layers import DecoderLayer, Dimensions, Encoder
 from medreport.nn.state import State
 from medreport.nn.vision import Vision
-from medreport.settings import Count, Range, Share
+from medreport.settings import Count, NonNegative, Range, Share
 
 # The graph's nodes are numbered: the global node, the topics and the organs, which make the base graph that
 # every study has, and then the tags.
@@ -49,6 +49,9 @@ class DclSettings(Dimensions):
     retrieved: Count = 3  # This many reports extend a study's graph.
     nodes: Annotated[int, Range(BASE_NODES)] = 86  # One study's graph has at most this many nodes.
     graph_layers: Count = 2
+    # The learning rate of the blocks in which patches attend to the graph. With null it is `train.lr`.
+    # At a high rate these post-norm blocks soon give nearly the same output for every image.
+    graph_attention_lr: NonNegative | None = None
     projection: Count = 256
     queue: Count = 65_536
     momentum: Share = 0.995
@@ -217,6 +220,11 @@ class Dcl(Approximation):
         for encoders in (self.encoders, self.slow.copy):
             encoders.graph.base.copy_(edges)
         self.pairs = mine_pairs(sample_reports(samples), self.tags(samples), topics, self.settings.pairs)
+
+    def learning_rates(self) -> dict[nn.Module, float]:
+        """Returns the rate of the blocks that attend to the graph, if they have their own."""
+        lr = self.settings.graph_attention_lr
+        return {} if lr is None else {self.encoders.blocks: lr}
 
     @torch.no_grad()
     def retrieve(self, features: Tensor, batch: Batch) -> Tensor:
