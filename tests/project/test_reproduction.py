@@ -41,6 +41,7 @@ def group_params(folder, *only, values=VALUES):
 def test_the_plan_is_valid_and_each_recorded_experiment_has_all_its_seeds(tmp_path):
     groups, results = prepare(tmp_path, values=PLAN).groups, read_results(RECORD / "results.csv")
     seeds = {name: {*range(g.seeds)} for g in groups.values() for name in g.experiments}
+    seeds["token_mixer_pooled"] = {0}  # It pools the models of all the seeds in one run.
     assert set(select_groups(PLAN | {"record": None})["all"].experiments) - set(seeds) == {"cmm", "rrg_nll"}
     assert is_headline(results, PLAN).all()
     assert results.groupby("experiment")["seed"].agg(set).to_dict().items() <= seeds.items()
@@ -51,10 +52,10 @@ def test_only_names_groups_or_their_experiments():
     chosen = select_groups(PLAN, ["floors", "baseline"])
     assert {name: (group.experiments, group.seeds) for name, group in chosen.items()} == {
         "floors": (("constant", "constant_of_all", "nearest_neighbour"), 1),
-        "table4": (("baseline",), 5),
+        "plain": (("baseline",), 5),
     }
-    with pytest.raises(MedreportError, match="Did you mean 'table4'"):
-        select_groups(PLAN, ["tabel4"])
+    with pytest.raises(MedreportError, match="Did you mean 'table5'"):
+        select_groups(PLAN, ["tabel5"])
 
 
 def test_a_run_does_not_write_over_a_record(tmp_path, monkeypatch):
@@ -72,7 +73,7 @@ def test_the_readme_repeats_the_recorded_scores():
     rows = re.findall(r"^\| `(\w+)`[^|]*((?:\| [\d.]+ ){3})\|", (ROOT / "README.md").read_text(), re.M)
     assert rows
     for name, cells in rows:
-        expected = [f"{means[name, metric]:.3f}" for metric in ("bleu4", "cider", "clinical_f1_macro")]
+        expected = [f"{means[name, metric]:.3f}" for metric in ("bleu4", "cider", "finding_f1")]
         assert cells.replace("|", "").split() == expected
 
 
@@ -83,7 +84,7 @@ def test_the_readme_repeats_the_recorded_scores():
 def test_the_readme_repeats_the_published_scores(name, table, method):
     published = pd.read_csv(ROOT / "src/medreport/reporting/published.csv", dtype={"table": str})
     values = published.set_index(["table", "dataset", "method", "subset", "metric"])["value"].to_dict()
-    (shown,) = re.findall(rf"^\| `{name}` .* ([\d.]+) \|$", (ROOT / "README.md").read_text(), re.M)
+    (shown,) = re.findall(rf"^\| `{name}`.* ([\d.]+) \|$", (ROOT / "README.md").read_text(), re.M)
     assert shown == f"{values[table, 'iu_xray', method, 'all', 'bleu4']:.3f}"
 
 
@@ -125,7 +126,8 @@ def test_the_recorded_verdicts_follow_from_the_recorded_draws():
     judged = judge_claims(Verdicts(gaps, design), score_directions(PLAN["scoring"]["metrics"]), {})
     recorded = pd.read_csv(RECORD / "claims.csv")
     assert list(judged["verdict"]) == list(recorded["verdict"])
-    assert list(judged["p"]) == pytest.approx(list(recorded["p"]), rel=1e-4)
+    # A claim whose runs are not recorded yet has no p on either side.
+    assert list(judged["p"]) == pytest.approx(list(recorded["p"]), rel=1e-4, nan_ok=True)
 
 
 def test_a_short_record_gains_what_dvc_reads_and_loses_a_baseline_that_is_left_out(tmp_path):
