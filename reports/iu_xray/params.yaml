@@ -25,7 +25,7 @@ record:  # each group is run and scored by itself, with seeds from 0
   tuned: {experiments: [tuned_vlm]}
 
 datasets:
-  iu_xray: {split_file: "R2Gen's annotation.json", max_length: 60, min_count: 3, labeller: rules}
+  iu_xray: {split_file: "R2Gen's annotation.json", extra_data: true, max_length: 60, min_count: 3, labeller: rules}
 
 scoring:
   splits: [test]
