@@ -16,7 +16,7 @@ def resolve_commit(revision: str) -> str:
             git("cat-file", "-e", f"{commit}:{name}")
     except MedreportError:
         raise MedreportError(
-            f"This trains from a git commit, and {revision} names none that holds dvc.yaml, params.yaml and "
+            f"This trains from a git commit, but {revision} is not a commit with dvc.yaml, params.yaml and "
             ".dvc/config. Check the name, or commit the project's files, leaving out its data."
         ) from None
     return commit

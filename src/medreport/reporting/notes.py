@@ -38,7 +38,7 @@ def legend_notes(
     notes += _paired_test_notes(table, result_sets, experiments, digits)
     notes += _direction_notes(table)
     if any("length_ratio" in row.cells for row in rows):
-        notes.append("The length ratio is the reports' words over the references'. BLEU is cut below 1.")
+        notes.append("The length ratio is generated words over reference words. BLEU penalises one below 1.")
     if any(column.key.startswith("clinical") for column in table.columns):
         for scores in result_sets:
             if note := _absent_classes_note(scores, name_dataset=has_several_sources):

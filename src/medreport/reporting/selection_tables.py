@@ -40,7 +40,7 @@ _CLAIM_COLUMNS = (
     Column("detectable", "Detectable gap", "plain"),
 )
 _CLAIM_NOTES = [
-    "The gap is the first one's score less the other's. In NLL, where lower is better, a gain is negative.",
+    "The gap is the first one's score minus the other's. In NLL, where lower is better, a gain is negative.",
     f"Held and reversed: better or worse, with p < {ALPHA} after Holm's correction for a section's claims "
     "in that metric. Below margin: any gain is smaller than the margin, with the same correction.",
     f"A true gap of the detectable size would be found {POWER:.0%} of the time.",
