@@ -4,7 +4,6 @@ import logging
 import math
 import os
 import time
-from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from copy import deepcopy
@@ -15,13 +14,11 @@ from typing import Any
 import numpy as np
 import torch
 from filelock import FileLock
-from torch import Tensor
 
 from medreport.data import ranks
 from medreport.data.devices import sync_interval
 from medreport.data.loader import Loader, LoaderState
-from medreport.errors import MedreportError, NonFiniteLossError
-from medreport.methods.base import Epoch, Losses, Method, TrainingData
+from medreport.methods.base import Epoch, Method, TrainingData
 from medreport.metrics.diversity import diversity
 from medreport.metrics.objective import Objective
 from medreport.nn.checkpoint_names import Weights
@@ -40,6 +37,7 @@ from medreport.training.checkpoints import (
 )
 from medreport.training.config import HardwareConfig, TrainingConfig
 from medreport.training.likelihood import reference_nll, reference_word_counts
+from medreport.training.loss_meter import LossMeter
 from medreport.training.optimizer import Updater, lr_factor
 from medreport.training.outside_data import with_outside_losses
 from medreport.training.self_critical import frozen_copy, make_reward, reward_steps
@@ -338,53 +336,6 @@ class Trainer:
             f"{name} {row[name]:.3f}" for name in ("loss", self.config.selection_column, "val_distinct")
         ]
         return ", ".join([*figures, f"{row['samples_per_second']:.0f} samples/s"])
-
-
-class LossMeter:
-    """Averages each loss over an epoch's steps. Losses stay on their device for up to `sync_steps` steps."""
-
-    def __init__(self, epoch: int, sync_steps: int, sums: dict[str, list[float]] | None = None) -> None:
-        self._epoch = epoch
-        self._sync_steps = sync_steps
-        self._sums = defaultdict(lambda: [0.0, 0], sums or {})
-        self._unread: list[tuple[list[str], Tensor]] = []  # each step's names and values
-
-    def add(self, losses: Losses) -> Tensor:
-        """Records one step's losses, and returns their sum for the backward pass."""
-        for name, loss in losses.items():
-            if not isinstance(loss, Tensor) or loss.ndim:
-                raise MedreportError(f"The loss {name!r} must be a tensor of one number, as `.mean()` gives.")
-        values = torch.stack(list(losses.values()))
-        self._unread.append((list(losses), values.detach()))
-        if len(self._unread) >= self._sync_steps:
-            self._sync()
-        return values.sum()
-
-    def sums(self) -> dict[str, list[float]]:
-        """Returns each loss's total so far and its count of steps."""
-        self._sync()
-        return dict(self._sums)
-
-    def means(self) -> dict[str, float]:
-        """Returns each loss's mean as `loss_<name>`, and the mean of those as `loss`."""
-        means = {f"loss_{name}": total / count for name, (total, count) in self.sums().items()}
-        return {"loss": float(np.mean(list(means.values()))), **means}
-
-    def _sync(self) -> None:
-        """Adds the unread losses, averaged over the processes, to the sums. Raises if one is not finite."""
-        unread, self._unread = self._unread, []
-        if not unread:
-            return
-        names = [name for step_names, _ in unread for name in step_names]
-        values = ranks.all_reduce(torch.cat([step_values for _, step_values in unread])) / ranks.world_size()
-        for name, value in zip(names, values.tolist(), strict=True):
-            if not math.isfinite(value):
-                raise NonFiniteLossError(
-                    f"The loss {name!r} became {value} (NaN or infinite) in epoch {self._epoch}. "
-                    "Lower train.lr, set train.clip, or set train.precision to float32."
-                )
-            total, count = self._sums[name]
-            self._sums[name] = [total + value, count + 1]
 
 
 def _share_done(loader: Loader) -> float:
