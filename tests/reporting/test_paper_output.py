@@ -13,6 +13,7 @@ from reporting.test_stage import CLAIM, draw
 
 import medreport
 from medreport.errors import MedreportError
+from medreport.files import write_json
 from medreport.project.paper_output import select
 from medreport.reporting.featured import featured_experiments
 from medreport.reporting.table import ExperimentInfo
@@ -43,6 +44,14 @@ def test_the_table_has_the_chosen_rows_in_order_with_the_best_and_the_verdict(la
     assert "significantly above or below baseline" in page.text
     table = pd.read_csv(io.StringIO(medreport.table(PAIR, ["bleu4"], format="csv")), keep_default_na=False)
     assert table[["BLEU-4", "BLEU-4 significantly"]].to_numpy().tolist() == [[0.3, ""], [0.25, "below"]]
+
+
+def test_a_table_may_have_only_the_parameters(layout):
+    cost = {"parameters": 3_000_000, "seconds": 0.1}
+    write_json(layout.prediction("token_mixer", 0, "test").with_suffix(".cost.json"), cost)
+    draw()
+    table = pd.read_csv(io.StringIO(medreport.table(PAIR, "parameters", format="csv")))
+    assert table["Parameters"].tolist() == [3_000_000]
 
 
 def test_no_mark_refers_to_a_row_that_is_not_shown(layout):

@@ -130,11 +130,13 @@ def _experiment_row(
 ) -> Row | None:
     """Returns an experiment's row, or None if it has a score in none of the columns."""
     cells = _look_up_cells(experiment, {column.key: part.key(column) for column in columns}, scores)
+    costs = {PARAMETERS: experiment.parameters, SECONDS: experiment.seconds}
+    if cells or set(columns) <= set(costs):  # Beside scores, a cost alone does not earn a row.
+        for column, cost in costs.items():
+            if column in columns and cost is not None:
+                cells[column.key] = Cell(cost)
     if not cells:
         return None
-    for column, cost in ((PARAMETERS, experiment.parameters), (SECONDS, experiment.seconds)):
-        if column in columns and cost is not None:
-            cells[column.key] = Cell(cost)
     if not experiment.is_ranked:
         cells = {key: replace(cell, verdict=None) for key, cell in cells.items()}
     role = "" if experiment.role == "model" else experiment.role
