@@ -33,7 +33,8 @@ Metrics = Annotated[
     Option(
         metavar="NAMES",
         help="Default: bleu,meteor,rouge_l,cider,clinical,token_f1. Also finding_f1, false_findings, "
-        "bertscore, radgraph, rexrank, radeval:NAME and FILE.py:Name.",
+        "finding_credit, bertscore, radgraph, rexrank, radeval:NAME and FILE.py:Name. With a model's own "
+        "outputs, also nll, image_gain, image_match, finding_auc and pointing_accuracy.",
     ),
 ]
 Labeller = Annotated[

@@ -44,7 +44,11 @@ def run() -> None:
     _suggest_continued_runs(params)
     runs = sum(len(params.seeds_of(name)) for name in params.experiments)
     log.info(
-        "params.yaml is valid: %d runs on %s at size %s, on %s.", runs, params.dataset, params.size, device
+        "params.yaml is valid: %s on %s at size %s, on %s.",
+        "1 run" if runs == 1 else f"{runs} runs",
+        params.dataset,
+        params.size,
+        device,
     )
 
 
