@@ -23,7 +23,7 @@ from medreport.metrics.overlap import Bleu, Cider, RougeL, TokenF1
 from medreport.metrics.pointing import PointingAccuracy
 from medreport.metrics.probabilities import FindingAuc
 from medreport.metrics.radgraph import RadGraphF1
-from medreport.plugins import file_of, load_class
+from medreport.plugins import file_of, load_class, user_code_digest
 from medreport.settings import unknown
 
 METRICS: dict[str, type[Metric]] = {
@@ -107,6 +107,13 @@ def score_name(name: str) -> str:
     if score not in _METRIC_OF_SCORE:
         raise unknown("score", name, [*_without_radeval(_METRIC_OF_SCORE), "radeval:NAME", "my_file.py:Name"])
     return score
+
+
+def metric_signature(name: str) -> str:
+    """Returns a metric's own signature, followed by a digest of its code if it is the user's."""
+    file = file_of(name)
+    code_digest = user_code_digest(file)[:8] if file else ""
+    return "-".join(filter(None, [get_metric(name).signature, code_digest]))
 
 
 def expand_metric_names(names: Iterable[str]) -> list[str]:

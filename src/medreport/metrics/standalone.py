@@ -21,7 +21,8 @@ from medreport.metrics.evaluation.left_out import LEFT_OUT, left_out_notes, left
 from medreport.metrics.evaluation.predictions import read_paired_predictions, read_training_reports
 from medreport.metrics.evaluation.prepared import TrainingReports
 from medreport.metrics.evaluation.results import score_splits, warn_of_left_out
-from medreport.metrics.evaluation.scorer import Run, prefetch_metrics
+from medreport.metrics.evaluation.score_rows import Run
+from medreport.metrics.evaluation.scorer import prefetch_metrics
 from medreport.metrics.evaluation.study_rows import Wrapping
 from medreport.metrics.evaluation.subgroups import P_BETWEEN
 from medreport.metrics.labellers import check_recognises, get_labeller

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from medreport.metrics.base import Measure, Metric
-from medreport.metrics.evaluation.scorer import Run, SplitScorer
+from medreport.metrics.evaluation.score_rows import Run
+from medreport.metrics.evaluation.scorer import SplitScorer
 
 
 class PairScorer(SplitScorer):
@@ -23,7 +24,7 @@ class PairScorer(SplitScorer):
             statistics = self._statistics(measure, list(self._prepared))
             if a in statistics and b in statistics:
                 first, second = statistics[a], statistics[b]
-                differences = self._resampler().difference(measure.with_companions, first, second)
+                differences = self.subsets.resampler().difference(measure.with_companions, first, second)
                 for (name, cls), difference in differences.items():
                     if not cls and np.isfinite(difference.p):
                         yield {"metric": name, "subset": "all", **difference._asdict()}
@@ -37,10 +38,10 @@ class PairScorer(SplitScorer):
         self, measure: Measure, first: np.ndarray, second: np.ndarray
     ) -> Iterator[dict[str, Any]]:
         """Yields the rows of `differences` for the `by` groups, given two runs' statistics."""
-        tests = {(column, name): p for column, name, p in self._subgroups.tests(measure, first, second)}
-        for column, groups in self._subgroups.by_column.items():
+        tests = {(column, name): p for column, name, p in self.subsets.groups.tests(measure, first, second)}
+        for column, groups in self.subsets.groups.by_column.items():
             for subset, rows in groups.items():
-                differences = self._resampler(subset).difference(
+                differences = self.subsets.resampler(subset).difference(
                     measure.subset_scores, first[rows], second[rows]
                 )
                 for (name, cls), difference in differences.items():

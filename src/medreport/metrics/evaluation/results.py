@@ -15,13 +15,8 @@ from medreport.files import atomic_write, check_version, digest
 from medreport.metrics.evaluation.config import ScoringConfig
 from medreport.metrics.evaluation.left_out import left_out_notes, left_out_reasons
 from medreport.metrics.evaluation.prepared import TrainingReports
-from medreport.metrics.evaluation.scorer import (
-    VERSION,
-    BaselineStatistics,
-    Run,
-    SplitScorer,
-    prefetch_metrics,
-)
+from medreport.metrics.evaluation.score_rows import Run
+from medreport.metrics.evaluation.scorer import VERSION, BaselineStatistics, SplitScorer, prefetch_metrics
 from medreport.metrics.labellers import get_labeller
 from medreport.metrics.registry import METRICS
 

@@ -4,9 +4,9 @@ import logging
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from functools import cache, cached_property
+from functools import cache
 from itertools import chain, product
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -19,53 +19,31 @@ from medreport.metrics.diversity import distinct_share, is_repetitive, stops_mid
 from medreport.metrics.evaluation.config import ScoringConfig
 from medreport.metrics.evaluation.left_out import LEFT_OUT, reason_cell
 from medreport.metrics.evaluation.prepared import PreparedStudies, TrainingReports
-from medreport.metrics.evaluation.subgroups import P_BETWEEN, Subgroups
+from medreport.metrics.evaluation.score_rows import Run, RunScore, Score, with_intervals
+from medreport.metrics.evaluation.subgroups import P_BETWEEN
+from medreport.metrics.evaluation.subsets import Subsets
 from medreport.metrics.labellers import why_unrecognised
-from medreport.metrics.labelling.base import Labeller, majority_vote, readable_mask, why_unpunctuated
+from medreport.metrics.labelling.base import Labeller
 from medreport.metrics.labelling.given import GivenLabels, are_labels
 from medreport.metrics.labels import Labels
-from medreport.metrics.registry import get_metric, score_name
-from medreport.plugins import file_of, user_code_digest
+from medreport.metrics.registry import get_metric, metric_signature, score_name
+from medreport.plugins import file_of
 from medreport.progress import progress
 from medreport.stats.bootstrap import (
     ResampledScores,
-    Resampler,
     mean_formula,
     mean_scores,
-    percentile_interval,
 )
-from medreport.stats.significance import effective_patients
 
 log = logging.getLogger(__name__)
 
 VERSION = 1  # It rises when the definition of a score, or the form of results.csv, changes.
 
 _EXPOSURE_BIAS_SCORES = ("bleu4", "cider")
-_COUNTS = ("clinical_support", "finding_cases", "pointing_boxes", CLASS_COUNT)  # These get no interval.
 _PREFETCHED_SHUFFLES = 1  # A metric that works in the background is too slow for more.
 
-Run = tuple[str, int]  # A run is an experiment and a seed.
 # These are the per-study statistics of the baseline's runs, by seed, and then by protocol and first score.
 BaselineStatistics = dict[int, dict[tuple[str, ...], np.ndarray]]
-
-
-class Score(NamedTuple):
-    """One number of results.csv, with its 95% interval."""
-
-    subset: str
-    class_name: str
-    metric: str
-    value: float
-    low: float = np.nan
-    high: float = np.nan
-
-
-class RunScore(NamedTuple):
-    """A score, with the run and the protocol that it belongs to."""
-
-    run: Run
-    protocol: str
-    score: Score
 
 
 class SplitScorer:
@@ -104,7 +82,6 @@ class SplitScorer:
         self.draws: dict[Run, dict[tuple[str, ...], np.ndarray]] = defaultdict(dict)
         self.has_failed_metric = False  # If so, as when Java dies, scoring again may give more scores.
         self._left_out_reasons: dict[tuple[Run, str, str], str] = {}  # The keys are (run, protocol, name).
-        self._resamplers: dict[str, Resampler] = {}
 
         self._references = [list(reports) for reports in studies["reference"]]
         all_references = list(chain(*self._references))
@@ -121,8 +98,8 @@ class SplitScorer:
         }
         self._floors = {run: _context_floors(frame, training.reports or ()) for run, frame in runs.items()}
         self._floor_texts = [texts for floors in self._floors.values() for texts in floors.values()]
-        self._subgroups = Subgroups(studies, scoring.by, self._resampler(), self.patients())
-        self._shuffles = self._resampler().shuffles(len(studies), scoring.shuffles)
+        self.subsets = Subsets(studies, scoring, self._labels)
+        self._shuffles = self.subsets.resampler().shuffles(len(studies), scoring.shuffles)
 
         all_texts = list(
             chain(*self._predictions.values(), *self._teacher_forced.values(), *self._floor_texts)
@@ -177,15 +154,6 @@ class SplitScorer:
         }
         return "|".join(f"{key}:{str(value).replace('|', '/')}" for key, value in parts.items())
 
-    def patients(self, subset: str = "all") -> np.ndarray:
-        """Returns each study's patient, numbered from 0. Without that column, each study is a patient."""
-        patients = self._studies.get("patient", self._studies["id"]).to_numpy()
-        return pd.factorize(patients if subset == "all" else patients[self._subsets[subset]])[0]
-
-    def patient_counts(self) -> dict[str, int]:
-        """Returns the `effective_patients` of the split, under "all", and of each subset."""
-        return {subset: effective_patients(self.patients(subset)) for subset in ("all", *self._subsets)}
-
     def _build_metrics(self, device: Any, labeller_problem: str) -> dict[str, Metric]:
         """Returns the metrics by name, except those that need a labeller when there is none."""
         metrics = {}
@@ -217,26 +185,6 @@ class SplitScorer:
         """Records why scores are not given. By default the reason holds for every run and every protocol."""
         for key in product(runs or self._runs, protocols or self._prepared, names):
             self._left_out_reasons.setdefault(key, reason)
-
-    def _resampler(self, subset: str = "all") -> Resampler:
-        """Returns the one resampler of a subset's patients, which keeps all runs paired."""
-        if subset not in self._resamplers:
-            scoring = self._scoring
-            self._resamplers[subset] = Resampler(scoring.resamples, scoring.seed, self.patients(subset))
-        return self._resamplers[subset]
-
-    @cached_property
-    def _subsets(self) -> dict[str, np.ndarray]:
-        """Returns the indices of the normal studies, the abnormal ones, and those of each `by` value."""
-        normal = pd.array(self._studies.get("normal", [None] * len(self._studies)), dtype="boolean")
-        if normal.isna().all() and self._labels and self.labeller and self.labeller.normal_class:
-            normal = _label_normal_studies(self._labels, self._references)
-        subsets = {}
-        for name, mask in (("normal", normal), ("abnormal", ~normal)):
-            indices = np.flatnonzero(mask.to_numpy(dtype=bool, na_value=False))
-            if len(indices):
-                subsets[name] = indices
-        return subsets | self._subgroups.indices
 
     def _measures(self, metrics: Iterable[Metric]) -> Iterator[tuple[list[str], Measure]]:
         """Yields the metrics' measures, each after the protocols that it holds for.
@@ -295,19 +243,19 @@ class SplitScorer:
         protocols: Sequence[str],
     ) -> Iterator[Score]:
         """Yields one run's scores by one measure: of the split and its subsets, with floors and tests."""
-        by_subset = self._bootstrap(measure, statistics)
+        by_subset = self.subsets.bootstrap(measure, statistics)
         for subset, scores in by_subset.items():
             self._keep_draws(scores, run, protocols, subset)
-            yield from _with_intervals(scores, subset)
+            yield from with_intervals(scores, subset)
 
         if measure.names:
-            for column, name, p in self._subgroups.tests(measure, statistics):
+            for column, name, p in self.subsets.groups.tests(measure, statistics):
                 yield Score("all", column, f"{name}{P_BETWEEN}", p)
             if shuffles and not measure.columns:
                 yield from self._shuffled_floor(measure, run, statistics, shuffles)
             exposure_bias = self._exposure_bias(measure, run, by_subset["all"])
             self._keep_draws(exposure_bias, run, protocols, "all")
-            yield from _with_intervals(exposure_bias)
+            yield from with_intervals(exposure_bias)
             if baseline is not None:
                 yield from self._p_values(measure, statistics, [baseline], "baseline")
         if not measure.columns:
@@ -315,14 +263,6 @@ class SplitScorer:
 
         undefined = [name for name in measure.names if not np.isfinite(by_subset["all"][name, ""][0])]
         self._leave_out(undefined, "it is undefined for these reports", [run], protocols)
-
-    def _bootstrap(self, measure: Measure, statistics: np.ndarray) -> dict[str, ResampledScores]:
-        """Returns the resampled scores of the split, under "all", and the headline ones of each subset."""
-        scores = {"all": self._resampler().bootstrap(measure.formula, statistics)}
-        if measure.names:
-            for subset, indices in self._subsets.items():
-                scores[subset] = self._resampler(subset).bootstrap(measure.subset_scores, statistics[indices])
-        return scores
 
     def _keep_draws(self, scores: ResampledScores, run: Run, protocols: Sequence[str], subset: str) -> None:
         """Stores in `draws` the resampled scores that later comparisons need."""
@@ -338,8 +278,10 @@ class SplitScorer:
         shuffled = [measure.statistics([texts[index] for index in order]) for order in shuffles]
         if measure.additive:
             shuffled = [np.mean(shuffled, axis=0)]
-        floor = mean_scores([self._resampler().bootstrap(measure.headline, shuffle) for shuffle in shuffled])
-        yield from _with_intervals({(f"{name}_shuffled", ""): draws for (name, _), draws in floor.items()})
+        floor = mean_scores(
+            [self.subsets.resampler().bootstrap(measure.headline, shuffle) for shuffle in shuffled]
+        )
+        yield from with_intervals({(f"{name}_shuffled", ""): draws for (name, _), draws in floor.items()})
         yield from self._p_values(measure, statistics, shuffled, "shuffled", measure.direction)
 
     def _context_floor_scores(self, measure: Measure, run: Run, statistics: np.ndarray) -> Iterator[Score]:
@@ -350,13 +292,13 @@ class SplitScorer:
             floor_statistics = measure.statistics(texts)
             if measure.names:
                 yield from self._p_values(measure, statistics, [floor_statistics], floor, measure.direction)
-            for subset, scores in self._bootstrap(measure, floor_statistics).items():
+            for subset, scores in self.subsets.bootstrap(measure, floor_statistics).items():
                 renamed = {
                     (f"{name}_{floor}", class_name): draws
                     for (name, class_name), draws in scores.items()
                     if name != CLASS_COUNT
                 }
-                yield from _with_intervals(renamed, subset)
+                yield from with_intervals(renamed, subset)
 
     def _p_values(
         self,
@@ -368,7 +310,7 @@ class SplitScorer:
     ) -> Iterator[Score]:
         """Yields the p of each headline score against the mean of `rivals`. Direction 0 is two-sided."""
         if self._scoring.resamples:
-            p_values = self._resampler().paired_test(measure.headline, statistics, rivals, direction)
+            p_values = self.subsets.resampler().paired_test(measure.headline, statistics, rivals, direction)
             for (metric, cls), p in p_values.items():
                 yield Score("all", cls, f"{metric}_p_vs_{rival_name}", p)
 
@@ -378,7 +320,7 @@ class SplitScorer:
         for name in _EXPOSURE_BIAS_SCORES:
             if run in self._teacher_forced and (name, "") in free_running:
                 statistics = measure.statistics(self._teacher_forced[run])
-                forced = self._resampler().bootstrap(measure.formula, statistics)[name, ""]
+                forced = self.subsets.resampler().bootstrap(measure.formula, statistics)[name, ""]
                 # BLEU without a single 4-gram is not exactly 0, and a ratio to it would be noise.
                 bias = 1 - free_running[name, ""] / np.where(forced > 1e-4, forced, np.nan)
                 scores[f"{name}_teacher_forced", ""] = forced
@@ -393,12 +335,12 @@ class SplitScorer:
                 "repetitive": np.array([cached_is_repetitive(text) for text in texts]),
                 "cut_off": np.array(self._runs[run].get("cut_off", stops_mid_sentence(texts)), dtype=bool),
             }
-            for subset, indices in {"all": np.arange(len(texts)), **self._subsets}.items():
+            for subset, indices in {"all": np.arange(len(texts)), **self.subsets.indices}.items():
                 # This has no interval, because a resample repeats studies and so always looks less distinct.
                 yield run, Score(subset, "", "distinct", distinct_share([texts[index] for index in indices]))
                 for name, values in flags.items():
-                    shares = self._resampler(subset).bootstrap(mean_formula(name), values[indices])
-                    yield from ((run, score) for score in _with_intervals(shares, subset))
+                    shares = self.subsets.resampler(subset).bootstrap(mean_formula(name), values[indices])
+                    yield from ((run, score) for score in with_intervals(shares, subset))
                 for floor, floor_texts in self._floors[run].items():
                     share = distinct_share([floor_texts[index] for index in indices])
                     yield run, Score(subset, "", f"distinct_{floor}", share)
@@ -419,18 +361,6 @@ def prefetch_metrics(scorers: Collection[SplitScorer], names: Iterable[str]) -> 
         yield metrics
 
 
-def _label_normal_studies(labels: Labels, references: Sequence[Sequence[str]]) -> Any:
-    """Returns whether each study is normal. That is unknown where its references would be mislabelled."""
-    labeller = labels.labeller
-    normal_column = labels.classes.index(labeller.normal_class)
-    normal = pd.array(majority_vote(labels, references)[:, normal_column], "boolean")
-    is_readable = majority_vote(lambda texts: readable_mask(labeller, texts)[:, None], references)[:, 0]
-    normal[~is_readable] = pd.NA
-    if why_unpunctuated(labeller, list(chain(*references)), "references"):
-        normal[:] = pd.NA
-    return normal
-
-
 def _context_floors(predictions: pd.DataFrame, training_reports: Sequence[str]) -> dict[str, list[str]]:
     """Returns the reports of each floor that is stored beside a run's predictions.
 
@@ -441,17 +371,3 @@ def _context_floors(predictions: pd.DataFrame, training_reports: Sequence[str]) 
         commonest = Counter(training_reports or [""]).most_common(1)[0][0]
         floors[PRIOR_COPY] = [text or commonest for text in floors[PRIOR_COPY]]
     return floors
-
-
-def metric_signature(name: str) -> str:
-    """Returns a metric's own signature, followed by a digest of its code if it is the user's."""
-    file = file_of(name)
-    code_digest = user_code_digest(file)[:8] if file else ""
-    return "-".join(filter(None, [get_metric(name).signature, code_digest]))
-
-
-def _with_intervals(scores: ResampledScores, subset: str = "all") -> Iterator[Score]:
-    """Yields each score's value, which is its first draw, with the interval of its other draws."""
-    for (metric, class_name), draws in scores.items():
-        bounds = () if metric in _COUNTS else percentile_interval(draws)
-        yield Score(subset, class_name, metric, float(draws[0]), *bounds)

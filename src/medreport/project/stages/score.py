@@ -31,7 +31,7 @@ from medreport.metrics.evaluation.results import (
     warn_of_left_out,
     write_results,
 )
-from medreport.metrics.evaluation.scorer import BaselineStatistics, metric_signature
+from medreport.metrics.evaluation.scorer import BaselineStatistics
 from medreport.metrics.evaluation.stored_scores import (
     Arrays,
     Summary,
@@ -40,7 +40,7 @@ from medreport.metrics.evaluation.stored_scores import (
     read_summary,
     store_scores,
 )
-from medreport.metrics.registry import get_metric, headline_titles
+from medreport.metrics.registry import get_metric, headline_titles, metric_signature
 from medreport.plugins import file_of
 from medreport.progress import progress
 from medreport.project.dataset_plan import read_dataset_plan
@@ -199,7 +199,7 @@ def _score_batch(
         is_whole = not scorer.has_failed_metric and (baseline is None or baseline.inputs)
         signatures: dict[str, str] = {protocol: scorer.signature(protocol) for protocol in scoring.protocols}
         summaries[key] = Summary(
-            inputs[key] if is_whole else "", covered[key], signatures, scorer.patient_counts()
+            inputs[key] if is_whole else "", covered[key], signatures, scorer.subsets.patient_counts()
         )
         store_scores(
             layout.stored_scores(*key),
