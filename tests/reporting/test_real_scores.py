@@ -63,7 +63,7 @@ def test_real_scores_fill_every_column(tmp_path):
     test = splits["test"]
     scored = ScoredSplit(
         {protocol: test.signature(protocol) for protocol in scoring.protocols},
-        test.patient_counts(),
+        test.subsets.patient_counts(),
         lambda name: {seed: draws for (experiment, seed), draws in test.draws.items() if experiment == name},
     )
     verdicts = Verdicts(compare_pairs({"test": scored}, scoring.protocols, pairs), Design())

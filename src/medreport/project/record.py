@@ -212,7 +212,7 @@ def _bootstrap_draws(
         if split not in splits:
             continue
         score = (protocol, subset, class_name, metric)
-        patients = splits[split].patient_counts()[subset]
+        patients = splits[split].subsets.patient_counts()[subset]
         for (name, seed), draws in splits[split].draws.items():
             if name == experiment and score in draws:
                 rows.append([experiment, seed, split, *score, patients, draws[score].astype(np.float32)])
