@@ -127,8 +127,7 @@ def add_experiments(
         judged_claims = judge_claims(verdicts, score_directions(scoring.metrics), settings)
 
         write_json(record / EXPERIMENTS_FILE, {"format": _EXPERIMENTS_FORMAT, "experiments": descriptions})
-        with atomic_write(record / DRAWS_FILE) as scratch:
-            draws.to_parquet(scratch, index=False, compression="zstd")
+        _write_draws(draws, record / DRAWS_FILE)
         _write_csv(runs, record / RUNS_FILE)
         _write_csv(judged_claims, record / CLAIMS_FILE)
         write_results(results.round(7), record / RESULTS_FILE)
@@ -266,6 +265,15 @@ def _check_groups_agree(record: Path, column: pd.Series, difference: str) -> Non
         raise MedreportError(
             f"Nothing was recorded: the groups in {record} {difference}.{listing}\n"
             f"To start the record anew, delete {', '.join(RECORD_FILES)} there. Finished runs are kept."
+        )
+
+
+def _write_draws(draws: pd.DataFrame, path: Path) -> None:
+    # Draws seldom repeat, but they share their leading bytes. So these options nearly halve the file.
+    encoding = {"draws.list.element": "BYTE_STREAM_SPLIT"}
+    with atomic_write(path) as scratch:
+        draws.to_parquet(
+            scratch, index=False, compression="zstd", use_dictionary=False, column_encoding=encoding
         )
 
 
