@@ -76,4 +76,4 @@ def _suggest_continued_runs(params: Params) -> None:
     for group in params.continued_groups:
         if all(run.start_from in params.experiments and run.name not in params.experiments for run in group):
             entries = ", ".join(f"{{name: {run.name}, start_from: {run.start_from}}}" for run in group)
-            log.info("These runs of `continued_groups` could follow, as `continued`: [%s].", entries)
+            log.info("Optional: to train further, add to `continued` in params.yaml: [%s].", entries)
