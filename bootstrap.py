@@ -17,6 +17,8 @@ ROOT = Path(__file__).resolve().parent
 VENV = ROOT / ".venv"
 PROGRAMS = VENV / ("Scripts" if os.name == "nt" else "bin")
 ON_CPU = VENV / "cpu-build"
+# A change to one of these installs again. The last holds the version, which model cards read from .venv.
+INSTALL_INPUTS = ("requirements.txt", "pyproject.toml", "src/medreport/__init__.py")
 CUDA_ONLY = re.compile(r"^(nvidia-|cuda-|triton==).*\n", re.MULTILINE)
 
 
@@ -52,7 +54,7 @@ def install_pins(cuda: bool) -> bool:
 
 
 def install() -> None:
-    inputs = [(ROOT / name).read_bytes() for name in ("requirements.txt", "pyproject.toml")]
+    inputs = [(ROOT / name).read_bytes() for name in INSTALL_INPUTS]
     wanted = hashlib.sha256(b"".join([*inputs, os.fsencode(ROOT)])).hexdigest()
     stamp, place, cuda = VENV / "installed", VENV / "place", wants_cuda()
     if stamp.exists() and stamp.read_text() == wanted and not (cuda and ON_CPU.exists()):

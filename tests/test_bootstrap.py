@@ -1,5 +1,7 @@
 """What bootstrap.py asks of uv and pip. No installer runs."""
 
+import shutil
+
 import pytest
 
 import bootstrap
@@ -39,6 +41,18 @@ def test_no_card_means_no_cuda_until_one_is_in_reach_and_then_it_stays(install):
     assert "--reinstall-package=torch" in command
     assert "nvidia-cudnn" in pins
     assert install() == []
+
+
+def test_a_new_version_is_installed_although_no_pin_changed(install, tmp_path, monkeypatch):
+    clone = tmp_path / "clone"
+    (clone / "src/medreport").mkdir(parents=True)
+    for name in ("requirements.txt", "pyproject.toml"):
+        shutil.copy(bootstrap.ROOT / name, clone)
+    monkeypatch.setattr(bootstrap, "ROOT", clone)
+    for version in ("1.0", "1.1"):
+        (clone / "src/medreport/__init__.py").write_text(f'__version__ = "{version}"')
+        assert install()
+        assert install() == []
 
 
 def test_without_the_cpu_build_it_takes_the_other_and_without_uv_pip(install):
