@@ -91,9 +91,10 @@ def test_the_finished_runs_are_scored_and_drawn_again():
 
 
 def test_a_grouped_record_takes_a_group_again_and_keeps_its_verdicts(monkeypatch):
-    # A record takes only groups of its own labeller. The later version reads these reports no differently.
-    monkeypatch.setattr("medreport.metrics.labelling.rules.labeller._VERSION", 2)
     results, claims = read_results(Path("record/results.csv")), pd.read_csv("record/claims.csv")
+    # A record takes only groups of its own labeller. A later version reads these reports no differently.
+    (version,) = results["signature"].str.extract(r"labeller:rules-(\d+)")[0].dropna().unique()
+    monkeypatch.setattr("medreport.metrics.labelling.rules.labeller._VERSION", int(version))
     assert claims["gap"].notna().all()
     stages("score")
     record.add_experiments(

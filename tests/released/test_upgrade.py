@@ -1,4 +1,4 @@
-"""`medreport upgrade` on the projects that both releases stored."""
+"""`medreport upgrade` on the projects that earlier releases stored."""
 
 import json
 import shutil

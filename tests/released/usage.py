@@ -8,6 +8,7 @@ import tarfile
 from dataclasses import asdict
 from pathlib import Path
 
+import dvc  # noqa: F401  Its logger keeps the stdout of its first import, and CliRunner closes its own.
 import numpy as np
 import pytest
 import torch
@@ -41,7 +42,8 @@ def medreport(*arguments):
 def unpack_project(release, folder, monkeypatch):
     """Makes a copy of a release's `project.tar.xz` the working folder."""
     with tarfile.open(release / "project.tar.xz") as archive:
-        archive.extractall(folder, filter="data")
+        archive.extraction_filter = getattr(tarfile, "data_filter", None)  # Python has it from 3.11.4 on.
+        archive.extractall(folder)
     monkeypatch.chdir(folder)
     monkeypatch.delenv("DVC_ROOT", raising=False)
     use_hub_cache(monkeypatch.setattr)

@@ -2,7 +2,7 @@
 
 Run this once, with that release installed, and never edit what it wrote:
 
-    PYTHONPATH=tests python tests/released/write.py tests/released/COMMIT
+    PYTHONPATH=tests python tests/released/write.py tests/released/VERSION
 
 All of the data is synthetic, and the "pretrained" networks are tiny and random.
 """
@@ -30,6 +30,7 @@ from released.usage import DATA, IMAGES, folder_of
 import medreport
 from medreport import runtime
 from medreport.data.demo import write_demo
+from medreport.data.studies import IMAGES_LINK
 from medreport.project import record
 from medreport.project.layout import Layout
 
@@ -49,7 +50,7 @@ GROUPS = {"floors": {"experiments": ["constant"]}, "models": {"experiments": ["b
 LEFT_OUT = (
     ".git", "__pycache__", "mlflow.db*", "lock", "*.lock.*", ".dvc/cache", ".dvc/tmp", "data/.installed",
     "data/*/links", "*.checked", "data/*/checkpoints", "hub/.locks", "reports/*/index.html",
-    "reports/*/tables", "reports/joined", "mlartifacts/*/artifacts/*/code",
+    "reports/*/tables", "reports/joined", "mlartifacts/*/artifacts/*/code", "vendor/*.whl",
 )  # fmt: skip
 
 
@@ -171,6 +172,10 @@ def pack_project(archive):
             member = tarfile.TarInfo(path.as_posix())
             member.size = len(content)
             packed.addfile(member, io.BytesIO(content))
+        link = tarfile.TarInfo((DATA / IMAGES_LINK).as_posix())
+        link.type, link.linkname = tarfile.SYMTYPE, (DATA / IMAGES_LINK).readlink().as_posix()
+        assert not Path(link.linkname).is_absolute()
+        packed.addfile(link)
 
 
 if __name__ == "__main__":
