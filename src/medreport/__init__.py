@@ -33,4 +33,4 @@ __all__ = [
     "table",
     "train",
 ]
-__version__ = "0.1.0"
+__version__ = "0.2.0"
