@@ -82,6 +82,7 @@ def test_the_card_keeps_the_scores_of_an_own_labeller_and_warns_of_collapse(scor
     monkeypatch.chdir("reports")
     for text in (card("own"), card("named", "--studies", "../data/demo/studies.parquet", "--split", "test")):
         assert "| clinical_f1_micro" in text
+        assert "| finding_f1" in text
         assert "labeller:Heart-" in text
         assert "**Warning.** The predictions have collapsed: 1 distinct report" in text.partition("##")[0]
         assert str(tmp_path) not in text

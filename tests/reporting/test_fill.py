@@ -52,7 +52,8 @@ def test_results_without_their_gaps_are_shown_untested(table):
     runs = seeded("baseline", [0.2, 0.2]) + seeded("token_mixer", [0.4, 0.4])
     page = table(runs + seeded("token_mixer", [0.001, 0.001], "bleu4_p_vs_baseline"), verdicts=None)
     assert page.cell("Token-Mixer", "BLEU-4") == "0.400 ± 0.000"
-    assert "There is no paired test" in page.text
+    assert "There is no paired test: the gaps.csv of these scores is missing" in page.text
+    assert "scoring.baseline" in table(seeded("token_mixer", [0.4, 0.4]), verdicts=None).text
 
 
 def test_a_floor_may_win_but_a_ceiling_may_not(table):
@@ -94,7 +95,7 @@ def test_a_column_that_is_the_same_in_every_row_becomes_a_sentence(table, tmp_pa
     page = table(differing + scores({"baseline": 1.0, "token_mixer": 1.0}, metric="distinct"))
     assert page.tables[0][0] == ["Method", "BLEU-4"]
     for text in (page.text, (tmp_path / "t" / "token_mixer_table4.tex").read_text("utf-8")):
-        assert "Each run has a single seed. In every row, Distinct is 1.000." in text
+        assert "Each experiment has a single seed. In every row, Distinct is 1.000." in text
 
 
 def test_a_rows_note_goes_wherever_the_row_does(table, tmp_path):

@@ -156,7 +156,11 @@ class RowCache:
             size = tqdm.format_sizeof(needed, "B")
             log.info("Caching %s of %s images: %s in %s", self.content, f"{missing:,}", size, folder)
         if present := len(to_check) - missing:
-            log.info("Checking the %s of %s images, which other code cached.", self.content, f"{present:,}")
+            log.info(
+                "Checking the cached %s of %s images, because the code that reads images has changed.",
+                self.content,
+                f"{present:,}",
+            )
 
 
 class FeatureCache(RowCache):

@@ -57,6 +57,8 @@ def export(
         split = split or "val"
         labeller = _labeller_for_card(run, on_own_studies=on_own_studies) if run else None
         metrics = [name for name in DEFAULT_METRICS if name != "token_f1"]
+        if labeller != "none":
+            metrics.append("finding_f1")
         options = Options(metrics=metrics, labeller=labeller, words=_words_for_card(folder))
         log.info("Scoring it for the card, on the %s studies.", split)
         training = training_set(folder)

@@ -98,10 +98,13 @@ def missing_notes(
         if absent := [floor for floor in FLOOR_TITLES if floor not in methods]:
             notes.append(f"Floors that were not run{where}: {', '.join(absent)}.")
         if not scores.is_tested:
-            notes.append(
-                f"There is no paired test{where}: it needs resamples, a baseline at the same seed, "
-                "and the gaps.csv that scoring writes."
+            cause = (
+                "the gaps.csv of these scores is missing. Score the runs again"
+                if scores.baseline
+                else "it needs a run of the experiment that scoring.baseline names, at the same seed, "
+                "and scoring.resamples above 0"
             )
+            notes.append(f"There is no paired test{where}: {cause}.")
     return list(dict.fromkeys(notes))
 
 

@@ -71,7 +71,7 @@ def score_panel(table: Table, digits: int) -> Panel:
     seeds = ""
     if len(seed_counts) == 1:
         (count,) = seed_counts
-        seeds = "Each run has a single seed." if count == 1 else f"Each run has {count} seeds."
+        seeds = "Each experiment has a single seed." if count == 1 else f"Each experiment has {count} seeds."
     return _informative_panel("", table.label_heading, columns, sections, seeds)
 
 
