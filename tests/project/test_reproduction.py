@@ -38,13 +38,13 @@ def group_params(folder, *only, values=VALUES):
     return read_params(folder / "project/params.yaml")
 
 
-def test_the_plan_is_valid_and_each_recorded_experiment_has_all_its_seeds(tmp_path):
+def test_the_plan_is_valid_and_each_of_its_experiments_is_recorded_with_all_its_seeds(tmp_path):
     groups, results = prepare(tmp_path, values=PLAN).groups, read_results(RECORD / "results.csv")
     seeds = {name: {*range(g.seeds)} for g in groups.values() for name in g.experiments}
     seeds["token_mixer_pooled"] = {0}  # It pools the models of all the seeds in one run.
     assert set(select_groups(PLAN | {"record": None})["all"].experiments) - set(seeds) == {"cmm", "rrg_nll"}
     assert is_headline(results, PLAN).all()
-    assert results.groupby("experiment")["seed"].agg(set).to_dict().items() <= seeds.items()
+    assert results.groupby("experiment")["seed"].agg(set).to_dict() == seeds
     assert sum(file.stat().st_size for file in RECORD.iterdir()) < 4e6
 
 
