@@ -40,8 +40,10 @@ _REASONING_END = re.compile(
     _FLAGS,
 )
 
+# Python 3.11.2 fails to match the inner tags with a possessive repeat, so they are in an atomic group.
 _BOX = re.compile(
-    r"<(box|bbox|object)>[^<>]*+(?:<\w+>[^<>]*+){0,40}+</\1>|<\|box_start\|>[^<>]*<\|box_end\|>|<\|det\|>[^<>]*<\|/det\|>"
+    r"<(box|bbox|object)>[^<>]*+(?>(?:<\w+>[^<>]*+){0,40})</\1>"
+    r"|<\|box_start\|>[^<>]*<\|box_end\|>|<\|det\|>[^<>]*<\|/det\|>"
     r"|</?(?:obj|ref|phrase|grounding)>|<(?:[xy]|loc_?|patch_index_)\d+>",
     _FLAGS,
 )
