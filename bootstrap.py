@@ -17,7 +17,8 @@ ROOT = Path(__file__).resolve().parent
 VENV = ROOT / ".venv"
 PROGRAMS = VENV / ("Scripts" if os.name == "nt" else "bin")
 ON_CPU = VENV / "cpu-build"
-# A change to one of these installs again. The last holds the version, which model cards read from .venv.
+# medreport is reinstalled when one of these files changes. __init__.py holds the version number, and model
+# cards read that number from the installed package.
 INSTALL_INPUTS = ("requirements.txt", "pyproject.toml", "src/medreport/__init__.py")
 CUDA_ONLY = re.compile(r"^(nvidia-|cuda-|triton==).*\n", re.MULTILINE)
 

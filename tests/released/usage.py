@@ -8,7 +8,8 @@ import tarfile
 from dataclasses import asdict
 from pathlib import Path
 
-import dvc  # noqa: F401  Its logger keeps the stdout of its first import, and CliRunner closes its own.
+# DVC logs to whatever sys.stdout is when it is first imported. Inside CliRunner, that stream is soon closed.
+import dvc  # noqa: F401
 import numpy as np
 import pytest
 import torch
