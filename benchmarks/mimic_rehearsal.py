@@ -26,7 +26,11 @@ EXPERIMENTS = {
     "nearest_neighbour": {},
     "grounded": {},
     "token_mixer": {"train": {"epochs": 1}},
-    "jima": {"model": {"pretraining_epochs": 2}, "train": {"epochs": 1}},
+    # This is JIMA's shortest course. It decodes the whole training set twice, so it does that greedily.
+    "jima": {
+        "model": {"pretraining_epochs": 2},
+        "train": {"epochs": 1, "batch_size": 32, "search": {"beam": 1}},
+    },
 }
 HEADER = "| Stage | Minutes | CPU minutes | Peak memory, GB | Longest silence, s |\n|---|--:|--:|--:|--:|\n"
 ENVIRONMENT = os.environ | {"PATH": path_with_python(), "PYTHONUNBUFFERED": "1"}

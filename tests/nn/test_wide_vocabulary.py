@@ -1,3 +1,5 @@
+from copy import deepcopy
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -23,4 +25,45 @@ def test_log_sigmoid_and_its_gradient_equal_pytorchs_and_stay_finite():
     ours, theirs = layer(x), F.logsigmoid(x)
     torch.testing.assert_close(ours, theirs)
     torch.testing.assert_close(*(torch.autograd.grad(y.sum(), x) for y in (ours, theirs)))
+    torch.testing.assert_close(torch.func.grad(lambda x: layer(x).sum())(x), torch.sigmoid(-x))
     assert layer(x.detach() * 100).isfinite().all()
+
+
+def results_and_gradients(layer, *inputs):
+    inputs = [x.clone().requires_grad_() for x in inputs]
+    results = layer(*inputs)
+    results = results if isinstance(results, tuple) else (results,)
+    loss = sum(result.sin().mean() for result in results)
+    return [*results, *torch.autograd.grad(loss, [*inputs, *layer.parameters()])]
+
+
+def assert_equals_stock(stock, *inputs):
+    quick = speed_up(deepcopy(stock))
+    assert type(quick) is not type(stock)
+    pairs = zip(results_and_gradients(quick, *inputs), results_and_gradients(stock, *inputs), strict=True)
+    for ours, theirs in pairs:  # Gradients are small, so each is judged against its own size.
+        torch.testing.assert_close(ours, theirs, rtol=0, atol=1e-5 * theirs.abs().max().item())
+
+
+@pytest.mark.parametrize(
+    ("options", "shape", "hidden"),
+    [
+        ({"batch_first": True}, (8, 12), (1, 8)),
+        ({"batch_first": True}, (3, 1), (1, 3)),  # one step of a few hypotheses
+        ({}, (12, 8), (1, 8)),
+        ({}, (12, 8), None),
+        ({}, (70,), (1,)),  # no batch
+        ({"num_layers": 2}, (12, 8), (2, 8)),
+        ({"bidirectional": True}, (12, 8), (2, 8)),
+        ({"bias": False}, (12, 8), (1, 8)),
+    ],
+)
+def test_a_gru_over_words_equals_pytorchs_with_its_gradients(options, shape, hidden):
+    torch.manual_seed(0)
+    first_state = [torch.randn(*hidden, 16)] if hidden else []
+    assert_equals_stock(nn.GRU(5003, 16, **options), torch.rand(*shape, 5003), *first_state)
+
+
+def test_an_output_layer_over_words_equals_pytorchs_with_its_gradients():
+    torch.manual_seed(0)
+    assert_equals_stock(nn.Linear(48, 5003), torch.randn(8, 12, 48))

@@ -40,6 +40,7 @@ _MAX_UNFOLDED_GRID = 16  # With more patches a side, a convolution's windows wou
 _DROPOUT_LEVELS = 2**16  # Dropout's probability is rounded to a multiple of 1 over this.
 _MIN_DROPOUT_ELEMENTS = 2**13  # Fewer elements do not repay seeding a generator.
 _MIN_WIDE_VOCABULARY = 4096  # From so many words on, the operations on each word's score take most of a step.
+_MIN_GRU_NARROWING = 4  # A GRU's input must be so many times as wide as its gates to repay two products.
 _MIN_LOGIT = -80  # Below this, a sigmoid would soon round to 0 in float32.
 _TOP_K_BLOCK = 64
 _FUSABLE_LAYERS = (
@@ -64,6 +65,7 @@ def speed_up(model: Model) -> Model:
         nn.Conv2d: _Conv2d,
         nn.Dropout: Dropout,
         nn.LogSigmoid: _LogSigmoid,
+        nn.GRU: _GRU,
         Attention: _Attention,
         Trunk: _Trunk,
     }
@@ -143,13 +145,16 @@ class Linear(nn.Linear):
         return _onednn_linear(x, packed[self], self.bias)
 
 
-def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """Returns `F.linear(x, weight, bias)`, by oneDNN where that is quicker."""
+def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None, *, reads_words: bool = False) -> Tensor:
+    """Returns `F.linear(x, weight, bias)`, by oneDNN where that is quicker.
+
+    `reads_words` says that `x` has a column for each word of a large vocabulary.
+    """
     is_large = weight.numel() >= _MIN_WEIGHTS and x.numel() >= _MIN_ROWS * x.shape[-1]
     if torch.compiler.is_compiling() or not (is_large and _suits_onednn(x, weight)):
         return F.linear(x, weight, bias)
     # It is reshaped out here, since a view made inside a Function could not be changed in place.
-    return _OnednnLinear.apply(x.flatten(0, -2), weight, bias).unflatten(0, x.shape[:-1])
+    return _OnednnLinear.apply(x.flatten(0, -2), weight, bias, reads_words).unflatten(0, x.shape[:-1])
 
 
 class _Conv2d(nn.Conv2d):
@@ -181,21 +186,35 @@ class _OnednnLinear(torch.autograd.Function):
     """oneDNN's linear product with a gradient, for an `x` of two dimensions."""
 
     @staticmethod
-    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None, reads_words: bool) -> Tensor:
         """Returns the product, and saves its factors."""
         ctx.save_for_backward(x, weight)
+        ctx.reads_words = reads_words
         return _onednn_linear(x, weight, bias)
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         """Returns the gradients of `x`, the weight and the bias, where they are needed."""
         x, weight = ctx.saved_tensors
-        needs_x, needs_weight, needs_bias = ctx.needs_input_grad
+        needs_x, needs_weight, needs_bias, _ = ctx.needs_input_grad
         return (
             linear(gradient, weight.T) if needs_x else None,
-            gradient.T @ x if needs_weight else None,
+            _weight_gradient(gradient, x, reads_words=ctx.reads_words) if needs_weight else None,
             gradient.sum(0) if needs_bias else None,
+            None,
         )
+
+
+def _weight_gradient(gradient: Tensor, x: Tensor, *, reads_words: bool) -> Tensor:
+    """Returns `gradient.T @ x`, by oneDNN if one factor is as wide as a large vocabulary.
+
+    oneDNN copies its first factor, so the narrow one goes first.
+    """
+    if reads_words:
+        return _OnednnLinear.apply(gradient.T, x.T, None, False)
+    if gradient.shape[1] >= _MIN_WIDE_VOCABULARY:
+        return _OnednnLinear.apply(x.T, gradient.T, None, False).T
+    return gradient.T @ x
 
 
 # Dropout
@@ -261,10 +280,53 @@ class _LogSigmoid(nn.LogSigmoid):
 
     def forward(self, x: Tensor) -> Tensor:
         """Returns the logarithm of the sigmoid. A wide `x` counts as no lower than `_MIN_LOGIT`."""
-        if not (x.is_cpu and x.dtype == torch.float32 and x.shape[-1] >= _MIN_WIDE_VOCABULARY):
+        is_wide = x.is_cpu and x.dtype == torch.float32 and x.shape[-1] >= _MIN_WIDE_VOCABULARY
+        if not is_wide or torch._C._are_functorch_transforms_active():
             return super().forward(x)
+        return _LogOfSigmoid.apply(x) if x.requires_grad else x.clamp(min=_MIN_LOGIT).sigmoid_().log_()
+
+
+class _LogOfSigmoid(torch.autograd.Function):
+    """The logarithm of the sigmoid, with a gradient that takes one pass where autograd would take four."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor) -> Tensor:
+        """Returns the logarithm, and saves the sigmoid."""
         sigmoid = x.clamp(min=_MIN_LOGIT).sigmoid_()
-        return sigmoid.log() if x.requires_grad else sigmoid.log_()
+        ctx.save_for_backward(sigmoid)
+        return sigmoid.log()
+
+    @staticmethod
+    @torch.autograd.function.once_differentiable
+    def backward(ctx: Any, gradient: Tensor) -> Tensor:
+        """Returns the gradient times 1 - sigmoid."""
+        return torch.addcmul(gradient, gradient, *ctx.saved_tensors, value=-1)
+
+
+class _GRU(nn.GRU):
+    """An `nn.GRU` that projects an input as wide as a vocabulary by oneDNN, before the recurrence."""
+
+    def forward(self, x: Any, hx: Any = None) -> Any:
+        """Returns the outputs and the last hidden state, given the first one in `hx`."""
+        gates = 3 * self.hidden_size
+        is_plain = self.num_layers == 1 and self.bias and not self.bidirectional
+        is_wide = self.input_size >= max(_MIN_WIDE_VOCABULARY, _MIN_GRU_NARROWING * gates)
+        is_batch = isinstance(x, Tensor) and x.ndim == 3 and hx is not None
+        if torch.compiler.is_compiling() or not (is_plain and is_wide and is_batch and _can_use_onednn(x)):
+            return super().forward(x, hx)
+        input_weight, *other_weights = self.all_weights[0]
+        # PyTorch's recurrence always projects its input, so it is given a projection that changes nothing.
+        return torch.gru(
+            linear(x, input_weight, reads_words=True),
+            hx,
+            [torch.eye(gates), *other_weights],
+            has_biases=True,
+            num_layers=1,
+            dropout=0.0,
+            train=self.training,
+            bidirectional=False,
+            batch_first=self.batch_first,
+        )
 
 
 def top_k(scores: Tensor, k: int) -> tuple[Tensor, Tensor]:
