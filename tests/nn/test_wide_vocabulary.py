@@ -29,6 +29,12 @@ def test_log_sigmoid_and_its_gradient_equal_pytorchs_and_stay_finite():
     assert layer(x.detach() * 100).isfinite().all()
 
 
+def test_log_sigmoid_has_its_second_derivative():
+    layer, x = speed_up(nn.LogSigmoid()), torch.linspace(-9, 9, 5000)
+    _, curvature = torch.autograd.functional.hvp(lambda x: layer(x).sum(), x, torch.ones(5000))
+    torch.testing.assert_close(curvature, -torch.sigmoid(x) * torch.sigmoid(-x))
+
+
 def results_and_gradients(layer, *inputs):
     inputs = [x.clone().requires_grad_() for x in inputs]
     results = layer(*inputs)
@@ -49,7 +55,7 @@ def assert_equals_stock(stock, *inputs):
     ("options", "shape", "hidden"),
     [
         ({"batch_first": True}, (8, 12), (1, 8)),
-        ({"batch_first": True}, (3, 1), (1, 3)),  # one step of a few hypotheses
+        ({"batch_first": True}, (70, 1), (1, 70)),  # one step of decoding
         ({}, (12, 8), (1, 8)),
         ({}, (12, 8), None),
         ({}, (70,), (1,)),  # no batch
@@ -62,6 +68,11 @@ def test_a_gru_over_words_equals_pytorchs_with_its_gradients(options, shape, hid
     torch.manual_seed(0)
     first_state = [torch.randn(*hidden, 16)] if hidden else []
     assert_equals_stock(nn.GRU(5003, 16, **options), torch.rand(*shape, 5003), *first_state)
+
+
+def test_a_gru_over_words_refuses_a_state_of_another_batch():
+    with pytest.raises(RuntimeError, match="Expected hidden size"):
+        speed_up(nn.GRU(5003, 16, batch_first=True))(torch.rand(1, 70, 5003), torch.rand(1, 8, 16))
 
 
 def test_an_output_layer_over_words_equals_pytorchs_with_its_gradients():

@@ -291,16 +291,19 @@ class _LogOfSigmoid(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, x: Tensor) -> Tensor:
-        """Returns the logarithm, and saves the sigmoid."""
+        """Returns the logarithm, and saves it with the sigmoid."""
         sigmoid = x.clamp(min=_MIN_LOGIT).sigmoid_()
-        ctx.save_for_backward(sigmoid)
-        return sigmoid.log()
+        logarithm = sigmoid.log()
+        ctx.save_for_backward(sigmoid, logarithm)
+        return logarithm
 
     @staticmethod
-    @torch.autograd.function.once_differentiable
     def backward(ctx: Any, gradient: Tensor) -> Tensor:
         """Returns the gradient times 1 - sigmoid."""
-        return torch.addcmul(gradient, gradient, *ctx.saved_tensors, value=-1)
+        sigmoid, logarithm = ctx.saved_tensors
+        if torch.is_grad_enabled():  # A second derivative can flow only through the result.
+            sigmoid = logarithm.exp()
+        return torch.addcmul(gradient, gradient, sigmoid, value=-1)
 
 
 class _GRU(nn.GRU):
@@ -311,9 +314,11 @@ class _GRU(nn.GRU):
         gates = 3 * self.hidden_size
         is_plain = self.num_layers == 1 and self.bias and not self.bidirectional
         is_wide = self.input_size >= max(_MIN_WIDE_VOCABULARY, _MIN_GRU_NARROWING * gates)
-        is_batch = isinstance(x, Tensor) and x.ndim == 3 and hx is not None
-        if torch.compiler.is_compiling() or not (is_plain and is_wide and is_batch and _can_use_onednn(x)):
+        is_large = isinstance(x, Tensor) and x.ndim == 3 and x.shape[0] * x.shape[1] >= _MIN_ROWS
+        suits = is_plain and is_wide and is_large and hx is not None
+        if torch.compiler.is_compiling() or not (suits and _can_use_onednn(x)):
             return super().forward(x, hx)
+        self.check_forward_args(x, hx, None)
         input_weight, *other_weights = self.all_weights[0]
         # PyTorch's recurrence always projects its input, so it is given a projection that changes nothing.
         return torch.gru(
