@@ -8,6 +8,8 @@ from sklearn.metrics import f1_score
 from medreport.methods.base import Epoch
 from medreport.methods.jima import Jima, next_share
 from medreport.metrics.labels import get_labels
+from medreport.progress import progress as show_progress
+from medreport.training import loop
 from medreport.training.train import make_training_data, train
 
 WORDS = len(toys.VOCABULARY)
@@ -156,3 +158,17 @@ def test_the_ablations_share_one_pretraining_per_seed(phantoms, tmp_path, monkey
         min(1, max(0.25, 2 - curriculum["task2_p"] / last["task2_p"]))
     )
     assert (curriculum["lr"], full.best_epoch) == (full.history[0]["lr"], 3)
+
+
+def test_the_time_left_in_a_curriculum_epoch_counts_all_three_tasks(phantoms, tmp_path, monkeypatch):
+    """On this clock, each step takes a second."""
+    steps, bars, update = [], {}, loop.Updater.update
+    monkeypatch.setattr("tqdm.std.time", lambda: len(steps))
+    monkeypatch.setattr(loop.Updater, "update", lambda *args: steps.append(update(*args)))
+    monkeypatch.setattr(
+        loop, "progress", lambda *args, **options: bars.setdefault(args[1], show_progress(*args, **options))
+    )
+    recipe = toys.run_config("jima", train={"epochs": 1, "batch_size": 4, "search": {"beam": 1}})
+    train(recipe, 0, *phantoms, tmp_path / "m", toys.workplace(tmp_path))
+    assert bars["Epoch 1"].format_dict["rate"] == pytest.approx(4, rel=0.2)
+    assert bars["Epoch 3"].format_dict["rate"] == pytest.approx(4 / 3, rel=0.2)

@@ -235,7 +235,10 @@ class Trainer:
                 self.updater.update(meter.add(losses), factor)
                 if not bar.n:  # Work before the first step, such as JIMA's ranking, would spoil the estimate.
                     bar.unpause()
-                bar.update(round(share_done * len(loader.samples)) - bar.n)
+                # tqdm leaves the time before an update of 0 out of its estimate, and JIMA's tasks draw their
+                # batches together. Steps that draw none come at the end, and must still show a line.
+                if (advance := round(share_done * len(loader.samples)) - bar.n) or share_done == 1:
+                    bar.update(advance)
         self.updater.flush()
         self.state.memory = plain_copy(epoch.memory)
         loader.resume_state = None
